@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "loops/lower.h"
+
+namespace insitu {
+
+/// Position-independent ELF objects that together define the entries of runtime/abi.h, each with
+/// `prefix` before its name. They need nothing but libc and libm. The same input gives the same
+/// bytes. Registers the targets with LLVM if need be.
+std::vector<std::string> emit_objects(const loops::Module& module, const Target& target,
+                                      const std::string& prefix = "");
+
+/// Optimised LLVM IR, and assembly, as text.
+std::string emit_llvm(const loops::Module& module, const Target& target);
+std::string emit_assembly(const loops::Module& module, const Target& target);
+
+}  // namespace insitu

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "kernel/kernel.h"
+#include "runtime/tensor.h"
+
+namespace insitu {
+
+/// The value of each symbolic size, by name.
+using SizeValues = std::map<std::string, int64_t>;
+
+/// Runs a kernel element by element into a fresh tensor. Operands may have any strides.
+///
+/// This defines what a kernel means: it is the oracle for generated code, and the constant folder.
+/// A failed Lookup throws Error; a load outside its tensor throws InternalError.
+Tensor interpret(const Kernel& kernel, const std::vector<Tensor>& operands,
+                 const SizeValues& sizes = {});
+
+}  // namespace insitu

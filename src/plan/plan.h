@@ -1,0 +1,67 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "graph/graph.h"
+#include "schedule/schedule.h"
+
+namespace insitu {
+
+using StorageId = Id<struct StorageTag>;
+
+/// The size that stands for the count of threads of a call.
+inline Index thread_count() { return Index::size("#threads"); }
+
+/// A run of bytes.
+struct Storage {
+  enum class Kind : uint8_t {
+    Input,     ///< `number` is its position. A carried input's is its state, and its output's too.
+    Output,    ///< `number` is its position.
+    Constant,  ///< `number` is its position in Plan::constants.
+    Arena,
+    Heap,  ///< Its size depends on data and has no bound, so it is allocated during the call.
+  };
+  Kind kind = Kind::Arena;
+  size_t number = 0;
+  /// An Arena's holds only Input symbols and `thread_count()`. A Heap, or an Output whose size
+  /// depends on data, is allocated just before the first node that has a result or scratch in it,
+  /// so its symbols must be bound by then. A node with blocks counts as before those blocks.
+  Index bytes;
+  /// In the arena, it starts at the highest end among these, rounded up to 64 bytes, or at zero.
+  /// They have lower ids.
+  std::vector<StorageId> below;
+};
+
+/// Where a value's elements are: at offset + dot(indices, strides) bytes into a storage.
+struct Region {
+  StorageId storage;
+  Index offset;
+  Indices strides;
+};
+
+/// How one kernel runs.
+struct KernelPlan {
+  Schedule schedule;
+  /// For each piece: it is a copy whose elements are in place already, so it does not run.
+  std::vector<bool> erased;
+  std::optional<StorageId> scratch;  ///< scratch_bytes times thread_count() bytes.
+};
+
+/// A finished plan. Lowering runs the nodes in order and moves no bytes of its own, so:
+///
+/// - each output's region is row-major at the start of its Output storage, unless it is carried;
+/// - the results of an If's blocks have the regions of the If's results;
+/// - a Loop's first value, parameter, next value and result for a carried tensor have one region;
+/// - a builtin's operands and result are row-major.
+///
+/// The planner adds copy kernels to the graph to make that so.
+struct Plan {
+  Graph graph;  ///< With every pure kernel, erased copies included.
+  IdVector<StorageId, Storage> storages;
+  IdVector<ValueId, Region> regions;      ///< A value that no node mentions has no storage.
+  IdVector<ValueId, KernelPlan> kernels;  ///< By the kernel's result.
+  std::vector<Tensor> constants;
+};
+
+}  // namespace insitu

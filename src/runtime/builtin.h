@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+
+namespace insitu {
+
+/// Algorithms that are no kernel. Each reads its operands throughout and writes fresh storage.
+/// Artifacts store these numbers, so new ones go at the end.
+enum class Builtin : uint8_t {
+  /// Parameters: dtype, rows, columns, descending. Gives each row's stable order, in int64.
+  ArgSort,
+};
+
+/// `tensors` are the row-major operands, then the result.
+void run_builtin(Builtin builtin, const int64_t* parameters, void* const* tensors);
+
+}  // namespace insitu

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "graph/graph.h"
+#include "schedule/target.h"
+
+namespace insitu {
+
+struct OptimizeOptions {
+  Target target;
+  bool winograd = true;
+};
+
+/// A rewrite that keeps the graph pure and its results the same.
+struct Pass {
+  std::string_view name;
+  void (*run)(Graph&, const OptimizeOptions&);
+};
+
+/// The passes of an optimised build, in order. `-O0` runs none.
+const std::vector<Pass>& optimization_passes();
+
+}  // namespace insitu

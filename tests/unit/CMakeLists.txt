@@ -1,0 +1,21 @@
+find_package(GTest REQUIRED)
+
+# Makes <name>_test from the folder <name>, if it has any source.
+function(insitu_unit_test name)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  if(sources)
+    add_executable(${name}_test ${sources})
+    target_link_libraries(${name}_test PRIVATE ${ARGN} GTest::gtest_main)
+    add_test(NAME ${name} COMMAND ${name}_test)
+  endif()
+endfunction()
+
+insitu_unit_test(index insitu::index)
+
+insitu_unit_test(runtime insitu::runtime)
+
+insitu_unit_test(ops insitu::ops)
+
+insitu_unit_test(relax insitu::relax)
+
+insitu_unit_test(memory insitu::driver)
