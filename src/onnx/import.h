@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "graph/import_options.h"
+
+namespace insitu {
+
+/// Reads an ONNX file. Constants point into its mapping, which they keep alive. External data may
+/// come only from beneath the file's folder.
+///
+/// Throws Error for a fault in the file, and NeedsInputValues where the values of inputs decide
+/// the model's structure.
+Graph import_onnx_file(const std::string& path, const ImportOptions& options = {});
+
+/// Reads a serialised ModelProto, which can have no external data. Constants point into `bytes`
+/// and share `owner`; with no owner, the bytes are copied first.
+Graph import_onnx_bytes(std::span<const std::byte> bytes, const ImportOptions& options = {},
+                        std::shared_ptr<void> owner = {});
+
+struct OnnxOperator {
+  std::string domain;  ///< Empty for the default domain.
+  std::string name;
+  std::string limits;  ///< What of the operator is refused or left open, if anything.
+};
+
+/// Every operator that can be imported, sorted by domain and name.
+std::vector<OnnxOperator> supported_onnx_operators();
+
+}  // namespace insitu
