@@ -1,0 +1,134 @@
+#include "support/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "support/error.h"
+
+namespace insitu {
+namespace {
+
+[[noreturn]] void fail_to_read(const std::string& path) {
+  fail_at({.file = path}, "cannot read the file: {}", std::strerror(errno));
+}
+
+Bytes read_to_end(int descriptor, const std::string& path) {
+  constexpr size_t kMostPipedBytes = size_t{1} << 31;
+  std::string contents;
+  std::array<char, 1 << 16> buffer{};
+  while (const ssize_t count = read(descriptor, buffer.data(), buffer.size())) {
+    if (count < 0 && errno != EINTR) fail_to_read(path);
+    if (count > 0) contents.append(buffer.data(), static_cast<size_t>(count));
+    if (contents.size() > kMostPipedBytes) fail_at({.file = path}, "a stream may hold 2 GiB");
+  }
+  return Bytes::holding(std::move(contents));
+}
+
+std::string name_beside(const std::string& path) {
+  uint64_t random = 0;
+  if (getrandom(&random, sizeof random, 0) < 0) random = static_cast<uint64_t>(gettid());
+  return fmt::format("{}.insitu-{:016x}.tmp", path.substr(0, path.rfind('/') + 1), random);
+}
+
+}  // namespace
+
+Bytes Bytes::holding(std::string contents) {
+  auto owner = std::make_shared<std::string>(std::move(contents));
+  return {*owner, owner};
+}
+
+Bytes map_file(const std::string& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) fail_to_read(path);
+  const std::unique_ptr<const int, void (*)(const int*)> closer(&descriptor,
+                                                                [](const int* d) { close(*d); });
+  struct stat status = {};
+  if (fstat(descriptor, &status) != 0) fail_to_read(path);
+  if (!S_ISREG(status.st_mode) || status.st_size == 0) return read_to_end(descriptor, path);
+
+  const auto size = static_cast<size_t>(status.st_size);
+  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (start == MAP_FAILED) fail_to_read(path);
+  return {{static_cast<const char*>(start), size},
+          std::shared_ptr<void>(start, [size](void* mapped) { munmap(mapped, size); })};
+}
+
+AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
+  struct stat status = {};
+  const bool exists = stat(path_.c_str(), &status) == 0;
+  if (exists && !S_ISREG(status.st_mode)) {
+    descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+    if (descriptor_ < 0) fail_with_errno();
+    return;
+  }
+  std::array<char, PATH_MAX> resolved{};
+  target_ = realpath(path_.c_str(), resolved.data()) != nullptr ? resolved.data() : path_;
+
+  // A file with no name leaves nothing behind if the process is killed.
+  const std::string folder = target_.substr(0, target_.rfind('/') + 1) + ".";
+  if (access("/proc/self/fd", F_OK) == 0) {
+    descriptor_ = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  }
+  if (descriptor_ < 0) {
+    temporary_ = name_beside(target_);
+    descriptor_ = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+  }
+  if (descriptor_ < 0) fail_with_errno();
+  if (exists) fchmod(descriptor_, status.st_mode & 0777);
+}
+
+AtomicFile::~AtomicFile() {
+  close(descriptor_);
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+void AtomicFile::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_with_errno();
+    bytes.remove_prefix(static_cast<size_t>(count));
+    position_ += count;
+  }
+}
+
+void AtomicFile::pad_to(int64_t position) {
+  ensure(position >= position_, "padding goes forwards");
+  write(std::string(static_cast<size_t>(position - position_), '\0'));
+}
+
+void AtomicFile::commit() {
+  if (target_.empty()) return;
+  if (fdatasync(descriptor_) != 0) fail_with_errno();
+  if (temporary_.empty()) {
+    temporary_ = name_beside(target_);
+    const std::string self = fmt::format("/proc/self/fd/{}", descriptor_);
+    if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+      fail_with_errno();
+    }
+  }
+  if (rename(temporary_.c_str(), target_.c_str()) != 0) fail_with_errno();
+  temporary_.clear();
+}
+
+void AtomicFile::fail_with_errno() const {
+  fail_at({.file = path_}, "cannot write the file: {}", std::strerror(errno));
+}
+
+void write_file(const std::string& path, std::string_view contents) {
+  AtomicFile file(path);
+  file.write(contents);
+  file.commit();
+}
+
+}  // namespace insitu
