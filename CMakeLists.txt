@@ -19,7 +19,7 @@ add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -ffp-c
 include(cmake/Dependencies.cmake)
 include(cmake/Layer.cmake)
 
-insitu_layer(support USES fmt::fmt-header-only)
+insitu_layer(support USES fmt::fmt)
 insitu_layer(runtime USES support Threads::Threads ${CMAKE_DL_LIBS})
 insitu_layer(index USES support)
 insitu_layer(kernel USES index runtime)
