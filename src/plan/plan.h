@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "graph/graph.h"
@@ -48,6 +49,43 @@ struct KernelPlan {
   std::optional<StorageId> scratch;  ///< scratch_bytes times thread_count() bytes.
 };
 
+/// A reuse that was considered and not taken.
+struct Refusal {
+  enum class Wish : uint8_t {
+    View,       ///< To be strides over `other`.
+    Overwrite,  ///< To be written over `other`.
+    Place,      ///< To be computed inside `other`.
+  };
+  enum class Cause : uint8_t {
+    NotOwned,  ///< The bytes are a constant's, or those of an input that was not donated.
+    Live,      ///< `reader` needs `witness` later.
+    OwnRead,   ///< The kernel `reader` might write an element of `witness` before it reads it.
+    Unknown,   ///< `witness` is an argument or a result of the unknown call `reader`.
+    Repeats,   ///< Several elements would have one address.
+    NoStrides,
+    Slow,      ///< `witness` would lose its contiguous rows.
+    Peak,      ///< More bytes would be alive at once.
+    Settled,   ///< Both have their places already.
+    Unproved,  ///< It could not be proved for every size.
+  };
+  Wish wish = Wish::Overwrite;
+  Cause cause = Cause::Unproved;
+  ValueId other;
+  ValueId witness;
+  std::string reader;  ///< A node's label. Empty if it is the caller that needs the witness.
+  Place place;         ///< The reader's.
+};
+
+/// Why a value lives where it does. Lowering and the checker ignore this.
+struct Decision {
+  ValueId view_of;
+  ValueId overwrites;
+  ValueId placed_in;
+  bool lodged = false;  ///< It borrows an output before its time, or a donated input after it.
+  bool added = false;   ///< The planner made this value.
+  std::vector<Refusal> refusals;
+};
+
 /// A finished plan. Lowering runs the nodes in order and moves no bytes of its own, so:
 ///
 /// - each output's region is row-major at the start of its Output storage, unless it is carried;
@@ -62,6 +100,7 @@ struct Plan {
   IdVector<ValueId, Region> regions;      ///< A value that no node mentions has no storage.
   IdVector<ValueId, KernelPlan> kernels;  ///< By the kernel's result.
   std::vector<Tensor> constants;
+  IdVector<ValueId, Decision> decisions;
 };
 
 }  // namespace insitu
