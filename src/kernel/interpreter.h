@@ -12,6 +12,10 @@ namespace insitu {
 /// The value of each symbolic size, by name.
 using SizeValues = std::map<std::string, int64_t>;
 
+/// The value of an index that holds no axis.
+int64_t evaluate(const Index& index, const SizeValues& sizes);
+std::vector<int64_t> evaluate(const Indices& shape, const SizeValues& sizes);
+
 /// Runs a kernel element by element into a fresh tensor. Operands may have any strides.
 ///
 /// This defines what a kernel means: it is the oracle for generated code, and the constant folder.

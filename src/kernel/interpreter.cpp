@@ -1,0 +1,266 @@
+#include "kernel/interpreter.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernel/lane_program.h"
+#include "support/arithmetic.h"
+
+namespace insitu {
+namespace {
+
+/// Enough points to hide the cost of choosing a step, and few enough to stay in the cache.
+constexpr int64_t kMostLanes = 256;
+
+template <typename Function>
+void with_word_of(DType dtype, Function function) {
+  switch (size_of(dtype)) {
+    case 1:
+      return function(uint8_t{});
+    case 2:
+      return function(uint16_t{});
+    case 4:
+      return function(uint32_t{});
+    default:
+      return function(uint64_t{});
+  }
+}
+
+class LaneMachine {
+ public:
+  LaneMachine(LaneProgram program, size_t width)
+      : program_(std::move(program)), width_(width), lanes_(program_.registers * width) {
+    run(LaneProgram::kSetUp, width);
+  }
+
+  Lane* lanes(int number) { return number < 0 ? nullptr : &lanes_[number * width_]; }
+
+  void run(size_t block, size_t count) {
+    for (const LaneStep& step : program_.blocks[block]) execute(step, count);
+  }
+
+ private:
+  using Kind = LaneStep::Kind;
+
+  void execute(const LaneStep& step, size_t count) {
+    const Lane* a = lanes(step.a);
+    const Lane* b = lanes(step.b);
+    const Lane* c = lanes(step.c);
+    Lane* out = lanes(step.out);
+    const auto number = static_cast<Lane>(step.number);
+    switch (step.kind) {
+      case Kind::Fill:
+        std::fill_n(out, count, number);
+        return;
+      case Kind::Apply:
+        return apply_lanes(step.op, step.dtype, step.argument, a, b, {out, count});
+      case Kind::Stride:
+        for (size_t i = 0; i < count; ++i) out[i] = a[i] + b[i] * number;
+        return;
+      case Kind::FloorDiv:
+        for (size_t i = 0; i < count; ++i) {
+          out[i] = floor_divide(static_cast<int64_t>(a[i]), static_cast<int64_t>(b[i]));
+        }
+        return;
+      case Kind::Select:
+        for (size_t i = 0; i < count; ++i) out[i] = c[i] != 0 ? a[i] : b[i];
+        return;
+      case Kind::CheckData:
+      case Kind::CheckIndex:
+        return check(step, count);
+      case Kind::Load:
+        return read(step, count);
+      case Kind::Store:
+        return write(step, count);
+      case Kind::Loop:
+        for (Lane trip = 0; trip < number; ++trip) {
+          std::fill_n(out, count, trip);
+          run(step.body, count);
+        }
+        return;
+    }
+  }
+
+  void check(const LaneStep& step, size_t count) {
+    const Lane* positions = lanes(step.a);
+    const Lane* mask = lanes(step.mask);
+    for (size_t i = 0; i < count; ++i) {
+      const auto position = static_cast<int64_t>(positions[i]);
+      if ((position >= 0 && position < step.number) || (mask != nullptr && mask[i] == 0)) continue;
+      const std::string message =
+          fmt::format("index {} is out of range for a dimension of size {}", position, step.number);
+      if (step.kind == Kind::CheckData) throw Error(message);
+      throw InternalError("a kernel leaves its tensor: " + message);
+    }
+  }
+
+  void read(const LaneStep& step, size_t count) {
+    const Lane* offsets = lanes(step.a);
+    const Lane* mask = lanes(step.mask);
+    Lane* out = lanes(step.out);
+    with_word_of(step.dtype, [&, data = step.data](auto zero) {
+      for (size_t i = 0; i < count; ++i) {
+        auto word = zero;
+        if (mask == nullptr || mask[i] != 0) {
+          std::memcpy(&word, data + static_cast<int64_t>(offsets[i]), sizeof word);
+        }
+        out[i] = word;
+      }
+    });
+    if (step.dtype != DType::Bool) return;
+    for (size_t i = 0; i < count; ++i) out[i] = std::min<Lane>(out[i], 1);
+  }
+
+  void write(const LaneStep& step, size_t count) {
+    const Lane* offsets = lanes(step.a);
+    const Lane* values = lanes(step.b);
+    with_word_of(step.dtype, [=, data = step.data](auto zero) {
+      for (size_t i = 0; i < count; ++i) {
+        const auto word = static_cast<decltype(zero)>(values[i]);
+        std::memcpy(data + static_cast<int64_t>(offsets[i]), &word, sizeof word);
+      }
+    });
+  }
+
+  LaneProgram program_;
+  size_t width_;
+  std::vector<Lane> lanes_;
+};
+
+/// Some of a piece's axes, whose points are numbered in row-major order.
+class PointSpace {
+ public:
+  void add_outer(int axis, int64_t extent) {
+    axes_.push_back({axis, extent, size_});
+    size_ = checked_multiply(size_, extent);
+  }
+  int64_t size() const { return size_; }
+
+  /// Puts the points from `first` on in the lanes.
+  void spread(int64_t first, int64_t count, LaneMachine& machine) const {
+    for (const Axis& axis : axes_) {
+      Lane* lanes = machine.lanes(axis.number);
+      int64_t value = first / axis.stride % axis.extent;
+      int64_t left = axis.stride - first % axis.stride;
+      for (int64_t i = 0; i < count; ++i) {
+        lanes[i] = value;
+        if (--left > 0) continue;
+        left = axis.stride;
+        if (++value == axis.extent) value = 0;
+      }
+    }
+  }
+
+  /// Puts one point in every lane.
+  void repeat(int64_t point, int64_t count, LaneMachine& machine) const {
+    for (const Axis& axis : axes_) {
+      std::fill_n(machine.lanes(axis.number), count, point / axis.stride % axis.extent);
+    }
+  }
+
+ private:
+  struct Axis {
+    int number;
+    int64_t extent;
+    int64_t stride;
+  };
+  std::vector<Axis> axes_;
+  int64_t size_ = 1;
+};
+
+/// The elements of `tensor` at `indices`, as a tensor over `axes`, if they lie at plain strides.
+std::optional<Tensor> strided_view(const Tensor& tensor, const Indices& indices,
+                                   const Indices& axes, const KernelFrame& frame) {
+  for (size_t d = 0; d < indices.size(); ++d) {
+    if (!frame.is_within(indices[d], tensor.shape.at(d))) return std::nullopt;
+  }
+  const Indices strides(tensor.strides.begin(), tensor.strides.end());
+  const std::optional<Affine> affine = as_affine(dot(indices, strides), axes);
+  if (!affine) return std::nullopt;
+  return Tensor{tensor.dtype, evaluate(extents_of(axes), *frame.sizes),
+                evaluate(affine->strides, *frame.sizes),
+                tensor.data + evaluate(affine->offset, *frame.sizes)};
+}
+
+bool run_as_copy(const Piece& piece, const KernelFrame& frame, const Tensor& destination) {
+  const ScalarNode& body = *piece.body;
+  if (body.op != ScalarOp::Load || body.source == Source::result() || !piece.lookups.empty() ||
+      !piece.sequential.empty()) {
+    return false;
+  }
+  const auto from = strided_view(frame.tensor(body.source), body.indices, piece.axes, frame);
+  const auto to = strided_view(destination, piece.write, piece.axes, frame);
+  if (!from || !to) return false;
+  copy_elements(*from, *to);
+  return true;
+}
+
+void run_piece(const Piece& piece, const KernelFrame& frame, const Tensor& destination) {
+  PointSpace parallel;
+  PointSpace ordered;
+  for (size_t i = piece.axes.size(); i-- > 0;) {
+    const int64_t extent = evaluate(piece.axes[i].extent(), *frame.sizes);
+    if (extent <= 0) return;
+    const bool in_order = std::count(piece.sequential.begin(), piece.sequential.end(), i) > 0;
+    (in_order ? ordered : parallel).add_outer(static_cast<int>(i), extent);
+  }
+  if (run_as_copy(piece, frame, destination)) return;
+
+  const int64_t width = std::min(kMostLanes, parallel.size());
+  LaneMachine machine(compile_lanes(piece, frame, destination), width);
+  for (int64_t first = 0; first < parallel.size(); first += width) {
+    const int64_t count = std::min(width, parallel.size() - first);
+    parallel.spread(first, count, machine);
+    for (int64_t point = 0; point < ordered.size(); ++point) {
+      ordered.repeat(point, count, machine);
+      machine.run(LaneProgram::kPoint, count);
+    }
+  }
+}
+
+void densify_byte_sources(const Kernel& kernel, std::vector<Tensor>& operands) {
+  for_each_body(kernel, [&](const Scalar& body) {
+    visit(body, [&](const Scalar& node) {
+      if (node->op != ScalarOp::LoadBytes || node->source.kind != Source::Kind::Operand) return;
+      Tensor& operand = operands.at(node->source.number);
+      if (!operand.is_dense()) operand = operand.clone();
+    });
+  });
+}
+
+}  // namespace
+
+int64_t evaluate(const Index& index, const SizeValues& sizes) {
+  if (index.is_constant()) return index.constant_term();
+  return evaluate(index, [&](const AtomNode& size) {
+    const auto found = sizes.find(size.name);
+    ensure(found != sizes.end(), "every size has a value");
+    return found->second;
+  });
+}
+
+std::vector<int64_t> evaluate(const Indices& shape, const SizeValues& sizes) {
+  std::vector<int64_t> values;
+  values.reserve(shape.size());
+  for (const Index& dimension : shape) values.push_back(evaluate(dimension, sizes));
+  return values;
+}
+
+Tensor interpret(const Kernel& kernel, const std::vector<Tensor>& operands,
+                 const SizeValues& sizes) {
+  ensure(operands.size() == kernel.operands.size(), "a kernel gets all of its operands");
+  KernelFrame frame{
+      .operands = operands,
+      .result = Tensor::allocate(kernel.result.dtype, evaluate(kernel.result.shape, sizes)),
+      .sizes = &sizes};
+  densify_byte_sources(kernel, frame.operands);
+  for (const Stage& stage : kernel.locals) {
+    Tensor local = Tensor::allocate(stage.body.dtype(), evaluate(extents_of(stage.axes), sizes));
+    run_piece({.axes = stage.axes, .write = stage.axes, .body = stage.body}, frame, local);
+    frame.locals.push_back(std::move(local));
+  }
+  for (const Piece& piece : kernel.pieces) run_piece(piece, frame, frame.result);
+  return frame.result;
+}
+
+}  // namespace insitu
