@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -22,6 +23,28 @@ Graph import_onnx_file(const std::string& path, const ImportOptions& options = {
 /// and share `owner`; with no owner, the bytes are copied first.
 Graph import_onnx_bytes(std::span<const std::byte> bytes, const ImportOptions& options = {},
                         std::shared_ptr<void> owner = {});
+
+/// What a model declares about itself.
+struct OnnxInterface {
+  struct Tensor {
+    std::string name;
+    DType dtype = DType::F32;
+    std::vector<int64_t> shape;          ///< -1 for a symbolic size.
+    std::vector<std::string> dim_names;  ///< Of each symbolic size, and otherwise empty.
+  };
+  std::vector<Tensor> inputs;  ///< Without initializers.
+  std::vector<Tensor> outputs;
+  std::vector<std::string> external_files;  ///< As the model spells them.
+  std::string producer;
+  std::string graph_name;
+  std::string domain;
+  std::string description;
+  int64_t version = 0;
+  std::map<std::string, std::string> metadata;
+};
+
+/// Imports nothing, and opens no external data.
+OnnxInterface read_onnx_interface(std::span<const std::byte> bytes);
 
 struct OnnxOperator {
   std::string domain;  ///< Empty for the default domain.

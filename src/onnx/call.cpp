@@ -1,0 +1,195 @@
+#include "onnx/call.h"
+
+#include <algorithm>
+
+#include "ops/shape.h"
+#include "support/suggest.h"
+
+namespace insitu::onnx {
+
+Call::Call(Builder& builder, Surroundings& surroundings, const NodeProto& node, Items inputs,
+           std::map<std::string, const Attribute*> attributes, int64_t opset, Place place)
+    : builder_(builder),
+      surroundings_(surroundings),
+      node_(node),
+      inputs_(std::move(inputs)),
+      attributes_(std::move(attributes)),
+      opset_(opset),
+      place_(std::move(place)),
+      read_inputs_(inputs_.size()) {
+  builder_.set_origin(node_.op_type, place_);
+}
+
+Items Call::inline_graph(const GraphProto& graph, const Items& arguments) {
+  if (graph.inputs.size() != arguments.size()) {
+    fail("its subgraph takes {} inputs, but must take {}", graph.inputs.size(), arguments.size());
+  }
+  Items outputs = surroundings_.inline_graph(graph, arguments);
+  builder_.set_origin(node_.op_type, place_);
+  return outputs;
+}
+
+void Call::require_all_read() const {
+  for (const auto& [name, value] : attributes_) {
+    if (read_attributes_.contains(name)) continue;
+    fail("the attribute '{}' has no meaning here in opset {}{}", name, opset_,
+         did_you_mean(name, {read_attributes_.begin(), read_attributes_.end()}));
+  }
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (read_inputs_[i] || !has_input(i)) continue;
+    fail("input {} ('{}') has no meaning here in opset {}", i, node_.inputs[i], opset_);
+  }
+}
+
+bool Call::has_input(size_t position) const {
+  return position < inputs_.size() && !std::holds_alternative<std::monostate>(inputs_[position]);
+}
+
+Item Call::item(size_t position) {
+  if (position >= inputs_.size()) return {};
+  read_inputs_[position] = true;
+  return inputs_[position];
+}
+
+ValueId Call::as_tensor(const Item& item) const {
+  if (const auto* value = std::get_if<ValueId>(&item)) return *value;
+  fail("found {} where only a tensor is supported",
+       std::holds_alternative<ValueIds>(item) ? "a sequence" : "an empty optional");
+}
+
+ValueId Call::input(size_t position) {
+  if (!has_input(position)) fail("input {} is missing", position);
+  return as_tensor(item(position));
+}
+
+ValueId Call::input(size_t position, size_t rank) {
+  const ValueId value = input(position);
+  ops::require_rank(builder_, value, rank, fmt::format("input {}", position));
+  return value;
+}
+
+ValueId Call::float_input(size_t position) {
+  const ValueId value = input(position);
+  ops::require_float(builder_, value);
+  return value;
+}
+
+ValueId Call::float_input(size_t position, size_t rank) {
+  input(position, rank);
+  return float_input(position);
+}
+
+ValueId Call::integer_input(size_t position) {
+  const ValueId value = input(position);
+  if (!is_integer(builder_.dtype(value))) {
+    fail("input {} must hold integers, but is {}", position, to_string(builder_.type(value)));
+  }
+  return value;
+}
+
+std::optional<ValueId> Call::optional_input(size_t position) {
+  if (!has_input(position)) return {};
+  return input(position);
+}
+
+ValueIds Call::all_inputs() {
+  ValueIds values = {input(0)};
+  for (size_t i = 1; i < inputs_.size(); ++i) values.push_back(input(i));
+  return values;
+}
+
+ValueIds Call::sequence(size_t position) {
+  const Item found = item(position);
+  if (!std::holds_alternative<ValueIds>(found)) fail("input {} must be a sequence", position);
+  return std::get<ValueIds>(found);
+}
+
+Scalar Call::only_element(ValueId value) const {
+  builder_.require_equal(product(builder_.shape(value)), 1, "a scalar must have one element");
+  return builder_.at(value, Indices(builder_.rank(value), 0));
+}
+
+bool Call::wants_output(size_t position) const {
+  return position < node_.outputs.size() && !node_.outputs[position].empty();
+}
+
+template <typename T>
+const T* Call::find(const std::string& name, const char* kind, bool required) {
+  read_attributes_.insert(name);
+  const auto found = attributes_.find(name);
+  if (found == attributes_.end()) {
+    if (required) fail("the attribute '{}' is missing", name);
+    return nullptr;
+  }
+  const T* value = std::get_if<T>(found->second);
+  if (value == nullptr) fail("the attribute '{}' must be {}", name, kind);
+  return value;
+}
+
+int64_t Call::integer(const std::string& name, std::optional<int64_t> otherwise) {
+  const auto* value = find<int64_t>(name, "an integer", !otherwise);
+  return value != nullptr ? *value : otherwise.value_or(0);
+}
+
+int64_t Call::positive(const std::string& name, std::optional<int64_t> otherwise) {
+  const int64_t value = integer(name, otherwise);
+  if (value < 1 || value > INT32_MAX) fail("the attribute '{}' cannot be {}", name, value);
+  return value;
+}
+
+bool Call::flag(const std::string& name, bool otherwise) { return integer(name, otherwise) != 0; }
+
+double Call::real(const std::string& name, std::optional<double> otherwise) {
+  const auto* value = find<float>(name, "a float", !otherwise);
+  return value != nullptr ? *value : otherwise.value_or(0);
+}
+
+std::string Call::text(const std::string& name) {
+  return *find<std::string>(name, "a string", true);
+}
+
+Integers Call::integers(const std::string& name) {
+  const auto* list = find<Integers>(name, "a list of integers", false);
+  return list != nullptr ? *list : Integers();
+}
+
+std::vector<float> Call::reals(const std::string& name) {
+  const auto* list = find<std::vector<float>>(name, "a list of floats", false);
+  return list != nullptr ? *list : std::vector<float>();
+}
+
+std::vector<std::string> Call::texts(const std::string& name) {
+  const auto* list = find<std::vector<std::string>>(name, "a list of strings", false);
+  return list != nullptr ? *list : std::vector<std::string>();
+}
+
+Tensor Call::tensor(const std::string& name) {
+  const TensorProto& stored = *find<TensorProto>(name, "a tensor", true);
+  if (!stored.tensor) fail("the type {} is not supported", element_type_name(stored.element_type));
+  return *stored.tensor;
+}
+
+const GraphProto& Call::graph(const std::string& name) {
+  return **find<std::shared_ptr<const GraphProto>>(name, "a graph", true);
+}
+
+DType Call::dtype(const std::string& name, std::optional<DType> otherwise) {
+  const int64_t element_type = otherwise ? integer(name, 0) : integer(name);
+  const std::optional<DType> found = element_type == 0 ? otherwise : dtype_of(element_type);
+  if (!found) fail("the type {} is not supported", element_type_name(element_type));
+  return *found;
+}
+
+std::string_view Call::choice(const std::string& name,
+                              std::initializer_list<std::string_view> choices) {
+  const auto* value = find<std::string>(name, "a string", false);
+  if (value == nullptr || value->empty()) return *choices.begin();
+  const auto* found = std::find(choices.begin(), choices.end(), *value);
+  if (found == choices.end()) {
+    fail("the attribute '{}' is '{}', but the choices are {}", name, *value,
+         list_names({choices.begin(), choices.end()}));
+  }
+  return *found;
+}
+
+}  // namespace insitu::onnx

@@ -1,0 +1,307 @@
+#include "onnx/import.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "onnx/interface.h"
+#include "onnx/survey.h"
+#include "onnx/table.h"
+#include "support/suggest.h"
+
+namespace insitu::onnx {
+namespace {
+
+using BoundAttributes = std::map<std::string, const Attribute*>;
+
+/// What all the scopes of one import share.
+struct Session {
+  Builder& builder;
+  const Functions& functions;
+  std::string path;
+  std::map<std::string, TensorType> unknown_inputs;
+  std::set<ValueId> named;
+  int64_t node_count = 0;
+
+  /// A value keeps its first name: an Identity does not rename it.
+  void name(ValueId value, const std::string& name) {
+    if (named.insert(value).second) builder.set_name(value, name);
+  }
+};
+
+/// The body of the model or of one call of a function, with its subgraphs.
+struct Frame {
+  const Opsets& opsets;
+  BoundAttributes attributes;
+  std::string prefix;  ///< Of the names of its values and nodes.
+  int depth = 0;
+};
+
+/// The names of one graph.
+class Scope final : public Surroundings {
+ public:
+  Scope(Session& session, const Frame& frame, const GraphProto& graph, Scope* outer)
+      : session_(session), frame_(frame), graph_(graph), outer_(outer) {
+    for (const TensorProto& initializer : graph.initializers) {
+      initializers_[initializer.name] = &initializer;
+    }
+  }
+
+  bool is_initializer(const std::string& name) const { return initializers_.contains(name); }
+
+  void define(const std::string& name, const Item& item, const Place& place) {
+    if (!items_.try_emplace(name, item).second) fail_at(place, "'{}' is defined twice", name);
+    if (const auto* value = std::get_if<ValueId>(&item)) {
+      session_.name(*value, frame_.prefix + name);
+    }
+  }
+
+  /// Imports the nodes, with as many inputs as there are arguments, and gives the outputs.
+  Items run(const Items& arguments) {
+    const Place file{.file = session_.path};
+    for (size_t i = 0; i < arguments.size(); ++i) define(graph_.inputs[i].name, arguments[i], file);
+    for (const NodeProto* node : in_running_order(graph_)) import_node(*node);
+    Items outputs;
+    for (const ValueInfo& output : graph_.outputs) outputs.push_back(look_up(output.name, file));
+    return outputs;
+  }
+
+  Items inline_graph(const GraphProto& graph, const Items& arguments) override {
+    return Scope(session_, frame_, graph, this).run(arguments);
+  }
+
+  std::optional<TensorType> unknown_input(const std::string& name) const override {
+    const auto found = session_.unknown_inputs.find(name);
+    return found != session_.unknown_inputs.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+ private:
+  /// An initializer becomes a constant when it is first read.
+  const Item* find(const std::string& name, const Place& place) {
+    if (const auto found = items_.find(name); found != items_.end()) return &found->second;
+    const auto stored = initializers_.find(name);
+    if (stored == initializers_.end())
+      return outer_ != nullptr ? outer_->find(name, place) : nullptr;
+    const std::optional<Tensor>& tensor = stored->second->tensor;
+    if (!tensor) {
+      fail_at(place, "'{}' has the type {}, which is not supported", name,
+              element_type_name(stored->second->element_type));
+    }
+    define(name, session_.builder.constant(*tensor), place);
+    return &items_.at(name);
+  }
+
+  Item look_up(const std::string& name, const Place& place) {
+    if (const Item* item = find(name, place)) return *item;
+    std::vector<std::string> known;
+    for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
+      for (const auto& entry : scope->items_) known.push_back(entry.first);
+      for (const auto& entry : scope->initializers_) known.push_back(entry.first);
+    }
+    std::sort(known.begin(), known.end());
+    fail_at(place, "nothing defines '{}'{}", name, did_you_mean(name, known));
+  }
+
+  BoundAttributes bind_attributes(const NodeProto& node) const {
+    BoundAttributes bound;
+    for (const auto& [name, attribute] : node.attributes) {
+      const auto* reference = std::get_if<AttributeReference>(&attribute);
+      if (reference == nullptr) {
+        bound[name] = &attribute;
+      } else if (frame_.attributes.contains(reference->name)) {
+        bound[name] = frame_.attributes.at(reference->name);
+      }
+    }
+    return bound;
+  }
+
+  void import_node(const NodeProto& node) {
+    const Place place{.file = session_.path, .node = frame_.prefix + display_name(node)};
+    if (++session_.node_count > kMaxNodes) {
+      fail_at(place, "the model grows past the limit of {} nodes", kMaxNodes);
+    }
+    Items inputs;
+    for (const std::string& name : node.inputs) {
+      inputs.push_back(name.empty() ? Item() : look_up(name, place));
+    }
+    const FunctionProto* function = session_.functions.find(node);
+    const Items outputs = function != nullptr
+                              ? call_function(*function, node, std::move(inputs), place)
+                              : call_operator(node, std::move(inputs), place);
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (node.outputs[i].empty()) continue;
+      if (i >= outputs.size()) {
+        fail_at(place, "{} has no output {} ('{}') here", node.op_type, i, node.outputs[i]);
+      }
+      define(node.outputs[i], outputs[i], place);
+    }
+  }
+
+  Items call_operator(const NodeProto& node, Items inputs, const Place& place) {
+    const Operator& definition = operator_table().all().at(qualified_name(node));
+    const auto opset = frame_.opsets.find(node.domain);
+    if (opset == frame_.opsets.end()) {
+      fail_at(place, "the model names no opset for the domain of {}", qualified_name(node));
+    }
+    if (opset->second < definition.oldest_opset || opset->second > kNewestOpset) {
+      fail_at(place, "{} of opset {} is not supported, only of opsets {} to {}", node.op_type,
+              opset->second, definition.oldest_opset, kNewestOpset);
+    }
+    Call call(session_.builder, *this, node, std::move(inputs), bind_attributes(node),
+              opset->second, place);
+    try {
+      Items outputs = definition.import(call);
+      call.require_all_read();
+      for (const Item& output : outputs) require_modest_rank(call, output);
+      return outputs;
+    } catch (const Error& error) {
+      if (!error.place().empty()) throw;
+      fail_at(place, "{}: {}", node.op_type, error.message());
+    }
+  }
+
+  static void require_modest_rank(const Call& call, const Item& item) {
+    const auto* value = std::get_if<ValueId>(&item);
+    if (value != nullptr && call.builder().rank(*value) > kMaxRank) {
+      call.fail("its result's rank is over the limit of {}", kMaxRank);
+    }
+  }
+
+  Items call_function(const FunctionProto& function, const NodeProto& node, Items inputs,
+                      const Place& place) {
+    if (inputs.size() > function.body.inputs.size()) {
+      fail_at(place, "{} takes {} inputs, not {}", function.name, function.body.inputs.size(),
+              inputs.size());
+    }
+    if (frame_.depth >= kMaxNesting) {
+      fail_at(place, "functions nest deeper than the limit of {}", kMaxNesting);
+    }
+    inputs.resize(function.body.inputs.size());
+    Opsets opsets = function.opsets;
+    opsets.insert(frame_.opsets.begin(), frame_.opsets.end());
+    Frame frame{opsets, bind_attributes(node), place.node + "/", frame_.depth + 1};
+    for (const auto& [name, attribute] : frame.attributes) {
+      const std::vector<std::string>& names = function.attribute_names;
+      if (function.defaults.contains(name) || std::count(names.begin(), names.end(), name) > 0) {
+        continue;
+      }
+      fail_at(place, "{} has no attribute '{}'{}", function.name, name, did_you_mean(name, names));
+    }
+    for (const auto& [name, attribute] : function.defaults) {
+      frame.attributes.try_emplace(name, &attribute);
+    }
+    return Scope(session_, frame, function.body, nullptr).run(inputs);
+  }
+
+  Session& session_;
+  const Frame& frame_;
+  const GraphProto& graph_;
+  Scope* outer_;
+  std::unordered_map<std::string, Item> items_;
+  std::unordered_map<std::string, const TensorProto*> initializers_;
+};
+
+TensorType input_type(Builder& builder, const ValueInfo& input, const ImportOptions& options) {
+  TensorType type{declared_dtype(input, "input"), {}};
+  if (!input.shape) fail("the input '{}' has no shape; it needs at least a rank", input.name);
+  if (input.shape->size() > kMaxRank) {
+    fail("the input '{}' has rank {}, over the limit of {}", input.name, input.shape->size(),
+         kMaxRank);
+  }
+  const auto known = options.known_inputs.find(input.name);
+  for (const Dimension& dimension : *input.shape) {
+    const size_t axis = type.rank();
+    if (dimension.value) {
+      type.shape.emplace_back(*dimension.value);
+    } else if (known != options.known_inputs.end() && axis < known->second.shape.size()) {
+      type.shape.emplace_back(known->second.shape[axis]);
+    } else {
+      type.shape.push_back(builder.input_size(size_name(input, axis)));
+    }
+  }
+  return type;
+}
+
+ValueId checked_output(const Builder& builder, const ValueInfo& output, const Item& item) {
+  const auto* value = std::get_if<ValueId>(&item);
+  if (value == nullptr) {
+    fail("the output '{}' is a sequence or an optional, which is not supported", output.name);
+  }
+  if (output.element_type != 0 && dtype_of(output.element_type) != builder.dtype(*value)) {
+    fail("the output '{}' is declared as {}, but is {}", output.name,
+         element_type_name(output.element_type), to_string(builder.dtype(*value)));
+  }
+  return *value;
+}
+
+Graph import_model(const ModelProto& model, const std::string& path, const ImportOptions& options) {
+  const Functions functions(model);
+  require_supported(model, functions);
+  if (model.graph.outputs.empty()) fail("the model has no outputs");
+  for (const ValueInfo& output : model.graph.outputs) {
+    if (output.element_type != 0) declared_dtype(output, "output");
+  }
+
+  Builder builder(options);
+  builder.set_origin("", {.file = path});
+  Session session{builder, functions, path};
+  const Frame frame{model.opsets};
+  Scope scope(session, frame, model.graph, nullptr);
+  for (const ValueInfo& input : model.graph.inputs) {
+    if (scope.is_initializer(input.name)) continue;
+    const TensorType type = input_type(builder, input, options);
+    const ValueId value = builder.input(input.name, type);
+    session.named.insert(value);
+    scope.define(input.name, value, {});
+    if (!options.known_inputs.contains(input.name)) session.unknown_inputs[input.name] = type;
+  }
+
+  const Items items = scope.run({});
+  ValueIds outputs;
+  std::vector<std::string> names;
+  std::set<std::string> seen;
+  for (size_t i = 0; i < items.size(); ++i) {
+    const ValueInfo& output = model.graph.outputs[i];
+    if (!seen.insert(output.name).second) continue;
+    outputs.push_back(checked_output(builder, output, items[i]));
+    names.push_back(output.name);
+  }
+  builder.set_origin("", {.file = path});
+  return builder.finish(std::move(outputs), std::move(names));
+}
+
+Graph import_bytes(const Bytes& bytes, const std::string& path, const ImportOptions& options) {
+  try {
+    return import_model(read_model(bytes, path, Contents::Read), path, options);
+  } catch (const Error& error) {
+    if (!error.place().empty()) throw;
+    throw Error(error.message(), {.file = path});
+  }
+}
+
+}  // namespace
+}  // namespace insitu::onnx
+
+namespace insitu {
+
+Graph import_onnx_file(const std::string& path, const ImportOptions& options) {
+  return onnx::import_bytes(map_file(path), path, options);
+}
+
+Graph import_onnx_bytes(std::span<const std::byte> bytes, const ImportOptions& options,
+                        std::shared_ptr<void> owner) {
+  const std::string_view view(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  return onnx::import_bytes(
+      owner ? Bytes{view, std::move(owner)} : Bytes::holding(std::string(view)), "", options);
+}
+
+std::vector<OnnxOperator> supported_onnx_operators() {
+  std::vector<OnnxOperator> operators;
+  for (const auto& [name, definition] : onnx::operator_table().all()) {
+    const size_t dot = name.rfind('.');
+    operators.push_back({dot == std::string::npos ? "" : name.substr(0, dot), name.substr(dot + 1),
+                         definition.limits});
+  }
+  return operators;
+}
+
+}  // namespace insitu

@@ -1,0 +1,166 @@
+#include "ops/creation.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "onnx/table.h"
+#include "onnx/values.h"
+#include "ops/formulas.h"
+#include "ops/random.h"
+#include "ops/shape.h"
+
+namespace insitu::onnx {
+namespace {
+
+template <typename T>
+Tensor tensor_holding(DType dtype, const std::vector<T>& items, bool is_list) {
+  Tensor tensor = Tensor::allocate(dtype, is_list ? Integers{std::ssize(items)} : Integers{});
+  if (!items.empty()) std::memcpy(tensor.data, items.data(), tensor.byte_count());
+  return tensor;
+}
+
+Tensor constant_attribute(Call& call) {
+  if (call.has("value_string") || call.has("value_strings")) {
+    call.fail("the type string is not supported");
+  }
+  if (call.has("value_int")) {
+    return tensor_holding(DType::I64, Integers{call.integer("value_int")}, false);
+  }
+  if (call.has("value_ints")) return tensor_holding(DType::I64, call.integers("value_ints"), true);
+  if (call.has("value_float")) {
+    return tensor_holding(DType::F32, std::vector{static_cast<float>(call.real("value_float"))},
+                          false);
+  }
+  if (call.has("value_floats")) return tensor_holding(DType::F32, call.reals("value_floats"), true);
+  return call.tensor(call.has("sparse_value") ? "sparse_value" : "value");
+}
+
+ValueId import_constant_of_shape(Call& call) {
+  Scalar fill = number(DType::F32, 0);
+  if (call.has("value")) {
+    const Tensor value = call.tensor("value");
+    if (value.element_count() != 1) call.fail("its value must have one element");
+    uint64_t bits = 0;
+    std::memcpy(&bits, value.data, value.byte_count());
+    fill = constant_bits(value.dtype, bits);
+  }
+  return ops::full(call.builder(), sizes_in(call, call.input(0), "shape"), fill);
+}
+
+/// The length of an integer range whose ends follow from sizes.
+std::optional<Index> symbolic_length(Call& call) {
+  Builder& builder = call.builder();
+  const std::optional<Indices> start = builder.try_elements(call.input(0));
+  const std::optional<Indices> limit = builder.try_elements(call.input(1));
+  const std::optional<Indices> delta = builder.try_elements(call.input(2));
+  if (!start || !limit || !delta || !delta->at(0).is_constant()) return {};
+  return ops::range_length(start->at(0), limit->at(0), delta->at(0).constant_term());
+}
+
+ValueId import_range(Call& call) {
+  Builder& builder = call.builder();
+  const ValueId first = call.input(0);
+  ops::require_same_dtype(builder, {first, call.input(1), call.input(2)});
+  const DType dtype = builder.dtype(first);
+  if (dtype == DType::Bool) call.fail("its inputs cannot be bool");
+  const DType stash = call.dtype("stash_type", DType::F32);
+  const DType working = ops::working_type(dtype) == dtype || !is_float(stash) ? dtype : stash;
+  const Scalar start = call.scalar(0);
+  const Scalar limit = call.scalar(1);
+  const Scalar delta = call.scalar(2);
+  if (constant_real(builder, call.input(2)) == 0.0) call.fail("its step cannot be 0");
+
+  std::optional<Index> length = symbolic_length(call);
+  if (!length) {
+    const DType exact = is_float(dtype) ? DType::F64 : DType::I64;
+    const Scalar distance = cast(exact, limit) - cast(exact, start);
+    const Scalar steps = is_float(dtype) ? unary(ScalarOp::Ceil, distance / cast(exact, delta))
+                                         : -ops::floor_quotient(-distance, cast(exact, delta));
+    length = as_size(builder, max(cast(DType::I64, steps), integer(DType::I64, 0)));
+  }
+  return builder.compute({*length}, [&](const Indices& i) {
+    const Scalar offset = cast(working, index_value(i[0])) * cast(working, delta);
+    return cast(dtype, cast(working, start) + offset);
+  });
+}
+
+ValueId import_eye_like(Call& call) {
+  const TensorType& type = call.builder().type(call.input(0, 2));
+  return ops::eye(call.builder(), type.shape[0], type.shape[1], call.integer("k", 0),
+                  call.dtype("dtype", type.dtype));
+}
+
+ValueId import_one_hot(Call& call) {
+  Builder& builder = call.builder();
+  const auto as_integers = [&](ValueId x) {
+    if (!is_float(builder.dtype(x))) return x;
+    return builder.compute(builder.shape(x),
+                           [&](const Indices& i) { return cast(DType::I64, builder.at(x, i)); });
+  };
+  const ValueId values = call.input(2, 1);
+  builder.require_equal(builder.shape(values)[0], 2, "it takes two values, off and on");
+  const ops::OneHot options{.depth = size_in(call, as_integers(call.input(1)), "depth"),
+                            .axis = call.integer("axis", -1),
+                            .wrap_negative = call.opset() >= 11};
+  return ops::one_hot(builder, as_integers(call.input(0)), builder.at(values, {1}),
+                      builder.at(values, {0}), options);
+}
+
+ValueId import_trilu(Call& call) {
+  const Scalar offset = call.has_input(1) ? cast(DType::I64, call.scalar(1)) : index_value(0);
+  const auto kept = call.flag("upper", true) ? ops::Triangle::Upper : ops::Triangle::Lower;
+  return ops::triangle(call.builder(), call.input(0), kept, offset);
+}
+
+/// A node with no seed takes one from the name of its output, so that two nodes differ.
+uint64_t random_seed(Call& call) {
+  if (call.has("seed")) return encode_float(call.real("seed"), DType::F32);
+  uint64_t hash = 0;
+  const std::string output = call.output_count() > 0 ? call.node().outputs[0] : "";
+  for (const char letter : call.place().node + output) {
+    hash = hash * 131 + static_cast<unsigned char>(letter);
+  }
+  return hash;
+}
+
+TensorType random_type(Call& call, bool like_input) {
+  TensorType type = like_input ? call.builder().type(call.input(0))
+                               : TensorType{DType::F32, to_indices(call.integers("shape"))};
+  type.dtype = call.dtype("dtype", type.dtype);
+  if (!is_float(type.dtype)) call.fail("it cannot give {}", to_string(type.dtype));
+  for (const Index& size : type.shape) {
+    call.builder().require_at_most(0, size, "a dimension must not be negative");
+  }
+  return type;
+}
+
+template <bool like_input>
+ValueId import_random_uniform(Call& call) {
+  return ops::random_uniform(call.builder(), random_type(call, like_input), random_seed(call),
+                             call.real("low", 0), call.real("high", 1));
+}
+
+template <bool like_input>
+ValueId import_random_normal(Call& call) {
+  return ops::random_normal(call.builder(), random_type(call, like_input), random_seed(call),
+                            call.real("mean", 0), call.real("scale", 1));
+}
+
+}  // namespace
+
+void add_creation_operators(OperatorTable& table) {
+  table.add("Constant",
+            [](Call& call) { return call.builder().constant(constant_attribute(call)); });
+  table.add("ConstantOfShape", import_constant_of_shape);
+  table.add("Range", import_range);
+  table.add("EyeLike", import_eye_like);
+  table.add("OneHot", import_one_hot);
+  table.add("Trilu", import_trilu);
+  const char* const repeats = "Gives the same numbers at every call and in every trip of a loop.";
+  table.add("RandomUniform", import_random_uniform<false>).limits = repeats;
+  table.add("RandomUniformLike", import_random_uniform<true>).limits = repeats;
+  table.add("RandomNormal", import_random_normal<false>).limits = repeats;
+  table.add("RandomNormalLike", import_random_normal<true>).limits = repeats;
+}
+
+}  // namespace insitu::onnx

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "onnx/model.h"
+#include "onnx/wire.h"
+
+namespace insitu::onnx {
+
+/// Reads the tensors of one model, wherever and however their elements are stored.
+class TensorReader {
+ public:
+  TensorReader(std::shared_ptr<void> owner, std::string path, Contents contents)
+      : owner_(std::move(owner)), path_(std::move(path)), contents_(contents) {}
+
+  TensorProto read(Message message);
+  /// A SparseTensorProto, made dense.
+  TensorProto read_sparse(Message message);
+  /// Those that the tensors so far have named.
+  std::vector<std::string> external_locations() const;
+
+ private:
+  Bytes external_bytes(const std::string& tensor, const std::map<std::string, std::string>& entries,
+                       int64_t byte_count);
+
+  std::shared_ptr<void> owner_;
+  std::string path_;
+  Contents contents_;
+  std::map<std::string, Bytes> external_files_;
+};
+
+}  // namespace insitu::onnx
