@@ -1,0 +1,14 @@
+#include "relax/import.h"
+
+#include "relax/parser.h"
+#include "relax/reader.h"
+
+namespace insitu {
+
+Graph import_relax(std::string_view text, const std::string& file, const ImportOptions& options,
+                   const std::vector<Tensor>& constants) {
+  const relax::Module module = relax::parse_module(text, file, options.entry);
+  return relax::Reader(module, options, constants).read(entry_function(module, options.entry));
+}
+
+}  // namespace insitu
