@@ -1,0 +1,192 @@
+// Proofs of inequalities, and the minimum and maximum that rest on them.
+
+#include <algorithm>
+
+#include "index/index.h"
+#include "index/polynomial.h"
+#include "support/arithmetic.h"
+
+namespace insitu {
+namespace {
+
+using polynomial::Interval;
+using polynomial::interval_of;
+using Bound = std::optional<int64_t>;
+
+Bound add_bounds(Bound a, Bound b) {
+  int64_t sum = 0;
+  return a && b && !__builtin_add_overflow(*a, *b, &sum) ? Bound(sum) : std::nullopt;
+}
+
+Bound multiply_bounds(Bound a, Bound b) {
+  int64_t result = 0;
+  return a && b && !__builtin_mul_overflow(*a, *b, &result) ? Bound(result) : std::nullopt;
+}
+
+bool is_nonnegative(const Interval& a) { return a.low && *a.low >= 0; }
+
+Interval scale(const Interval& a, int64_t factor) {
+  Interval scaled{multiply_bounds(a.low, factor), multiply_bounds(a.high, factor)};
+  if (factor < 0) std::swap(scaled.low, scaled.high);
+  return scaled;
+}
+
+Interval smaller_of(const Interval& a, const Interval& b) {
+  Bound high = a.high ? a.high : b.high;
+  if (a.high && b.high) high = std::min(*a.high, *b.high);
+  return {a.low && b.low ? Bound(std::min(*a.low, *b.low)) : std::nullopt, high};
+}
+
+Interval interval_of_atom(const AtomNode& atom) {
+  if (atom.kind == AtomKind::Size) return {0, atom.at_most};
+  Interval left = interval_of(atom.left);
+  if (atom.kind == AtomKind::Axis) {
+    return {0, left.high ? Bound(std::max<int64_t>(*left.high, 1) - 1) : std::nullopt};
+  }
+  Interval right = interval_of(atom.right);
+  switch (atom.kind) {
+    case AtomKind::Mod:
+      return {0, atom.right.is_constant() ? add_bounds(right.high, -1) : std::nullopt};
+    case AtomKind::Min:
+      return smaller_of(left, right);
+    case AtomKind::Max:
+      return scale(smaller_of(scale(left, -1), scale(right, -1)), -1);
+    default:
+      break;
+  }
+  auto divisor = atom.right.as_constant();
+  if (!divisor) return is_nonnegative(left) ? Interval{0, left.high} : Interval{};
+  auto divide = [&](Bound a) { return a ? Bound(floor_divide(*a, *divisor)) : std::nullopt; };
+  return {divide(left.low), divide(left.high)};
+}
+
+Interval interval_of_term(const Term& term) {
+  Interval range = interval_of_atom(*term.atoms.front());
+  for (size_t i = 1; i < term.atoms.size(); ++i) {
+    Interval factor = interval_of_atom(*term.atoms[i]);
+    if (!is_nonnegative(range) || !is_nonnegative(factor)) return {};
+    range = {multiply_bounds(range.low, factor.low), multiply_bounds(range.high, factor.high)};
+  }
+  return scale(range, term.coefficient);
+}
+
+/// Replaces one atom at a time by the bound that can only make the expression smaller.
+class Prover {
+ public:
+  bool nonnegative(const Index& a) {
+    auto [low, high] = interval_of(a);
+    if (low && *low >= 0) return true;
+    if ((high && *high < 0) || a.is_constant() || --budget_ < 0) return false;
+    Atom atom = next_to_eliminate(a);
+    if (!atom) return false;
+    auto [coefficient, rest] = polynomial::factor_out(a, atom);
+    if (nonnegative(coefficient)) return holds_at_lowest(*atom, coefficient, rest);
+    if (nonnegative(-coefficient)) return holds_at_highest(*atom, coefficient, rest);
+    return false;
+  }
+
+ private:
+  /// What an atom's bounds mention must still be there when it goes, so that the two can cancel.
+  static Atom next_to_eliminate(const Index& a) {
+    Atom best;
+    int best_rank = 0;
+    for (const Term& term : a.terms()) {
+      for (const Atom& atom : term.atoms) {
+        int rank = atom->uses_axes ? 4 : 2;
+        if (atom->kind == AtomKind::Axis) rank = 3;
+        if (atom->kind == AtomKind::Size) rank = atom->at_most && term.coefficient < 0 ? 1 : 0;
+        if (rank > 0 && rank >= best_rank) {
+          best = atom;
+          best_rank = rank;
+        }
+      }
+    }
+    return best;
+  }
+
+  bool holds_at_lowest(const AtomNode& atom, const Index& factor, const Index& rest) {
+    auto at = [&](const Index& value) { return nonnegative(factor * value + rest); };
+    switch (atom.kind) {
+      case AtomKind::Min:
+        return at(atom.left) && at(atom.right);
+      case AtomKind::Max:
+        return at(atom.left) || at(atom.right);
+      case AtomKind::FloorDiv:
+        return (nonnegative(atom.left) && at(0)) ||
+               holds_for_quotient(atom.left - atom.right + 1, atom.right, factor, rest);
+      default:
+        return at(0);
+    }
+  }
+
+  bool holds_at_highest(const AtomNode& atom, const Index& factor, const Index& rest) {
+    auto at = [&](const Index& value) { return nonnegative(factor * value + rest); };
+    switch (atom.kind) {
+      case AtomKind::Size:
+        return atom.at_most && at(*atom.at_most);
+      case AtomKind::Axis:
+        return at(atom.left - 1);
+      case AtomKind::Mod:
+        return at(atom.right - 1) || (nonnegative(atom.left) && at(atom.left));
+      case AtomKind::Min:
+        return at(atom.left) || at(atom.right);
+      case AtomKind::Max:
+        return at(atom.left) && at(atom.right);
+      default:
+        return holds_for_quotient(atom.left, atom.right, factor, rest);
+    }
+  }
+
+  /// With the quotient at exactly dividend / divisor. An integer above -1 is at least 0.
+  bool holds_for_quotient(const Index& dividend, const Index& divisor, const Index& factor,
+                          const Index& rest) {
+    return nonnegative(factor * dividend + divisor * rest + divisor - 1);
+  }
+
+  int budget_ = 100;
+};
+
+/// provably_at_most, where a difference that overflows proves nothing.
+bool is_at_most(const Index& a, const Index& b) {
+  Bound high = interval_of(a).high;
+  Bound low = interval_of(b).low;
+  if (high && low && *high <= *low) return true;
+  try {
+    return provably_at_most(a, b);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+Interval polynomial::interval_of(const Index& a) {
+  Interval sum{a.constant_term(), a.constant_term()};
+  for (const Term& term : a.terms()) {
+    Interval part = interval_of_term(term);
+    sum = {add_bounds(sum.low, part.low), add_bounds(sum.high, part.high)};
+  }
+  return sum;
+}
+
+bool provably_nonnegative(const Index& a) {
+  try {
+    return Prover().nonnegative(a);
+  } catch (const Error&) {  // A step overflowed.
+    return false;
+  }
+}
+
+Index min(const Index& a, const Index& b) {
+  if (is_at_most(a, b)) return a;
+  if (is_at_most(b, a)) return b;
+  return polynomial::make_atom(AtomKind::Min, b < a ? b : a, b < a ? a : b);
+}
+
+Index max(const Index& a, const Index& b) {
+  if (is_at_most(a, b)) return b;
+  if (is_at_most(b, a)) return a;
+  return polynomial::make_atom(AtomKind::Max, b < a ? b : a, b < a ? a : b);
+}
+
+}  // namespace insitu

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+
+#include "index/index.h"
+
+/// What the simplifier's files share. Other layers use index/index.h.
+namespace insitu::polynomial {
+
+int compare(const Atom& a, const Atom& b);
+int compare(const Index& a, const Index& b);
+
+/// The atom as it stands, with no simplification.
+Index make_atom(AtomKind kind, const Index& left, const Index& right);
+Index from_term(const Term& term);
+
+/// coefficient * atom + rest, where `rest` has no term with that atom as a factor.
+struct Linear {
+  Index coefficient;
+  Index rest;
+};
+Linear factor_out(const Index& a, const Atom& atom);
+
+/// Constant bounds, where there are any.
+struct Interval {
+  std::optional<int64_t> low;
+  std::optional<int64_t> high;
+};
+Interval interval_of(const Index& a);
+
+/// Turns b * (a / b) + a % b back into a, wherever that leaves fewer divisions.
+Index join_remainders(const Index& a);
+
+}  // namespace insitu::polynomial
