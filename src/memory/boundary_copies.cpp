@@ -92,8 +92,8 @@ void require_room(const Graph& graph, const Carry& carry, const SizeFacts& facts
       return known.left == next.shape[d] && known.right == capacity[d];
     });
     if (is_known) continue;
-    std::string message = fmt::format("the state '{}' would grow past the bound on {}", input.name,
-                                      extent.name());
+    std::string message =
+        fmt::format("the state '{}' would grow past the bound on {}", input.name, extent.name());
     requirements.push_back(
         {.op = Require{Require::Relation::AtMost, next.shape[d], capacity[d], message},
          .label = "carry"});

@@ -125,7 +125,8 @@ std::optional<Refusal> find_bad_write(const Arrangement& arrangement, const Buff
   }
   for (auto time = first; time != end; ++time) {
     ValueIds live;
-    if (!buffer.lives.find({*time, *time}, kMostNeighbours, live)) return Refusal{.cause = Cause::Unproved};
+    if (!buffer.lives.find({*time, *time}, kMostNeighbours, live))
+      return Refusal{.cause = Cause::Unproved};
     if (live.size() == 1) continue;
     Write write(arrangement, *time);
     std::optional<Refusal> found;
@@ -174,7 +175,8 @@ std::optional<Refusal> find_hazard(const Arrangement& arrangement, const ValueId
 std::optional<Refusal> find_later_read(const Arrangement& arrangement, ValueId value, Time time) {
   const Timeline& timeline = arrangement.timeline();
   ValueIds live;
-  arrangement.buffers()[arrangement.region(value).storage].lives.find({time, time}, kMostWitnesses, live);
+  arrangement.buffers()[arrangement.region(value).storage].lives.find({time, time}, kMostWitnesses,
+                                                                      live);
   for (ValueId other : live) {
     if (timeline.life(other).writing.last >= time) continue;
     auto reads = timeline.reads_after(other, time, 1);

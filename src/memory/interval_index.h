@@ -9,8 +9,8 @@
 
 namespace insitu::memory {
 
-/// Finds the intervals that meet another. They are kept by the logarithm of their length and then by
-/// their start, so a query looks at few that it does not report.
+/// Finds the intervals that meet another. They are kept by the logarithm of their length and then
+/// by their start, so a query looks at few that it does not report.
 class IntervalIndex {
  public:
   void insert(const Interval& when, ValueId value) {

@@ -134,7 +134,8 @@ void free_early(const Dependences& all, size_t first, size_t end, std::vector<si
   }
   std::vector<bool> done(end - first);
   auto pays = [&](size_t task) {
-    if (task < first || task >= end || done[task - first] || missing[task - first] > 0) return false;
+    if (task < first || task >= end || done[task - first] || missing[task - first] > 0)
+      return false;
     int64_t freed = 0;
     for (size_t input : all.tasks[task].inputs) {
       if (users_left[input] == 1 && !all.tasks[input].escapes) freed += all.tasks[input].bytes;

@@ -95,7 +95,8 @@ class LevelSearch {
       }
     }
     std::sort(keys.begin(), keys.end());
-    for (size_t i = 0; i < keys.size(); ++i) boxes_[std::get<3>(keys[i])].rank = static_cast<int>(i);
+    for (size_t i = 0; i < keys.size(); ++i)
+      boxes_[std::get<3>(keys[i])].rank = static_cast<int>(i);
   }
 
   void change(int64_t& cell, int64_t value) {
@@ -117,9 +118,9 @@ class LevelSearch {
       parts.back().push_back(box);
       end = std::max(end, boxes_[box].end);
     }
-    bool solved = parts.size() == 1 || std::all_of(parts.begin(), parts.end(), [&](const auto& part) {
-                    return find_level(part).has_value();
-                  });
+    bool solved = parts.size() == 1 ||
+                  std::all_of(parts.begin(), parts.end(),
+                              [&](const auto& part) { return find_level(part).has_value(); });
     for (const auto& part : parts) solved = solved && solve(part);
     if (!solved) roll_back(mark);
     return solved;
@@ -173,7 +174,8 @@ class LevelSearch {
         if (key(s) < key(tightest)) tightest = s;
       }
     }
-    std::erase_if(ready, [&](int i) { return tightest < boxes_[i].first || boxes_[i].end <= tightest; });
+    std::erase_if(ready,
+                  [&](int i) { return tightest < boxes_[i].first || boxes_[i].end <= tightest; });
     std::sort(ready.begin(), ready.end(),
               [&](int a, int b) { return boxes_[a].rank < boxes_[b].rank; });
     return ready;

@@ -20,7 +20,8 @@ using KernelPlans = IdVector<ValueId, KernelPlan>;
 constexpr size_t kMostValuesToPlanEachOrder = 4'000;
 
 /// Schedules the kernels whose results are numbered `first` or higher.
-void schedule_kernels(const Graph& graph, const Target& target, size_t first, KernelPlans& kernels) {
+void schedule_kernels(const Graph& graph, const Target& target, size_t first,
+                      KernelPlans& kernels) {
   kernels.resize(graph.values.size());
   Estimator estimate = [&](const Index& size) { return graph.typical(size); };
   for_each_node(graph.body, [&](const Node& node) {
@@ -56,7 +57,8 @@ std::unique_ptr<Draft> best_draft(Graph graph, const Target& target, const PlanO
     std::vector<int64_t> peaks;
     peaks.reserve(orders.size());
     for (const Order& order : orders) peaks.push_back(memory::estimate_peak(graph, order));
-    memory::apply_order(graph, orders[std::min_element(peaks.begin(), peaks.end()) - peaks.begin()]);
+    memory::apply_order(graph,
+                        orders[std::min_element(peaks.begin(), peaks.end()) - peaks.begin()]);
     orders.clear();
   }
   if (orders.size() <= 1) {

@@ -371,7 +371,8 @@ class Chooser {
     for (const auto& [time, refusal] : placement_refusals_) {
       const Step& step = step_at(time);
       ValueId source = step.reads[0].value;
-      bool is_view_at_heart = step.node->kernel()->is_plain() && !decisions_[step.write.value].added;
+      bool is_view_at_heart =
+          step.node->kernel()->is_plain() && !decisions_[step.write.value].added;
       if (!arrangement_.is_erased(time) && !is_view_at_heart && !graph_.values[source].constant) {
         refuse(source, Wish::Place, step.write.value, refusal);
       }

@@ -85,7 +85,8 @@ class StorageAssigner {
         kernel.erased.push_back(arrangement_.is_erased(when.first + static_cast<Time>(piece)));
       }
       const Index& scratch = kernel.schedule.scratch_bytes;
-      if (scratch == 0 || std::count(kernel.erased.begin(), kernel.erased.end(), false) == 0) return;
+      if (scratch == 0 || std::count(kernel.erased.begin(), kernel.erased.end(), false) == 0)
+        return;
       if (auto bound = arrangement_.facts().largest(scratch)) {
         tenants_.push_back({.bytes = *bound * thread_count(), .kernel = result});
         items_.push_back({typical_bytes(plan_.graph, *bound, threads), when.first, when.last + 1});

@@ -34,7 +34,9 @@ struct Life {
   std::vector<Read> reads;
 
   /// The times at which its bytes are in use.
-  Interval span() const { return {writing.first, reads.empty() ? writing.last : reads.back().time}; }
+  Interval span() const {
+    return {writing.first, reads.empty() ? writing.last : reads.back().time};
+  }
 };
 
 /// When each value is written and read. A read in a loop of a value from outside counts again at
@@ -83,7 +85,8 @@ class Timeline {
   IdVector<ValueId, int> scope_of_;
   /// For each scope, the reads that fall at its end.
   std::vector<std::vector<std::pair<ValueId, const Node*>>> closing_reads_;
-  std::map<std::string, std::pair<Time, int>> late_sizes_;  ///< When and in which scope it is bound.
+  std::map<std::string, std::pair<Time, int>>
+      late_sizes_;  ///< When and in which scope it is bound.
   int current_ = -1;
   Time last_failure_ = -1;
 };

@@ -7,7 +7,9 @@ namespace {
 
 using Cause = Refusal::Cause;
 
-const std::string& name_of(const Plan& plan, ValueId value) { return plan.graph.values[value].name; }
+const std::string& name_of(const Plan& plan, ValueId value) {
+  return plan.graph.values[value].name;
+}
 
 bool is_carried_input(const Graph& graph, size_t input) {
   return std::any_of(graph.carried.begin(), graph.carried.end(),
@@ -101,7 +103,8 @@ std::string describe_home(const Plan& plan, ValueId value, const Node* node) {
     home += is_output ? " before that is written" : " after that is last read";
   }
   if (node == nullptr) {
-    bool is_given = plan.graph.values[value].constant || plan.storages[id].kind == Storage::Kind::Input;
+    bool is_given =
+        plan.graph.values[value].constant || plan.storages[id].kind == Storage::Kind::Input;
     return is_given ? home : "a loop's carried value, in " + home;
   }
   if (decision.view_of.valid()) {
@@ -120,11 +123,13 @@ std::string describe_home(const Plan& plan, ValueId value, const Node* node) {
   if (auto count = std::count(erased.begin(), erased.end(), true); count > 0) {
     return fmt::format("built in place from {} of its {} parts, in {}", count, erased.size(), home);
   }
-  if (!node->blocks().empty()) return fmt::format("the slot for a result of {}, in {}", node->label, home);
+  if (!node->blocks().empty())
+    return fmt::format("the slot for a result of {}, in {}", node->label, home);
   if (std::holds_alternative<UnknownCall>(node->op)) {
     return "the result of an unknown call, which may alias anything";
   }
-  if (decision.added) return fmt::format("a copy of {}, in {}", name_of(plan, node->operands[0]), home);
+  if (decision.added)
+    return fmt::format("a copy of {}, in {}", name_of(plan, node->operands[0]), home);
   bool is_own = plan.storages[id].kind == Storage::Kind::Arena && !decision.placed_in.valid();
   return (is_own ? "written to fresh bytes of " : "written straight into ") + home;
 }

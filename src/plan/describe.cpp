@@ -1,0 +1,162 @@
+#include <algorithm>
+
+#include "plan/description.h"
+#include "plan/facts.h"
+#include "plan/reasons.h"
+#include "plan/report.h"
+
+namespace insitu {
+namespace {
+
+const char* kind_name(Storage::Kind kind) {
+  constexpr const char* kNames[] = {"input", "output", "constant", "arena", "heap"};
+  return kNames[static_cast<size_t>(kind)];
+}
+
+/// The operands that a piece loads, itself or through the stages.
+ValueIds operands_of_piece(const Node& node, const Piece& piece) {
+  const Kernel& kernel = *node.kernel();
+  if (kernel.pieces.size() == 1) return node.operands;
+  ValueIds operands;
+  bool reads_stages = false;
+  auto gather = [&](const Scalar& body) {
+    visit(body, [&](const Scalar& scalar) {
+      if (!scalar->is_load()) return;
+      reads_stages |= scalar->source.kind == Source::Kind::Local;
+      if (scalar->source.kind != Source::Kind::Operand) return;
+      operands.push_back(node.operands[scalar->source.number]);
+    });
+  };
+  gather(piece.body);
+  for (const LookupAxis& lookup : piece.lookups) gather(lookup.position);
+  for (size_t i = 0; reads_stages && i < kernel.locals.size(); ++i) gather(kernel.locals[i].body);
+  return operands;
+}
+
+class Describer {
+ public:
+  explicit Describer(const Plan& plan)
+      : plan_(plan),
+        graph_(plan.graph),
+        facts_(plan.graph),
+        defined_at_(graph_.values.size(), -1),
+        is_result_(graph_.values.size()) {}
+
+  Description describe() {
+    for (const Symbol& symbol : graph_.symbols) {
+      out_.sizes.push_back(
+          {symbol.size, graph_.typical(symbol.size), symbol.origin == Symbol::Origin::Input});
+    }
+    for (StorageId id : plan_.storages.ids()) {
+      const Storage& storage = plan_.storages[id];
+      out_.storages.push_back({storage_name(plan_, id), kind_name(storage.kind), storage.bytes});
+      for (StorageId lower : storage.below) out_.storages.back().below.push_back(lower.number);
+    }
+    for (ValueId result : graph_.body.results) is_result_[result] = 1;
+    out_.steps.emplace_back("start");
+    walk(graph_.body);
+    return std::move(out_);
+  }
+
+ private:
+  int64_t now() const { return std::ssize(out_.steps) - 1; }
+  std::string name_of(ValueId value) const {
+    return value.valid() && !plan_.decisions[value].added ? graph_.values[value].name : "";
+  }
+
+  void touch(StorageId id) {
+    Description::Storage& storage = out_.storages[id.number];
+    if (storage.first_step < 0) storage.first_step = now();
+    storage.last_step = now();
+  }
+
+  void use(ValueId value) {
+    if (defined_at_[value] < 0) add_value(value, nullptr);
+    touch(plan_.regions[value].storage);
+    if (!graph_.values[value].constant && open_loops_ > 0) loop_reads_.push_back(value);
+  }
+
+  void add_value(ValueId id, const Node* node) {
+    const Value& value = graph_.values[id];
+    const Region& region = plan_.regions[id];
+    const Decision& decision = plan_.decisions[id];
+    defined_at_[id] = now();
+    touch(region.storage);
+    Description::Value out{.name = value.name,
+                           .dtype = std::string(to_string(value.type.dtype)),
+                           .shape = value.type.shape,
+                           .storage = static_cast<size_t>(region.storage.number),
+                           .offset = region.offset,
+                           .strides = region.strides,
+                           .step = now(),
+                           .view_of = name_of(decision.view_of),
+                           .overwrites = name_of(decision.overwrites),
+                           .placed_in = name_of(decision.placed_in),
+                           .is_constant = value.constant.has_value()};
+    out.why = describe_value(plan_, id, node, [&](const Index& size) {
+      if (size.is_constant()) return to_string(size);
+      out.why_sizes.push_back(size);
+      return std::string(1, Description::kSizeMark);
+    });
+    out_.values.push_back(std::move(out));
+    if (node != nullptr && !decision.added && is_result_[id] == 0) {
+      Index bytes = value.type.byte_count();
+      out_.no_reuse_bytes = out_.no_reuse_bytes + facts_.largest(bytes).value_or(bytes);
+    }
+  }
+
+  void add_kernel(const Node& node) {
+    ValueId result = node.results[0];
+    const auto& scratch = plan_.kernels[result].scratch;
+    if (scratch) out_.storages[scratch->number].scratch_of = graph_.values[result].name;
+    for (const Piece& piece : node.kernel()->pieces) {
+      out_.steps.push_back(node.label);
+      for (ValueId operand : operands_of_piece(node, piece)) use(operand);
+      touch(plan_.regions[result].storage);
+      if (scratch) touch(*scratch);
+    }
+  }
+
+  void add_other(const Node& node) {
+    out_.steps.push_back(node.label);
+    for (ValueId operand : node.operands) use(operand);
+    bool is_loop = std::holds_alternative<Loop>(node.op);
+    int64_t start = now();
+    size_t first_read = loop_reads_.size();
+    open_loops_ += static_cast<int>(is_loop);
+    for (const Block* block : node.blocks()) {
+      out_.steps.push_back(node.label);
+      walk(*block);
+    }
+    open_loops_ -= static_cast<int>(is_loop);
+    for (size_t i = first_read; is_loop && i < loop_reads_.size(); ++i) {
+      if (defined_at_[loop_reads_[i]] <= start) touch(plan_.regions[loop_reads_[i]].storage);
+    }
+  }
+
+  void walk(const Block& block) {
+    for (ValueId parameter : block.parameters) add_value(parameter, nullptr);
+    for (const Node& node : block.nodes) {
+      if (std::holds_alternative<Require>(node.op)) continue;
+      node.kernel() != nullptr ? add_kernel(node) : add_other(node);
+      for (ValueId result : node.results) add_value(result, &node);
+    }
+    out_.steps.emplace_back("end");
+    for (ValueId result : block.results) use(result);
+  }
+
+  const Plan& plan_;
+  const Graph& graph_;
+  SizeFacts facts_;
+  Description out_;
+  IdVector<ValueId, int64_t> defined_at_;
+  IdVector<ValueId, uint8_t> is_result_;
+  ValueIds loop_reads_;
+  int open_loops_ = 0;
+};
+
+}  // namespace
+
+std::string describe(const Plan& plan) { return write_description(Describer(plan).describe()); }
+
+}  // namespace insitu

@@ -1,0 +1,190 @@
+// The stored form of a Description: numbers and counted strings, each followed by a space.
+
+#include "plan/description.h"
+
+#include <charconv>
+#include <type_traits>
+
+#include "support/error.h"
+
+namespace insitu {
+namespace {
+
+constexpr int64_t kDescriptionVersion = 1;
+constexpr int kDeepestExpression = 200;
+
+/// The one list of fields, for both directions.
+template <typename Archive, typename T>
+void transfer(Archive& archive, T& item) {
+  using Plain = std::remove_const_t<T>;
+  if constexpr (std::is_same_v<Plain, Description::Size>) {
+    archive.fields(item.size, item.typical, item.is_input);
+  } else if constexpr (std::is_same_v<Plain, Description::Storage>) {
+    archive.fields(item.name, item.kind, item.bytes, item.below, item.first_step, item.last_step,
+                   item.scratch_of);
+  } else if constexpr (std::is_same_v<Plain, Description::Value>) {
+    archive.fields(item.name, item.dtype, item.shape, item.storage, item.offset, item.strides,
+                   item.step, item.view_of, item.overwrites, item.placed_in, item.why,
+                   item.why_sizes, item.is_constant);
+  } else {
+    archive.fields(item.sizes, item.steps, item.storages, item.values, item.no_reuse_bytes);
+  }
+}
+
+class DescriptionWriter {
+ public:
+  template <typename... Items>
+  void fields(const Items&... items) {
+    (put(items), ...);
+  }
+
+  std::string text;
+
+ private:
+  template <typename T>
+  void put(const T& item) {
+    if constexpr (std::is_integral_v<T>) {
+      text += std::to_string(static_cast<int64_t>(item));
+      text += ' ';
+    } else {
+      transfer(*this, item);
+    }
+  }
+  template <typename T>
+  void put(const std::vector<T>& items) {
+    put(items.size());
+    for (const T& item : items) put(item);
+  }
+  void put(const std::string& item) {
+    put(item.size());
+    text += item;
+    text += ' ';
+  }
+  void put(const Index& index) {
+    fields(index.constant_term(), index.terms().size());
+    for (const Term& term : index.terms()) fields(term.coefficient, term.atoms);
+  }
+  void put(const Atom& atom) {
+    put(static_cast<int>(atom->kind));
+    if (atom->kind == AtomKind::Size) {
+      fields(atom->name, atom->at_most.value_or(-1));
+    } else {
+      fields(atom->left, atom->right);
+    }
+  }
+};
+
+[[noreturn]] void fail_damaged() { fail("the description of the memory plan is damaged"); }
+
+class DescriptionReader {
+ public:
+  explicit DescriptionReader(std::string_view text) : text_(text) {}
+
+  template <typename... Items>
+  void fields(Items&... items) {
+    (get(items), ...);
+  }
+
+  int64_t number() {
+    int64_t value = 0;
+    auto [end, error] = std::from_chars(text_.data(), text_.data() + text_.size(), value);
+    if (error != std::errc()) fail_damaged();
+    skip(end - text_.data());
+    return value;
+  }
+
+ private:
+  void skip(size_t length) {
+    if (length >= text_.size() || text_[length] != ' ') fail_damaged();
+    text_.remove_prefix(length + 1);
+  }
+  size_t count() {
+    int64_t value = number();
+    if (value < 0 || value > std::ssize(text_)) fail_damaged();
+    return static_cast<size_t>(value);
+  }
+
+  template <typename T>
+  void get(T& item) {
+    if constexpr (std::is_integral_v<T>) {
+      item = static_cast<T>(number());
+    } else {
+      transfer(*this, item);
+    }
+  }
+  template <typename T>
+  void get(std::vector<T>& items) {
+    for (size_t left = count(); left > 0; --left) get(items.emplace_back());
+  }
+  void get(std::string& item) {
+    size_t length = count();
+    item = text_.substr(0, length);
+    skip(length);
+  }
+  void get(Index& item) { item = index(0); }
+
+  Index index(int depth) {
+    if (depth > kDeepestExpression) fail_damaged();
+    Index sum = number();
+    for (size_t terms = count(); terms > 0; --terms) {
+      Term term{number(), {}};
+      for (size_t atoms = count(); atoms > 0; --atoms) term.atoms.push_back(atom(depth));
+      sum = sum + Index(0, {term});
+    }
+    return sum;
+  }
+
+  Atom atom(int depth) {
+    int64_t kind = number();
+    if (kind < 0 || kind > static_cast<int>(AtomKind::Max)) fail_damaged();
+    AtomNode node{.kind = static_cast<AtomKind>(kind)};
+    if (node.kind == AtomKind::Axis) fail_damaged();
+    if (node.kind == AtomKind::Size) {
+      get(node.name);
+      if (int64_t bound = number(); bound >= 0) node.at_most = bound;
+    } else {
+      node.left = index(depth + 1);
+      node.right = index(depth + 1);
+    }
+    return std::make_shared<const AtomNode>(std::move(node));
+  }
+
+  std::string_view text_;
+};
+
+bool is_consistent(const Description& description) {
+  auto is_step = [&](int64_t step) { return step >= -1 && step < std::ssize(description.steps); };
+  bool consistent = true;
+  for (const Description::Size& size : description.sizes) consistent &= size.size.is_size();
+  for (size_t id = 0; id < description.storages.size(); ++id) {
+    const Description::Storage& storage = description.storages[id];
+    consistent &= is_step(storage.first_step) && is_step(storage.last_step);
+    for (size_t lower : storage.below) consistent &= lower < id;
+  }
+  for (const Description::Value& value : description.values) {
+    consistent &= value.storage < description.storages.size() && is_step(value.step);
+  }
+  return consistent;
+}
+
+}  // namespace
+
+std::string write_description(const Description& description) {
+  DescriptionWriter writer;
+  writer.fields(kDescriptionVersion, description);
+  return std::move(writer.text);
+}
+
+Description read_description(std::string_view text) {
+  DescriptionReader reader(text);
+  if (int64_t version = reader.number(); version != kDescriptionVersion) {
+    fail("the memory plan is described in version {}, and this insitu reads version {}", version,
+         kDescriptionVersion);
+  }
+  Description description;
+  reader.fields(description);
+  if (!is_consistent(description)) fail_damaged();
+  return description;
+}
+
+}  // namespace insitu

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "index/index.h"
+
+namespace insitu {
+
+/// What the reports need of a plan, with sizes still symbolic and without kernels or weights.
+struct Description {
+  /// A sentence's place for its next size.
+  static constexpr char kSizeMark = '\x01';
+
+  struct Size {
+    Index size;
+    int64_t typical = 0;
+    bool is_input = false;
+  };
+  struct Storage {
+    std::string name;
+    std::string kind;  ///< "input", "output", "constant", "arena" or "heap".
+    Index bytes;
+    std::vector<size_t> below;
+    int64_t first_step = -1;  ///< Both are included.
+    int64_t last_step = -1;
+    std::string scratch_of;
+  };
+  struct Value {
+    std::string name;
+    std::string dtype;
+    Indices shape;
+    size_t storage = 0;
+    Index offset;
+    Indices strides;
+    int64_t step = -1;
+    std::string view_of;
+    std::string overwrites;
+    std::string placed_in;
+    std::string why;
+    Indices why_sizes;
+    bool is_constant = false;
+  };
+
+  std::vector<Size> sizes;
+  std::vector<std::string> steps;  ///< The label of each.
+  std::vector<Storage> storages;
+  std::vector<Value> values;
+  Index no_reuse_bytes;
+};
+
+std::string write_description(const Description& description);
+/// Throws Error if the text is damaged, or of a newer version.
+Description read_description(std::string_view text);
+
+}  // namespace insitu

@@ -1,0 +1,137 @@
+#include "runtime/sanitizer.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <mutex>
+#include <unordered_map>
+
+namespace insitu {
+namespace {
+
+/// Names one byte of one store. The bytes of a store have consecutive stamps; zero is no store.
+using Stamp = uint64_t;
+
+constexpr int64_t kPageBytes = 4096;
+constexpr int kWriterShift = 40;
+
+}  // namespace
+
+struct ShadowMemory::State {
+  const std::vector<std::string>* names = nullptr;
+  std::mutex mutex;
+  std::unordered_map<uintptr_t, std::array<Stamp, kPageBytes>> pages;
+  std::unordered_map<int64_t, std::vector<Stamp>> tables;  ///< By value, then by position.
+  Stamp stamped = 0;
+  std::string failure;
+
+  std::string name(int64_t value) const {
+    bool is_named = value >= 0 && value < std::ssize(*names);
+    return is_named ? (*names)[value] : fmt::format("value {}", value);
+  }
+
+  void fail(abi::Context* context, std::string message) {
+    if (!failure.empty()) return;
+    failure = "the sanitizer found that " + std::move(message);
+    std::atomic_ref(context->fault).store(-1);
+  }
+
+  /// The table's entries for these bytes, or null if the value has no such bytes.
+  Stamp* entries(abi::Context* context, int64_t value, int64_t position, int64_t bytes) {
+    std::vector<Stamp>& table = tables[value];
+    if (position >= 0 && bytes >= 0 && position <= std::ssize(table) - bytes) {
+      return table.data() + position;
+    }
+    fail(context, fmt::format("bytes [{}, {}) of {} are used, which has {}", position,
+                              position + bytes, name(value), table.size()));
+    return nullptr;
+  }
+
+  /// Calls `visitor(shadow, done, count)` on each page's part of an address range.
+  template <typename Visitor>
+  void for_each_page(const void* address, int64_t bytes, Visitor visitor) {
+    for (int64_t done = 0; done < bytes;) {
+      uintptr_t at = reinterpret_cast<uintptr_t>(address) + done;
+      auto offset = static_cast<int64_t>(at % kPageBytes);
+      int64_t count = std::min(bytes - done, kPageBytes - offset);
+      visitor(pages[at / kPageBytes].data() + offset, done, count);
+      done += count;
+    }
+  }
+
+  /// With `keep`, bytes that have a stamp keep it: two inputs may be the same memory.
+  void write(abi::Context* context, int64_t value, int64_t position, const void* address,
+             int64_t bytes, bool keep) {
+    Stamp* table = entries(context, value, position, bytes);
+    if (table == nullptr) return;
+    Stamp writer = static_cast<Stamp>(value + 1) << kWriterShift;
+    for_each_page(address, bytes, [&](Stamp* shadow, int64_t done, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) {
+        if (!keep || shadow[i] == 0) shadow[i] = writer ^ ++stamped;
+        table[done + i] = shadow[i];
+      }
+    });
+  }
+
+  void read(abi::Context* context, int64_t value, int64_t position, const void* address,
+            int64_t bytes) {
+    const Stamp* table = entries(context, value, position, bytes);
+    if (table == nullptr) return;
+    for_each_page(address, bytes, [&](const Stamp* shadow, int64_t done, int64_t count) {
+      for (int64_t i = 0; i < count && failure.empty(); ++i) {
+        if (shadow[i] != 0 && shadow[i] == table[done + i]) continue;
+        int64_t writer = static_cast<int64_t>(shadow[i] >> kWriterShift) - 1;
+        std::string found = shadow[i] == 0 ? "nothing" : "a byte written for " + name(writer);
+        fail(context, fmt::format("a load of byte {} of {} finds {}", position + done + i,
+                                  name(value), found));
+      }
+    });
+  }
+
+  /// Holds the state of a context's sanitizer for one hook.
+  struct Guard {
+    explicit Guard(abi::Context* context)
+        : state(*static_cast<const ShadowMemory*>(context->sanitizer)->state_), lock(state.mutex) {}
+    State* operator->() const { return &state; }
+
+    State& state;
+    std::scoped_lock<std::mutex> lock;
+  };
+};
+
+ShadowMemory::ShadowMemory(const std::vector<std::string>& value_names)
+    : abi::Sanitizer{}, state_(std::make_unique<State>()) {
+  using abi::Context;
+  using Guard = State::Guard;
+  state_->names = &value_names;
+  define = [](Context* context, int64_t value, int64_t bytes) {
+    Guard(context)->tables[value].assign(std::max<int64_t>(bytes, 0), 0);
+  };
+  adopt = [](Context* context, int64_t value, int64_t position, const void* at, int64_t bytes) {
+    Guard(context)->write(context, value, position, at, bytes, true);
+  };
+  load = [](Context* context, int64_t value, int64_t position, const void* at, int64_t bytes) {
+    Guard(context)->read(context, value, position, at, bytes);
+  };
+  store = [](Context* context, int64_t value, int64_t position, const void* at, int64_t bytes) {
+    Guard(context)->write(context, value, position, at, bytes, false);
+  };
+  forward = [](Context* context, int64_t value, int64_t position, int64_t source,
+               int64_t source_position, int64_t bytes) {
+    Guard state(context);
+    const Stamp* from = state->entries(context, source, source_position, bytes);
+    Stamp* to = state->entries(context, value, position, bytes);
+    if (from != nullptr && to != nullptr && from != to) std::copy_n(from, bytes, to);
+  };
+}
+
+ShadowMemory::~ShadowMemory() = default;
+
+std::string ShadowMemory::failure() const {
+  std::scoped_lock lock(state_->mutex);
+  return state_->failure;
+}
+
+}  // namespace insitu
