@@ -1,0 +1,284 @@
+#include "schedule/nest.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "support/arithmetic.h"
+
+namespace insitu {
+namespace {
+
+// Every core that we target has about two vector and two load ports, and a latency near four.
+constexpr double kPorts = 2;
+constexpr double kLatency = 4;
+constexpr double kLoopExitCycles = 16;
+constexpr int64_t kMostRows = 8;
+constexpr int64_t kMostUnrolledExtent = 8;
+
+double operation_cost(const ScalarNode& node) {
+  switch (node.op) {
+    case ScalarOp::Constant:
+    case ScalarOp::Load:
+    case ScalarOp::Reduce:
+      return 0;
+    case ScalarOp::Add:  // Fuses with a multiply.
+      return node.args[0]->op == ScalarOp::Mul || node.args[1]->op == ScalarOp::Mul ? 0 : 1;
+    case ScalarOp::Div:
+    case ScalarOp::Sqrt:
+      return 6;
+    default:
+      return node.op >= ScalarOp::Exp && node.op <= ScalarOp::Atanh ? 16 : 1;
+  }
+}
+
+bool has(const std::vector<size_t>& list, size_t item) {
+  return std::find(list.begin(), list.end(), item) != list.end();
+}
+
+bool uses_any(const Index& index, const Indices& axes) {
+  return std::any_of(axes.begin(), axes.end(), [&](const Index& axis) { return index.uses(axis); });
+}
+
+Indices pick(const Indices& axes, const std::vector<size_t>& positions) {
+  Indices picked;
+  for (size_t position : positions) picked.push_back(axes[position]);
+  return picked;
+}
+
+int64_t product_at(const std::vector<int64_t>& extents, const std::vector<size_t>& positions) {
+  int64_t count = 1;
+  for (size_t position : positions) count *= extents[position];
+  return count;
+}
+
+/// Short axes that choose between formulas. Written out, each point keeps only its own formula.
+std::vector<size_t> selector_axes(const Piece& piece) {
+  std::set<size_t> found;
+  visit(piece.body, [&](const Scalar& node) {
+    if (node->op != ScalarOp::Equal || node->args[1]->op != ScalarOp::Constant ||
+        node->args[0]->op != ScalarOp::IndexValue) {
+      return;
+    }
+    auto axis = std::find(piece.axes.begin(), piece.axes.end(), node->args[0]->indices[0]);
+    if (axis == piece.axes.end()) return;
+    auto extent = axis->extent().as_constant();
+    if (extent && *extent <= kMostUnrolledExtent) found.insert(axis - piece.axes.begin());
+  });
+  if (found.size() > 2 || !piece.sequential.empty()) return {};
+  return {found.begin(), found.end()};
+}
+
+}  // namespace
+
+int64_t lanes_for(DType dtype, const Target& target) {
+  return target.vector_bytes / std::max<int64_t>(4, size_of(dtype));
+}
+
+NestModel::NestModel(const Piece& piece, const Index& destination, const Addresser& address,
+                     const std::vector<bool>& spanned, const Target& target,
+                     const Estimator& estimate)
+    : target_(target), estimate_(estimate) {
+  accesses_.push_back({.position = destination});
+  measure(piece.body, false, address);
+  shape_.lanes = lanes_for(piece.body.dtype(), target);
+  shape_.unrolled = selector_axes(piece);
+  std::erase_if(shape_.unrolled, [&](size_t axis) { return !spanned[axis]; });
+  choose_direction(piece, spanned);
+  choose_rows(piece);
+  auto is_placed = [&](size_t axis) {
+    return has(shape_.rows, axis) || has(shape_.columns, axis) || has(shape_.unrolled, axis);
+  };
+  for (size_t axis = 0; axis < piece.axes.size(); ++axis) {
+    if (!is_placed(axis)) shape_.outer.push_back(axis);
+  }
+}
+
+void NestModel::measure(const Scalar& body, bool reduced, const Addresser& address) {
+  std::set<const ScalarNode*> seen;
+  std::vector<Scalar> pending = {body};
+  while (!pending.empty()) {
+    Scalar node = pending.back();
+    pending.pop_back();
+    if (!seen.insert(node.get()).second) continue;
+    (reduced ? inner_operations_ : outer_operations_) += operation_cost(*node);
+    if (node->op == ScalarOp::Load) {
+      accesses_.push_back({.position = address(node->source, node->indices),
+                           .reduced = reduced,
+                           .in_operand = node->source.kind == Source::Kind::Operand});
+    }
+    if (node->op != ScalarOp::Reduce) {
+      pending.insert(pending.end(), node->args.begin(), node->args.end());
+      continue;
+    }
+    auto trips = static_cast<double>(estimate_(product(extents_of(node->indices))));
+    if (trips >= depth_) {
+      depth_ = trips;
+      reduction_axes_ = node->indices;
+    }
+    bool fuses = node->reducer == ScalarOp::Add && node->args[0]->op == ScalarOp::Mul;
+    inner_operations_ += fuses ? 0 : node->reducer == ScalarOp::Add ? 1 : 3;
+    measure(node->args[0], true, address);
+  }
+}
+
+double NestModel::try_direction(const Indices& lane_axes, bool reducing) {
+  int64_t lanes = lane_axes.empty() ? 1 : shape_.lanes;
+  Indices extents = extents_of(lane_axes);
+  Index lane = Index::axis(lanes);
+  Index flat = Index::axis(ceil_div(product(extents), lanes)) * lanes + lane;
+  Indices coordinates = delinearize(flat, extents);
+  double inner = inner_operations_;
+  double outer = outer_operations_;
+  for (Access& access : accesses_) {
+    access.follows_lanes = false;
+    access.cost = 1;
+    if (uses_any(access.position, lane_axes)) {
+      auto affine = as_affine(substitute(access.position, lane_axes, coordinates), {lane});
+      access.follows_lanes = !affine || affine->strides[0] != 0;
+      if (!affine || (access.follows_lanes && affine->strides[0] != 1)) {
+        access.cost = static_cast<double>(lanes) * (affine ? 2 : 12);
+      }
+    }
+    (access.reduced ? inner : outer) += access.cost;
+  }
+  int64_t count = std::max<int64_t>(estimate_(product(extents)), 1);
+  // A partial vector needs masks, which cost about as much again.
+  double share = static_cast<double>(ceil_divide(count, lanes) + (count % lanes != 0 ? 1 : 0)) /
+                 static_cast<double>(count);
+  if (reducing) return depth_ * inner * share + outer + 2 * static_cast<double>(lanes);
+  return (depth_ * inner + outer) * share;
+}
+
+void NestModel::choose_direction(const Piece& piece, const std::vector<bool>& spanned) {
+  double best = try_direction({}, false);
+  auto is_free = [&](size_t axis) {
+    return !has(piece.sequential, axis) && !has(shape_.unrolled, axis);
+  };
+  auto consider = [&](const std::vector<size_t>& columns, size_t reduced_columns) {
+    Indices axes = columns.empty() ? Indices(reduction_axes_.end() - static_cast<int>(reduced_columns),
+                                             reduction_axes_.end())
+                                   : pick(piece.axes, columns);
+    double cost = try_direction(axes, columns.empty());
+    if (cost >= best * 0.95) return;
+    best = cost;
+    shape_.columns = columns;
+    shape_.reduced_columns = reduced_columns;
+  };
+  for (size_t axis = piece.axes.size(); axis-- > 0;) {
+    if (is_free(axis) && piece.axes[axis].extent() != 1) consider({axis}, 0);
+  }
+  std::vector<size_t> group;
+  for (size_t axis = piece.axes.size(); axis-- > 0 && is_free(axis);) {
+    group.insert(group.begin(), axis);
+    if (group.size() > 1) consider(group, 0);
+    if (!spanned[axis]) break;
+  }
+  for (size_t count = 1; count <= reduction_axes_.size(); ++count) consider({}, count);
+
+  Indices lane_axes = pick(piece.axes, shape_.columns);
+  lane_axes.insert(lane_axes.end(), reduction_axes_.end() - static_cast<int>(shape_.reduced_columns),
+                   reduction_axes_.end());
+  try_direction(lane_axes, shape_.reduced_columns > 0);
+  if (lane_axes.empty()) shape_.lanes = 1;
+}
+
+void NestModel::choose_rows(const Piece& piece) {
+  if (depth_ == 0 || !piece.sequential.empty() || !shape_.unrolled.empty()) return;
+  // Rows pay off where they share a loaded vector: take the load that the most points share.
+  int64_t most = 1;
+  for (const Access& access : accesses_) {
+    if (!access.reduced || !access.follows_lanes) continue;
+    std::vector<size_t> rows;
+    for (size_t axis = 0; axis < piece.axes.size(); ++axis) {
+      if (!has(shape_.columns, axis) && !access.position.uses(piece.axes[axis])) {
+        rows.push_back(axis);
+      }
+    }
+    int64_t count = estimate_(product(extents_of(pick(piece.axes, rows))));
+    if (count > most) {
+      most = count;
+      shape_.rows = rows;
+    }
+  }
+  Indices rows = pick(piece.axes, shape_.rows);
+  for (Access& access : accesses_) {
+    access.follows_rows = uses_any(access.position, rows);
+    if (!access.reduced || !access.follows_rows || !access.follows_lanes) continue;
+    auto affine = as_affine(access.position, {rows.back(), reduction_axes_.back()});
+    rows_slide_ = rows_slide_ || (affine && !shape_.columns.empty() && affine->strides[1] != 0 &&
+                                  exact_div(affine->strides[0], affine->strides[1]).has_value() &&
+                                  estimate_(reduction_axes_.back().extent()) <= kMostUnrolledExtent);
+  }
+  if (rows_slide_) shape_.rows = {shape_.rows.back()};
+}
+
+double NestModel::tile_cycles(int64_t rows, int64_t vectors) const {
+  auto points = static_cast<double>(rows * vectors);
+  double inner_loads = 0;
+  double outer_loads = 0;
+  for (const Access& access : accesses_) {
+    double count = static_cast<double>((access.follows_rows ? rows : 1) *
+                                       (access.follows_lanes ? vectors : 1));
+    if (rows_slide_ && access.reduced && access.follows_rows) {
+      count = static_cast<double>((rows + 2) * vectors) / 3;
+    }
+    (access.reduced ? inner_loads : outer_loads) += count * access.cost;
+  }
+  // Loads are never quite free, even where the arithmetic is the limit.
+  double step = std::max({points * inner_operations_ / kPorts, inner_loads / kPorts, kLatency}) +
+                0.05 * inner_loads;
+  double finish = (points * outer_operations_ + outer_loads) / kPorts + 1;
+  if (depth_ == 0) return finish;
+  if (shape_.reduced_columns == 0) return depth_ * step + finish + kLoopExitCycles;
+  double steps = std::ceil(depth_ / static_cast<double>(shape_.lanes * vectors));
+  return steps * step + points + static_cast<double>(rows) * (6 + outer_operations_) + kLoopExitCycles;
+}
+
+NestModel::RegisterTile NestModel::best_tile(const std::vector<int64_t>& extents) const {
+  int64_t rows = product_at(extents, shape_.rows);
+  int64_t columns = product_at(extents, shape_.columns);
+  auto repeats = static_cast<double>(product_at(extents, shape_.outer));
+  if (!shape_.unrolled.empty()) repeats *= 3;  // The points share most of their formulas.
+  RegisterTile best{.cycles = std::numeric_limits<double>::infinity()};
+  for (int64_t vectors : {1, 2, 3, 4, 8}) {
+    int64_t block = vectors * shape_.lanes;
+    bool fits = shape_.columns.empty() ? depth_ >= static_cast<double>(block) : columns >= block;
+    bool odd = vectors == 3 && ceil_divide(columns, shape_.lanes) != 3;
+    bool simple = depth_ == 0 || shape_.lanes == 1 || !shape_.unrolled.empty();
+    if (vectors > 1 && (!fits || odd || simple || (vectors > 2 && inner_operations_ > 8))) continue;
+    for (int64_t count = 1; count <= std::min(rows, kMostRows); ++count) {
+      int64_t spare = rows_slide_ ? 4 : std::min(count, vectors) + 1;
+      if (count * vectors + spare > target_.vector_registers) break;
+      double across = tile_cycles(count, vectors);
+      if (!shape_.columns.empty()) {
+        across = across * static_cast<double>(columns / block) +  // NOLINT(bugprone-integer-division)
+                 tile_cycles(count, 1) * static_cast<double>(ceil_divide(columns % block, shape_.lanes));
+      }
+      // Rows that do not divide evenly are addressed one by one, and share no loads.
+      if (rows % count != 0) across *= rows_slide_ ? 1.5 : 1.01;
+      double cycles = across * static_cast<double>(ceil_divide(rows, count)) * repeats;
+      if (cycles < best.cycles) best = {count, vectors, cycles};
+    }
+  }
+  return std::isinf(best.cycles) ? RegisterTile{} : best;
+}
+
+NestSchedule NestModel::schedule(const std::vector<int64_t>& extents) const {
+  NestSchedule nest = shape_;
+  RegisterTile tile = best_tile(extents);
+  nest.row_count = tile.rows;
+  nest.vectors = tile.vectors;
+  // The bytes of the operand that all rows share.
+  double shared = depth_ * static_cast<double>(product_at(extents, nest.columns)) * 4;
+  nest.rows_outside = shared <= static_cast<double>(target_.l1_bytes) / 2;
+  nest.roll_epilogue = tile.rows > 1 && (outer_operations_ > 12 || depth_ >= 512);
+  nest.prefetch = !nest.columns.empty() && !nest.rows.empty() && !nest.rows_outside && !rows_slide_ &&
+                  std::any_of(accesses_.begin(), accesses_.end(), [](const Access& access) {
+                    return access.reduced && access.follows_lanes && access.in_operand;
+                  });
+  return nest;
+}
+
+}  // namespace insitu

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "schedule/schedule.h"
+#include "schedule/tile_schedule.h"
+
+namespace insitu {
+
+/// The position of a load's element in its source, counted in elements.
+using Addresser = std::function<Index(Source, const Indices&)>;
+
+/// How many elements of `dtype` a vector holds.
+int64_t lanes_for(DType dtype, const Target& target);
+
+/// The cost of the loops over one piece or stage, for any extents of a tile.
+///
+/// It settles once which way the lanes and the rows run. The register tile follows the extents.
+class NestModel {
+ public:
+  /// `destination` is the position written. Only `spanned` axes may be flattened into columns
+  /// behind another axis.
+  NestModel(const Piece& piece, const Index& destination, const Addresser& address,
+            const std::vector<bool>& spanned, const Target& target, const Estimator& estimate);
+
+  double cycles(const std::vector<int64_t>& extents) const { return best_tile(extents).cycles; }
+  NestSchedule schedule(const std::vector<int64_t>& extents) const;
+  /// Which axes are rows, columns and so on, with no register tile yet.
+  const NestSchedule& shape() const { return shape_; }
+  /// How many times the innermost reduction's body runs for each point.
+  double depth() const { return depth_; }
+
+ private:
+  /// A load or the store.
+  struct Access {
+    Index position;
+    bool reduced = false;  ///< It is inside a reduction.
+    bool in_operand = false;
+    bool follows_rows = false;
+    bool follows_lanes = false;
+    double cost = 1;  ///< Load slots for one vector.
+  };
+  struct RegisterTile {
+    int64_t rows = 1;
+    int64_t vectors = 1;
+    double cycles = 0;
+  };
+
+  void measure(const Scalar& body, bool reduced, const Addresser& address);
+  void choose_direction(const Piece& piece, const std::vector<bool>& spanned);
+  /// Classifies the accesses for lanes along these axes, and gives the cycles for each point.
+  double try_direction(const Indices& lane_axes, bool reducing);
+  void choose_rows(const Piece& piece);
+  double tile_cycles(int64_t rows, int64_t vectors) const;
+  RegisterTile best_tile(const std::vector<int64_t>& extents) const;
+
+  Target target_;
+  Estimator estimate_;
+  NestSchedule shape_;
+  std::vector<Access> accesses_;
+  Indices reduction_axes_;
+  double depth_ = 0;
+  double inner_operations_ = 0;
+  double outer_operations_ = 0;
+  bool rows_slide_ = false;  ///< Neighbouring rows read the same vectors, as in a stencil.
+};
+
+}  // namespace insitu

@@ -1,0 +1,141 @@
+#include "schedule/windows.h"
+
+#include <algorithm>
+
+namespace insitu {
+namespace {
+
+/// Bounds indices whose `axes` stay within `window`. Other axes take their whole extents.
+class RangeFinder {
+ public:
+  RangeFinder(const Indices& axes, const Window& window) : axes_(axes), window_(window) {}
+
+  std::optional<Range> of(const Index& index) const {
+    Range sum{index.constant_term(), 1};
+    for (const Term& term : index.terms()) {
+      Index factor = term.coefficient;
+      std::optional<Range> moving = Range{1, 1};
+      int moving_count = 0;
+      for (const Atom& atom : term.atoms) {
+        if (atom->uses_axes) {
+          moving = of_atom(atom);
+          ++moving_count;
+        } else {
+          factor = factor * Index(atom);
+        }
+      }
+      if (!moving || moving_count > 1) return std::nullopt;
+      Index reach = factor * (moving->extent - 1);
+      if (moving_count == 0 || provably_nonnegative(factor)) {
+        sum = {sum.origin + factor * moving->origin, sum.extent + reach};
+      } else if (provably_nonnegative(-factor)) {
+        sum = {sum.origin + factor * moving->origin + reach, sum.extent - reach};
+      } else {
+        return std::nullopt;
+      }
+    }
+    return sum;
+  }
+
+ private:
+  std::optional<Range> of_atom(const Atom& atom) const {
+    if (atom->kind == AtomKind::Axis) {
+      auto found = std::find(axes_.begin(), axes_.end(), Index(atom));
+      return found == axes_.end() ? Range{0, atom->left} : window_[found - axes_.begin()];
+    }
+    if (atom->right.uses_axes()) return std::nullopt;
+    if (atom->kind == AtomKind::Mod) return Range{0, atom->right};
+    auto inner = atom->kind == AtomKind::FloorDiv ? of(atom->left) : std::nullopt;
+    if (!inner) return std::nullopt;
+    const Index& divisor = atom->right;
+    Index phase = mod(inner->origin, divisor);
+    if (phase.uses_axes()) phase = divisor - 1;
+    return Range{floor_div(inner->origin, divisor),
+                 floor_div(inner->extent - 1 + phase, divisor) + 1};
+  }
+
+  const Indices& axes_;
+  const Window& window_;
+};
+
+Range tidy(const std::optional<Range>& range, const Index& dimension) {
+  if (!range || provably_at_most(dimension, range->extent)) return {0, dimension};
+  return *range;
+}
+
+std::optional<Range> join(const Range& a, const Range& b) {
+  auto distance = (b.origin - a.origin).as_constant();
+  if (!distance) return std::nullopt;
+  if (*distance < 0) return join(b, a);
+  return Range{a.origin, max(a.extent, b.extent + *distance)};
+}
+
+void add_reads(const Kernel& kernel, const Scalar& body, const RangeFinder& finder,
+               std::map<Source, Window>& windows) {
+  visit(body, [&](const Scalar& node) {
+    if (!node->is_load() || node->source.kind == Source::Kind::Result) return;
+    Indices shape = kernel.type_of(node->source).shape;
+    auto [entry, first] = windows.try_emplace(node->source, shape.size());
+    for (size_t d = 0; d < shape.size(); ++d) {
+      auto range = node->op == ScalarOp::Load ? finder.of(node->indices[d]) : std::nullopt;
+      if (range && !first) range = join(entry->second[d], *range);
+      entry->second[d] = tidy(range, shape[d]);
+    }
+  });
+}
+
+std::optional<Index> compared_index(const Scalar& a) {
+  if (a->op == ScalarOp::IndexValue) return a->indices[0];
+  if (a->op != ScalarOp::Constant || a.dtype() != DType::I64) return std::nullopt;
+  return Index(static_cast<int64_t>(a->bits));
+}
+
+/// Narrows the box by a condition, if that is a conjunction of bounds on single axes.
+bool narrow(const Scalar& condition, const Indices& axes, Border& border) {
+  if (condition->op == ScalarOp::And) {
+    return narrow(condition->args[0], axes, border) && narrow(condition->args[1], axes, border);
+  }
+  if (condition->op != ScalarOp::Less && condition->op != ScalarOp::LessEqual) return false;
+  auto left = compared_index(condition->args[0]);
+  auto right = compared_index(condition->args[1]);
+  if (!left || !right) return false;
+  Index slack = *right - *left - (condition->op == ScalarOp::Less ? 1 : 0);
+  for (size_t d = 0; d < axes.size(); ++d) {
+    if (!slack.uses(axes[d])) continue;
+    if (!(slack - axes[d]).uses_axes()) {
+      border.low[d] = max(border.low[d], axes[d] - slack);
+    } else if (!(slack + axes[d]).uses_axes()) {
+      border.high[d] = min(border.high[d], slack + axes[d] + 1);
+    } else {
+      return false;
+    }
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::map<Source, Window> infer_windows(const Kernel& kernel, const Piece& piece,
+                                       const Window& tile) {
+  std::map<Source, Window> windows;
+  RangeFinder finder(piece.axes, tile);
+  add_reads(kernel, piece.body, finder, windows);
+  for (const LookupAxis& found : piece.lookups) add_reads(kernel, found.position, finder, windows);
+  for (size_t i = kernel.locals.size(); i-- > 0;) {
+    auto needed = windows.find(Source::local(i));
+    if (needed == windows.end()) continue;
+    const Stage& stage = kernel.locals[i];
+    add_reads(kernel, stage.body, RangeFinder(stage.axes, needed->second), windows);
+  }
+  return windows;
+}
+
+std::optional<Border> find_border(const Stage& stage) {
+  const Scalar& body = stage.body;
+  if (body->op != ScalarOp::Guard || body->args[2]->op != ScalarOp::Constant) return std::nullopt;
+  Border border{Indices(stage.axes.size()), extents_of(stage.axes), body->args[1], body->args[2]};
+  return narrow(body->args[0], stage.axes, border) ? std::optional(border) : std::nullopt;
+}
+
+}  // namespace insitu
