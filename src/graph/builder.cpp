@@ -234,7 +234,7 @@ ValueId Builder::assemble(TensorType type, std::vector<Piece> pieces) {
     numbered.source = Source::operand(entry->second);
     return Scalar(std::move(numbered));
   };
-  rewrite_bodies(kernel, [&](const Scalar& body) { return rewrite(body, number_operand); });
+  rewrite_bodies(kernel, number_operand);
   return add({.op = std::move(kernel), .operands = std::move(operands)}, {std::move(type)})[0];
 }
 
