@@ -12,7 +12,7 @@ namespace {
 /// Any packing can be pushed down until each item rests on another or on zero, and listed by rising
 /// offset. So at the lowest level that is left, and in a section there, either one of the items
 /// that can rest at that level does, or none of them does. The search branches on the section with
-/// the least room to spare, gives up where what is left of a section cannot fit above its floor,
+/// the fewest choices, gives up where what is left of a section cannot fit above its floor,
 /// and solves stretches of time that share no item apart.
 class LevelSearch {
  public:
@@ -27,6 +27,7 @@ class LevelSearch {
     load_.resize(times.size());
     floor_.resize(times.size());
     choices_.resize(times.size());
+    blame_.resize(times.size());
     for (const PackItem& item : items) {
       Box box{item.bytes, section_at(item.start), section_at(item.end), item.end - item.start};
       for (int s = box.first; s < box.end; ++s) load_[s] += box.bytes;
@@ -42,6 +43,8 @@ class LevelSearch {
   /// Each `attempt` prefers items in another order.
   Outcome run(int attempt, int64_t steps) {
     steps_ = steps;
+    follows_blame_ = attempt / 4 % 2 == 0;
+    for (double& blame : blame_) blame *= kBlameKept;
     rank_boxes(attempt);
     std::vector<int> all(boxes_.size());
     std::iota(all.begin(), all.end(), 0);
@@ -59,6 +62,8 @@ class LevelSearch {
   }
 
  private:
+  static constexpr double kBlameKept = 0.7;
+
   struct Box {
     int64_t bytes = 0;
     int first = 0;  ///< Its sections.
@@ -150,7 +155,9 @@ class LevelSearch {
       steps_ -= 4 + box.end - box.first;
     }
     for (int s = first; s < end; ++s) {
-      if (floor_[s] > capacity_ - load_[s]) return std::nullopt;
+      if (floor_[s] <= capacity_ - load_[s]) continue;
+      ++blame_[s];
+      return std::nullopt;
     }
     return level;
   }
@@ -168,7 +175,10 @@ class LevelSearch {
       for (int s = boxes_[index].first; s < boxes_[index].end; ++s) ++choices_[s];
     }
     int tightest = boxes_[ready[0]].first;
-    auto key = [&](int s) { return std::pair(-load_[s], choices_[s]); };
+    auto key = [&](int s) {
+      double branches = choices_[s] + static_cast<int>(level + load_[s] < capacity_);
+      return std::pair(follows_blame_ ? branches / (blame_[s] + 1) : branches, -load_[s]);
+    };
     for (int index : ready) {
       for (int s = boxes_[index].first; s < boxes_[index].end; ++s) {
         if (key(s) < key(tightest)) tightest = s;
@@ -225,6 +235,8 @@ class LevelSearch {
   std::vector<int64_t> load_;   ///< By section: the bytes that are not placed yet.
   std::vector<int64_t> floor_;  ///< By section: the lowest offset that any of those can have.
   std::vector<int> choices_;
+  std::vector<double> blame_;  ///< By section: how often it has lately been too full.
+  bool follows_blame_ = false;
   std::vector<std::pair<int64_t*, int64_t>> trail_;
 };
 
