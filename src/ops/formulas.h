@@ -11,6 +11,11 @@ DType working_type(DType dtype);
 Scalar widen(const Scalar& x);
 /// `value` in the dtype of `x`.
 Scalar like(const Scalar& x, double value);
+/// `op`, except that for bool Add is Max and Mul is Min.
+ScalarOp for_dtype(ScalarOp op, DType dtype);
+/// The sum of `a(axes) * b(axes)` over new axes of these extents.
+Scalar sum_of_products(const Indices& extents, const std::function<Scalar(const Indices&)>& a,
+                       const std::function<Scalar(const Indices&)>& b);
 
 Scalar relu(const Scalar& x);
 Scalar leaky_relu(const Scalar& x, const Scalar& slope);

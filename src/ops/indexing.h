@@ -9,6 +9,9 @@ namespace insitu::ops {
 
 /// An integer as an int64 position in a dimension of this size: size is added if it is negative.
 Scalar from_end(const Scalar& index, const Index& size);
+/// `body` of the positions that these integers stand for in dimensions of these sizes.
+Scalar look_up_all(const std::vector<Scalar>& indices, const Indices& sizes,
+                   const std::function<Scalar(const Indices&)>& body);
 
 /// NumPy's take, and ONNX's Gather.
 ValueId take(Builder& builder, ValueId x, ValueId indices, int64_t axis);

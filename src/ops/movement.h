@@ -38,7 +38,10 @@ struct Span {
   Index count;
   Index step = 1;
 };
-Span resolve_slice(const Builder& builder, const Slice& slice, const Index& size);
+Span resolve_slice(Builder& builder, const Slice& slice, const Index& size);
+/// A span for each dimension of `shape`.
+std::vector<Span> resolve_slices(Builder& builder, const std::vector<Slice>& slices,
+                                 const Indices& shape);
 ValueId slice(Builder& builder, ValueId x, const std::vector<Slice>& slices);
 /// Takes a span for each dimension.
 ValueId crop(Builder& builder, ValueId x, const std::vector<Span>& spans);

@@ -20,6 +20,12 @@ ValueId reduce(Builder& builder, ScalarOp reducer, ValueId x, const Over& over,
 ValueId mean(Builder& builder, ValueId x, const Over& over);
 /// The mean squared deviation.
 ValueId variance(Builder& builder, ValueId x, const Over& over);
+/// Both are float32 for half-width data, and 64 bits wide for integers.
+struct Moments {
+  ValueId mean;
+  ValueId variance;
+};
+Moments moments(Builder& builder, ValueId x, const Over& over);
 ValueId log_sum_exp(Builder& builder, ValueId x, const Over& over);
 
 struct ArgExtreme {

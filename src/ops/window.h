@@ -26,6 +26,8 @@ Index dilated(const Index& kernel, int64_t dilation);
 /// The count of places for a complete window in each spatial dimension.
 Indices window_counts(Builder& builder, const Indices& sizes, const Indices& kernel,
                       const Window& window);
+/// The dimensions after the batch and the channel, or their indices.
+Indices spatial(const Indices& list);
 /// Where a complete window at `output` has its element `tap`, in the padded tensor.
 Indices window_position(const Window& window, const Indices& output, const Indices& tap);
 /// `x` with `fill` around its spatial dimensions, as one piece; `x` itself if there is no padding.

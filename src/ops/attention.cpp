@@ -1,0 +1,103 @@
+#include "ops/attention.h"
+
+#include "ops/elementwise.h"
+#include "ops/normalization.h"
+#include "ops/reduction.h"
+
+namespace insitu::ops {
+namespace {
+
+/// The head of `shared`, the key or the value, that serves this one of the query's `heads`.
+Index shared_head(Builder& builder, ValueId shared, const Index& head, const Index& heads) {
+  const Index& fewer = builder.shape(shared)[1];
+  if (fewer == heads) return head;
+  const Index each = floor_div(heads, fewer);
+  builder.require_equal(heads, each * fewer,
+                        "the query's heads must be a multiple of the key's and the value's");
+  return floor_div(head, each);
+}
+
+ValueId attention_scores(Builder& builder, ValueId query, ValueId key,
+                         std::optional<double> scale) {
+  const Indices& q = builder.shape(query);
+  const Indices& k = builder.shape(key);
+  const Index batch = same_size(builder, q[0], k[0], "the batches of the query and the key");
+  const Index depth = same_size(builder, q[3], k[3], "the depths of the query and the key");
+  return builder.compute({batch, q[1], q[2], k[2]}, [&](const Indices& i) {
+    const Index head = shared_head(builder, key, i[1], q[1]);
+    const Scalar score = sum_of_products(
+        {depth},
+        [&](const Indices& d) { return widen(builder.at(query, {i[0], i[1], i[2], d[0]})); },
+        [&](const Indices& d) { return widen(builder.at(key, {i[0], head, i[3], d[0]})); });
+    return score * (scale ? like(score, *scale) : rsqrt(cast(score.dtype(), index_value(depth))));
+  });
+}
+
+ValueId mask_scores(Builder& builder, ValueId scores, const Attention& options) {
+  if (!options.mask && !options.causal_offset) return scores;
+  if (options.mask) require_broadcast(builder, builder.shape(*options.mask), builder.shape(scores));
+  return builder.compute(builder.shape(scores), [&](const Indices& i) {
+    Scalar score = builder.at(scores, i);
+    Scalar seen = integer(DType::Bool, 1);
+    if (options.mask && builder.dtype(*options.mask) == DType::Bool) {
+      seen = broadcast_at(builder, *options.mask, i);
+    } else if (options.mask) {
+      score = score + cast(score.dtype(), broadcast_at(builder, *options.mask, i));
+    }
+    if (options.causal_offset) {
+      const Index end = i[2] + *options.causal_offset + 1;
+      seen = seen & in_range(i[3], options.window ? end - *options.window : 0, end);
+    }
+    return select(seen, score, identity(ScalarOp::Max, score.dtype()));
+  });
+}
+
+ValueId zero_unseeing_rows(Builder& builder, ValueId weights, ValueId masked) {
+  const ValueId peak = reduce(builder, ScalarOp::Max, masked, {{-1}, true}, widen);
+  return elementwise(builder, weights, peak, [](const Scalar& weight, const Scalar& top) {
+    return select(equal(top, identity(ScalarOp::Max, top.dtype())), like(weight, 0), weight);
+  });
+}
+
+ValueId weigh_values(Builder& builder, ValueId weights, ValueId value) {
+  const Indices& w = builder.shape(weights);
+  const Indices& v = builder.shape(value);
+  same_size(builder, w[0], v[0], "the batches of the query and the value");
+  const Index keys = same_size(builder, w[3], v[2], "the lengths of the key and the value");
+  return builder.compute({w[0], w[1], w[2], v[3]}, [&](const Indices& i) {
+    const Index head = shared_head(builder, value, i[1], w[1]);
+    const Scalar sum = sum_of_products(
+        {keys}, [&](const Indices& k) { return builder.at(weights, {i[0], i[1], i[2], k[0]}); },
+        [&](const Indices& k) { return widen(builder.at(value, {i[0], head, k[0], i[3]})); });
+    return cast(builder.dtype(value), sum);
+  });
+}
+
+}  // namespace
+
+Attended attention(Builder& builder, ValueId query, ValueId key, ValueId value,
+                   const Attention& options) {
+  require_rank(builder, query, 4, "the query");
+  require_rank(builder, key, 4, "the key");
+  require_rank(builder, value, 4, "the value");
+  require_float(builder, query);
+  require_same_dtype(builder, {query, key, value});
+  Attended steps;
+  steps.scores = attention_scores(builder, query, key, options.scale);
+  steps.capped = steps.scores;
+  if (options.softcap != 0) {
+    steps.capped = elementwise(builder, steps.scores, [&](const Scalar& score) {
+      const Scalar cap = like(score, options.softcap);
+      return cap * unary(ScalarOp::Tanh, score / cap);
+    });
+  }
+  steps.masked = mask_scores(builder, steps.capped, options);
+  steps.weights = softmax(builder, steps.masked, {-1});
+  if (options.zero_masked_rows && steps.masked != steps.capped) {
+    steps.weights = zero_unseeing_rows(builder, steps.weights, steps.masked);
+  }
+  steps.result = weigh_values(builder, steps.weights, value);
+  return steps;
+}
+
+}  // namespace insitu::ops
