@@ -159,6 +159,12 @@ ValueId Builder::input(const std::string& name, TensorType type) {
   for (const Index& size : type.shape) {
     if (provably_less(size, 0)) fail("input '{}' has a negative dimension", name);
   }
+  // The first of several dimensions is nearly always a batch, and that is most often 1.
+  for (Symbol& symbol : state_->symbols) {
+    if (type.rank() >= 2 && symbol.size == type.shape[0]) {
+      symbol.typical = std::min<int64_t>(symbol.typical, 1);
+    }
+  }
   const ValueId value = state_->add_value(std::move(type));
   set_name(value, name);
   inputs.push_back(value);
