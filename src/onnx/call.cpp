@@ -17,7 +17,7 @@ Call::Call(Builder& builder, Surroundings& surroundings, const NodeProto& node, 
       opset_(opset),
       place_(std::move(place)),
       read_inputs_(inputs_.size()) {
-  builder_.set_origin(node_.op_type, place_);
+  restore_origin();
 }
 
 Items Call::inline_graph(const GraphProto& graph, const Items& arguments) {
@@ -25,7 +25,7 @@ Items Call::inline_graph(const GraphProto& graph, const Items& arguments) {
     fail("its subgraph takes {} inputs, but must take {}", graph.inputs.size(), arguments.size());
   }
   Items outputs = surroundings_.inline_graph(graph, arguments);
-  builder_.set_origin(node_.op_type, place_);
+  restore_origin();
   return outputs;
 }
 

@@ -38,6 +38,8 @@ class Call {
   int64_t opset() const { return opset_; }
   const NodeProto& node() const { return node_; }
   const Place& place() const { return place_; }
+  /// Makes this node the origin of what is built next.
+  void restore_origin() const { builder_.set_origin(node_.op_type, place_); }
   /// Gives a subgraph's outputs, as Surroundings::inline_graph, and takes the origin back.
   Items inline_graph(const GraphProto& graph, const Items& arguments);
   template <typename... Args>

@@ -19,13 +19,7 @@ struct Session {
   const Functions& functions;
   std::string path;
   std::map<std::string, TensorType> unknown_inputs;
-  std::set<ValueId> named;
   int64_t node_count = 0;
-
-  /// A value keeps its first name: an Identity does not rename it.
-  void name(ValueId value, const std::string& name) {
-    if (named.insert(value).second) builder.set_name(value, name);
-  }
 };
 
 /// The body of the model or of one call of a function, with its subgraphs.
@@ -51,7 +45,7 @@ class Scope final : public Surroundings {
   void define(const std::string& name, const Item& item, const Place& place) {
     if (!items_.try_emplace(name, item).second) fail_at(place, "'{}' is defined twice", name);
     if (const auto* value = std::get_if<ValueId>(&item)) {
-      session_.name(*value, frame_.prefix + name);
+      session_.builder.set_name(*value, frame_.prefix + name);
     }
   }
 
@@ -250,7 +244,6 @@ Graph import_model(const ModelProto& model, const std::string& path, const Impor
     if (scope.is_initializer(input.name)) continue;
     const TensorType type = input_type(builder, input, options);
     const ValueId value = builder.input(input.name, type);
-    session.named.insert(value);
     scope.define(input.name, value, {});
     if (!options.known_inputs.contains(input.name)) session.unknown_inputs[input.name] = type;
   }

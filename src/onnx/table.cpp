@@ -13,14 +13,23 @@ Operator& OperatorTable::add(const char* name, Items (*import)(Call&)) {
 const OperatorTable& operator_table() {
   static const OperatorTable table = [] {
     OperatorTable built;
+    add_attention_operators(built);
+    add_branch_operators(built);
     add_convolution_operators(built);
     add_creation_operators(built);
     add_elementwise_operators(built);
+    add_image_operators(built);
     add_indexing_operators(built);
     add_linear_algebra_operators(built);
+    add_loop_operators(built);
+    add_loss_operators(built);
     add_movement_operators(built);
     add_normalization_operators(built);
+    add_quantization_operators(built);
+    add_recurrent_operators(built);
     add_reduction_operators(built);
+    add_sequence_operators(built);
+    add_signal_operators(built);
     return built;
   }();
   return table;

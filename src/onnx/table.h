@@ -36,13 +36,14 @@ std::string qualified_name(const NodeProto& node);
 
 // A family a file, in operators/.
 void add_attention_operators(OperatorTable& table);
-void add_control_operators(OperatorTable& table);
+void add_branch_operators(OperatorTable& table);
 void add_convolution_operators(OperatorTable& table);
 void add_creation_operators(OperatorTable& table);
 void add_elementwise_operators(OperatorTable& table);
 void add_image_operators(OperatorTable& table);
 void add_indexing_operators(OperatorTable& table);
 void add_linear_algebra_operators(OperatorTable& table);
+void add_loop_operators(OperatorTable& table);
 void add_loss_operators(OperatorTable& table);
 void add_movement_operators(OperatorTable& table);
 void add_normalization_operators(OperatorTable& table);

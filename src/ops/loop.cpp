@@ -5,6 +5,19 @@
 
 namespace insitu::ops {
 
+Block build_block(Builder& builder, const std::vector<TensorType>& parameter_types,
+                  const std::function<ValueIds(const ValueIds&)>& contents) {
+  const ValueIds parameters = builder.begin_block(parameter_types);
+  ValueIds results;
+  try {
+    results = contents(parameters);
+  } catch (const Error&) {
+    builder.end_block({});
+    throw;
+  }
+  return builder.end_block(std::move(results));
+}
+
 ValueIds counted_loop(Builder& builder, const Index& trips, const ValueIds& initial,
                       const std::function<ValueIds(const Index& trip, const ValueIds&)>& body) {
   const ValueId go_on = full(builder, {}, integer(DType::Bool, 1));
@@ -15,11 +28,13 @@ ValueIds counted_loop(Builder& builder, const Index& trips, const ValueIds& init
     types.push_back(builder.type(value));
   }
   const Index trip = builder.trip_size();
-  const ValueIds parameters = builder.begin_block(types);
-  ValueIds next = body(trip, {parameters.begin() + 1, parameters.end()});
-  next.insert(next.begin(), parameters[0]);
+  Block block = build_block(builder, types, [&](const ValueIds& parameters) {
+    ValueIds next = body(trip, {parameters.begin() + 1, parameters.end()});
+    next.insert(next.begin(), parameters[0]);
+    return next;
+  });
   const ValueIds results =
-      builder.add({.op = Loop{trip, builder.end_block(next)}, .operands = operands}, types);
+      builder.add({.op = Loop{trip, std::move(block)}, .operands = operands}, types);
   return {results.begin() + 1, results.end()};
 }
 

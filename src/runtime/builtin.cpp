@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "runtime/dtype.h"
+#include "runtime/suppress_boxes.h"
 #include "support/error.h"
 
 namespace insitu {
@@ -42,6 +43,7 @@ void arg_sort(const int64_t* parameters, const std::byte* values, int64_t* order
 }  // namespace
 
 void run_builtin(Builtin builtin, const int64_t* parameters, void* const* tensors) {
+  if (builtin == Builtin::SuppressBoxes) return suppress_boxes(parameters, tensors);
   ensure(builtin == Builtin::ArgSort, "the builtin is known");
   arg_sort(parameters, static_cast<const std::byte*>(tensors[0]),
            static_cast<int64_t*>(tensors[1]));

@@ -9,6 +9,10 @@ namespace insitu {
 enum class Builtin : uint8_t {
   /// Parameters: dtype, rows, columns, descending. Gives each row's stable order, in int64.
   ArgSort,
+  /// Non-maximum suppression. Parameters: batch, classes, boxes. Operands: float32 corners
+  /// [batch, boxes, 4], lower first; scores; the most boxes to keep (int64); the largest overlap;
+  /// the score to exceed. Gives for each class the boxes that stay, best first, and then -1.
+  SuppressBoxes,
 };
 
 /// `tensors` are the row-major operands, then the result.

@@ -1,0 +1,307 @@
+#include "ops/loop.h"
+
+#include <algorithm>
+
+#include "onnx/operators/blocks.h"
+#include "onnx/table.h"
+#include "onnx/values.h"
+#include "ops/creation.h"
+#include "ops/movement.h"
+#include "ops/shape.h"
+
+namespace insitu::onnx {
+namespace {
+
+constexpr int64_t kMaxUnrolledTrips = 4096;
+constexpr const char* kShapeChanges =
+    "a tensor that changes its shape from trip to trip is not supported in a loop that cannot be "
+    "unrolled";
+
+/// Takes the carried tensors, of which the first says whether to go on. Gives their next values,
+/// and then a row of each output that is stacked over the trips.
+using TripBody = std::function<ValueIds(const Index& trip, const ValueIds& carried)>;
+
+/// A graph Loop in the making.
+class LoopDraft {
+ public:
+  LoopDraft(Call& call, ValueIds initial, const TripBody& body)
+      : call_(call), builder_(call.builder()), initial_(std::move(initial)) {
+    loop_.trip = builder_.trip_size();
+    const std::vector<TensorType> types = types_of(builder_, initial_);
+    loop_.body = ops::build_block(builder_, types, [&](const ValueIds& carried) {
+      ValueIds next = body(loop_.trip, carried);
+      rows_.assign(next.begin() + std::ssize(carried), next.end());
+      next.resize(carried.size());
+      never_stops_ = next[0] == carried[0] || constant_real(builder_, next[0]) == 1.0;
+      for (size_t i = 0; i < next.size(); ++i) {
+        ops::require_same_dtype(builder_, {carried[i], next[i]});
+        next[i] = restate_shape(builder_, next[i], types[i].shape, kShapeChanges);
+      }
+      return next;
+    });
+  }
+
+  bool has_rows() const { return !rows_.empty(); }
+  /// Whether only the limit on trips can end it, once it has begun.
+  bool never_stops() const { return never_stops_; }
+
+  /// Gives the last value of each carried tensor.
+  ValueIds run(ValueId most_trips) {
+    ValueIds operands = initial_;
+    operands.insert(operands.begin(), most_trips);
+    return builder_.add({.op = std::move(loop_), .operands = operands},
+                        types_of(builder_, initial_));
+  }
+
+  /// Runs it only to learn how many trips it makes.
+  ValueId count_trips(ValueId most_trips) {
+    carry_also({ops::full(builder_, {}, index_value(0))}, [&](const ValueIds&) {
+      return ValueIds{ops::full(builder_, {}, index_value(loop_.trip + 1))};
+    });
+    return run(most_trips).back();
+  }
+
+  /// Also gives the stacked outputs. It must make exactly `trips` trips.
+  ValueIds run_stacking(const Index& trips) {
+    ValueIds stacks;
+    for (const ValueId row : rows_) {
+      Indices shape = builder_.shape(row);
+      if (uses_inner_size(loop_.body, shape)) {
+        call_.fail("a stacked output whose shape depends on data is not supported");
+      }
+      for (Index& size : shape) size = substitute(size, {loop_.trip}, {0});
+      stacks.push_back(
+          ops::full(builder_, ops::inserted(shape, 0, trips), number(builder_.dtype(row), 0)));
+    }
+    carry_also(stacks, [&](ValueIds next) {
+      for (size_t i = 0; i < next.size(); ++i) {
+        const Indices shape = ops::removed(builder_.shape(next[i]), 0);
+        const ValueId row = restate_shape(builder_, rows_[i], shape, kShapeChanges);
+        next[i] = ops::with_row(builder_, next[i], 0, loop_.trip, row);
+      }
+      return next;
+    });
+    return run(ops::full(builder_, {}, index_value(trips)));
+  }
+
+ private:
+  void carry_also(const ValueIds& initial, const std::function<ValueIds(const ValueIds&)>& step) {
+    initial_.insert(initial_.end(), initial.begin(), initial.end());
+    extend_block(builder_, loop_.body, types_of(builder_, initial), [&](const ValueIds& carried) {
+      ValueIds results = loop_.body.results;
+      for (const ValueId next : step(carried)) results.push_back(next);
+      return results;
+    });
+  }
+
+  Call& call_;
+  Builder& builder_;
+  ValueIds initial_;
+  Loop loop_;
+  ValueIds rows_;
+  bool never_stops_ = false;
+};
+
+ValueId always(Builder& builder) { return ops::full(builder, {}, integer(DType::Bool, 1)); }
+
+/// ONNX's Loop, as a graph Loop if its carried values allow that, and otherwise unrolled.
+class LoopImporter {
+ public:
+  explicit LoopImporter(Call& call)
+      : call_(call), builder_(call.builder()), body_(call.graph("body")) {
+    const Scalar limit =
+        call.has_input(0) ? cast(DType::I64, call.scalar(0)) : identity(ScalarOp::Min, DType::I64);
+    most_trips_ = ops::full(builder_, {}, max(limit, index_value(0)));
+    initial_ = {call.has_input(1) ? as_condition(call, call.input(1)) : always(builder_)};
+    for (size_t i = 2; i < call.input_count(); ++i) initial_.push_back(call.item(i));
+    if (body_.inputs.size() != initial_.size() + 1 || body_.outputs.size() < initial_.size()) {
+      call.fail("its body's inputs and outputs do not match its {} carried values",
+                initial_.size() - 1);
+    }
+  }
+
+  Items import() {
+    Items results;
+    try {
+      const ValueIds values = roll();
+      results.assign(values.begin(), values.end());
+    } catch (const NeedsInputValues&) {
+      throw;
+    } catch (const Error&) {
+      call_.restore_origin();
+      std::optional<Items> unrolled = unroll();
+      if (!unrolled) throw;
+      results = std::move(*unrolled);
+    }
+    results.erase(results.begin());
+    return results;
+  }
+
+ private:
+  /// Exporters declare these as scalars or as vectors of one element.
+  ValueId as_declared(size_t input, const Scalar& value) {
+    const auto& shape = body_.inputs[input].shape;
+    return ops::full(builder_, Indices(shape && shape->size() == 1 ? 1 : 0, 1), value);
+  }
+
+  Items trip(const Index& number, Items carried) {
+    const Item go_on = carried[0];
+    carried[0] = as_declared(1, integer(DType::Bool, 1));
+    carried.insert(carried.begin(), as_declared(0, index_value(number)));
+    Items next = call_.inline_graph(body_, carried);
+    const bool counts_only = call_.has_input(0) && !call_.has_input(1);
+    next[0] = counts_only ? go_on : as_condition(call_, call_.as_tensor(next[0]));
+    return next;
+  }
+
+  ValueIds roll() {
+    const ValueIds initial = as_tensors(call_, initial_);
+    const TripBody body = [&](const Index& number, const ValueIds& carried) {
+      return as_tensors(call_, trip(number, {carried.begin(), carried.end()}));
+    };
+    LoopDraft draft(call_, initial, body);
+    if (!draft.has_rows()) return draft.run(most_trips_);
+    if (draft.never_stops()) {
+      const Scalar trips =
+          select(builder_.at(initial[0], {}), builder_.at(most_trips_, {}), index_value(0));
+      return draft.run_stacking(as_size(builder_, trips));
+    }
+    // The stacks must be sized before they are filled, so the loop runs twice.
+    const Index trips = builder_.bind_size(draft.count_trips(most_trips_));
+    return LoopDraft(call_, initial, body).run_stacking(trips);
+  }
+
+  std::optional<double> known(ValueId value) {
+    const std::optional<double> found = constant_real(builder_, value);
+    if (!found) prefer_known(call_, value, "count of trips");
+    return found;
+  }
+
+  /// Gives nothing unless the count of trips is known and modest.
+  std::optional<Items> unroll() {
+    const std::optional<double> limit = known(most_trips_);
+    if (!limit) return {};
+    Items carried = initial_;
+    std::vector<ValueIds> rows(body_.outputs.size() - carried.size());
+    for (int64_t number = 0; static_cast<double>(number) < *limit; ++number) {
+      const std::optional<double> go_on = known(call_.as_tensor(carried[0]));
+      if (go_on == 0.0) break;
+      if (!go_on || number == kMaxUnrolledTrips) return {};
+      carried = trip(number, carried);
+      for (size_t i = 0; i < rows.size(); ++i) {
+        rows[i].push_back(call_.as_tensor(carried[initial_.size() + i]));
+      }
+      carried.resize(initial_.size());
+    }
+    for (const ValueIds& parts : rows) {
+      if (parts.empty()) return {};
+      carried.emplace_back(ops::stack(builder_, parts, 0));
+    }
+    return carried;
+  }
+
+  Call& call_;
+  Builder& builder_;
+  const GraphProto& body_;
+  ValueId most_trips_;
+  Items initial_;
+};
+
+struct ScanInput {
+  ValueId value;
+  size_t axis = 0;
+  bool reverse = false;
+};
+
+/// `body` takes the states and a row of each input, and gives the states and a row of each output.
+ValueIds scan_rows(Call& call, ValueIds states, const std::vector<ScanInput>& inputs,
+                   const std::function<ValueIds(const ValueIds&)>& body) {
+  Builder& builder = call.builder();
+  Index trips = builder.shape(inputs[0].value)[inputs[0].axis];
+  for (const ScanInput& input : inputs) {
+    trips = ops::same_size(builder, trips, builder.shape(input.value)[input.axis],
+                           "the lengths of the scanned inputs");
+  }
+  states.insert(states.begin(), always(builder));
+  LoopDraft draft(call, states, [&](const Index& trip, const ValueIds& carried) {
+    ValueIds arguments(carried.begin() + 1, carried.end());
+    for (const auto& [value, axis, reverse] : inputs) {
+      arguments.push_back(ops::row_at(builder, value, axis, reverse ? trips - 1 - trip : trip));
+    }
+    ValueIds next = body(arguments);
+    next.insert(next.begin(), carried[0]);
+    return next;
+  });
+  const ValueIds results = draft.run_stacking(trips);
+  return {results.begin() + 1, results.end()};
+}
+
+Integers list_or_zeros(Call& call, const char* name, size_t length) {
+  Integers list = call.has(name) ? call.integers(name) : Integers(length);
+  if (list.size() != length) call.fail("{} needs {} entries, not {}", name, length, list.size());
+  return list;
+}
+
+/// Scan without a batch dimension.
+ValueIds scan_one(Call& call, const ValueIds& operands) {
+  Builder& builder = call.builder();
+  const GraphProto& body = call.graph("body");
+  const auto scanned = static_cast<size_t>(call.positive("num_scan_inputs"));
+  if (scanned > operands.size() || body.outputs.size() + scanned < operands.size()) {
+    call.fail("its inputs and its body do not match {} scanned inputs", scanned);
+  }
+  const size_t states = operands.size() - scanned;
+  const Integers axes = list_or_zeros(call, "scan_input_axes", scanned);
+  const Integers directions =
+      list_or_zeros(call, call.opset() < 9 ? "directions" : "scan_input_directions", scanned);
+  std::vector<ScanInput> inputs;
+  for (size_t i = 0; i < scanned; ++i) {
+    const ValueId x = operands[states + i];
+    inputs.push_back({x, ops::resolve_axis(builder, axes[i], builder.rank(x)), directions[i] != 0});
+  }
+  const ValueIds initial(operands.begin(), operands.begin() + static_cast<int64_t>(states));
+  ValueIds results = scan_rows(call, initial, inputs, [&](const ValueIds& arguments) {
+    return as_tensors(call, call.inline_graph(body, {arguments.begin(), arguments.end()}));
+  });
+
+  const size_t stacked = results.size() - states;
+  const Integers output_axes = list_or_zeros(call, "scan_output_axes", stacked);
+  const Integers output_directions = list_or_zeros(call, "scan_output_directions", stacked);
+  for (size_t i = 0; i < stacked; ++i) {
+    ValueId& result = results[states + i];
+    if (output_directions[i] != 0) result = ops::flip(builder, result, {0});
+    const size_t axis = ops::resolve_axis(builder, output_axes[i], builder.rank(result));
+    ops::Axes order = ops::axes_from(1, builder.rank(result));
+    order.insert(order.begin() + static_cast<int64_t>(axis), 0);
+    if (axis != 0) result = ops::permute(builder, result, order);
+  }
+  return results;
+}
+
+Items import_scan(Call& call) {
+  ValueIds results;
+  if (call.opset() >= 9) {
+    results = scan_one(call, call.all_inputs());
+  } else {  // Every input and output had a batch dimension first.
+    if (call.has_input(0)) call.fail("sequence_lens is not supported");
+    std::vector<ScanInput> batches;
+    for (size_t i = 1; i < std::max<size_t>(call.input_count(), 2); ++i) {
+      ops::require_min_rank(call.builder(), call.input(i), 1, "each input");
+      batches.push_back({call.input(i)});
+    }
+    results =
+        scan_rows(call, {}, batches, [&](const ValueIds& entry) { return scan_one(call, entry); });
+  }
+  return {results.begin(), results.end()};
+}
+
+}  // namespace
+
+void add_loop_operators(OperatorTable& table) {
+  table.add("Loop", [](Call& call) { return LoopImporter(call).import(); }).limits =
+      "One that carries a sequence, or a tensor that changes shape, is unrolled, and needs a known "
+      "count of at most 4,096 trips. One that has scan outputs and may stop early runs twice.";
+  table.add("Scan", import_scan).limits = "`sequence_lens` of opset 8 is refused.";
+}
+
+}  // namespace insitu::onnx

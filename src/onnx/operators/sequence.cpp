@@ -1,0 +1,138 @@
+#include "onnx/operators/blocks.h"
+#include "onnx/table.h"
+#include "onnx/values.h"
+#include "ops/creation.h"
+#include "ops/indexing.h"
+#include "ops/movement.h"
+#include "ops/shape.h"
+
+// Sequences and optionals exist only while the model is imported, as lists of tensors.
+namespace insitu::onnx {
+namespace {
+
+constexpr int64_t kMaxSequenceLength = 1 << 16;
+
+/// The position that input `input` gives, in [0, limit].
+int64_t sequence_position(Call& call, size_t input, const ValueIds& sequence, int64_t limit) {
+  const int64_t given = known_integer(call, call.input(input), "position");
+  const int64_t position = given < 0 ? given + std::ssize(sequence) : given;
+  if (position < 0 || position > limit) {
+    call.fail("position {} is outside a sequence of {}", given, sequence.size());
+  }
+  return position;
+}
+
+ValueId import_sequence_at(Call& call) {
+  Builder& builder = call.builder();
+  const ValueIds sequence = call.sequence(0);
+  const std::vector<TensorType> types = types_of(builder, sequence);
+  const bool uniform = !types.empty() && types == std::vector(types.size(), types[0]);
+  if (uniform && !constant_real(builder, call.input(1))) {
+    return ops::take(builder, ops::stack(builder, sequence, 0),
+                     ops::full(builder, {}, call.scalar(1)), 0);
+  }
+  return sequence[sequence_position(call, 1, sequence, std::ssize(sequence) - 1)];
+}
+
+Items import_sequence_insert(Call& call) {
+  ValueIds sequence = call.sequence(0);
+  const int64_t end = std::ssize(sequence);
+  const int64_t position = call.has_input(2) ? sequence_position(call, 2, sequence, end) : end;
+  sequence.insert(sequence.begin() + position, call.input(1));
+  return {sequence};
+}
+
+Items import_sequence_erase(Call& call) {
+  ValueIds sequence = call.sequence(0);
+  if (sequence.empty()) call.fail("the sequence is empty");
+  const int64_t last = std::ssize(sequence) - 1;
+  const int64_t position = call.has_input(1) ? sequence_position(call, 1, sequence, last) : last;
+  sequence.erase(sequence.begin() + position);
+  return {sequence};
+}
+
+Items import_split_to_sequence(Call& call) {
+  Builder& builder = call.builder();
+  const ValueId x = call.input(0);
+  const int64_t axis = call.integer("axis", 0);
+  const bool keeps_axis = call.flag("keepdims", true) || call.has_input(1);
+  if (call.has_input(1) && builder.rank(call.input(1)) > 0) {
+    return {ops::split(builder, x, axis, sizes_in(call, call.input(1), "sizes"))};
+  }
+  const int64_t whole =
+      fixed_size(call, builder.shape(x)[ops::resolve_axis(builder, axis, builder.rank(x))],
+                 "a dimension that decides the length of a sequence");
+  const int64_t step = call.has_input(1) ? known_integer(call, call.input(1), "size") : 1;
+  if (step < 1 || whole / step > kMaxSequenceLength) {
+    call.fail("{} elements cannot be split into parts of {}", whole, step);
+  }
+  Indices sizes;
+  for (int64_t left = whole; left > 0; left -= step) sizes.emplace_back(std::min(left, step));
+  ValueIds parts = ops::split(builder, x, axis, sizes);
+  for (ValueId& part : parts) {
+    if (!keeps_axis) part = ops::squeeze(builder, part, ops::Axes{axis});
+  }
+  return {parts};
+}
+
+ValueId import_concat_from_sequence(Call& call) {
+  const ValueIds parts = call.sequence(0);
+  if (parts.empty()) call.fail("the sequence is empty");
+  return (call.flag("new_axis") ? ops::stack : ops::concat)(call.builder(), parts,
+                                                            call.integer("axis"));
+}
+
+Items import_sequence_map(Call& call) {
+  const GraphProto& body = call.graph("body");
+  const size_t length = call.sequence(0).size();
+  Items inputs;
+  for (size_t i = 0; i < call.input_count(); ++i) inputs.push_back(call.item(i));
+  std::vector<ValueIds> results(body.outputs.size());
+  for (size_t position = 0; position < length; ++position) {
+    Items arguments = inputs;
+    for (Item& argument : arguments) {
+      const auto* sequence = std::get_if<ValueIds>(&argument);
+      if (sequence == nullptr) continue;
+      if (sequence->size() != length) call.fail("its sequences differ in length");
+      const ValueId element = (*sequence)[position];
+      argument = element;
+    }
+    const ValueIds outputs = as_tensors(call, call.inline_graph(body, arguments));
+    for (size_t i = 0; i < outputs.size(); ++i) results[i].push_back(outputs[i]);
+  }
+  return {results.begin(), results.end()};
+}
+
+}  // namespace
+
+void add_sequence_operators(OperatorTable& table) {
+  table.add("SequenceEmpty", [](Call& call) {
+    call.dtype("dtype", DType::F32);
+    return Items{ValueIds()};
+  });
+  table.add("SequenceConstruct", [](Call& call) { return Items{call.all_inputs()}; });
+  table.add("SequenceLength", [](Call& call) {
+    return ops::from_indices(call.builder(), {std::ssize(call.sequence(0))}, {});
+  });
+  table.add("SequenceAt", import_sequence_at);
+  table.add("SequenceInsert", import_sequence_insert);
+  table.add("SequenceErase", import_sequence_erase);
+  table.add("SequenceMap", import_sequence_map);
+  table.add("SplitToSequence", import_split_to_sequence).limits =
+      "The count of parts must not depend on a symbolic size.";
+  table.add("ConcatFromSequence", import_concat_from_sequence);
+  table.add("Optional", [](Call& call) {
+    call.ignore("type");
+    return Items{call.item(0)};
+  });
+  table.add("OptionalHasElement", [](Call& call) {
+    const bool present = !std::holds_alternative<std::monostate>(call.item(0));
+    return ops::full(call.builder(), {}, integer(DType::Bool, present ? 1 : 0));
+  });
+  table.add("OptionalGetElement", [](Call& call) {
+    if (!call.has_input(0)) call.fail("the optional is empty");
+    return Items{call.item(0)};
+  });
+}
+
+}  // namespace insitu::onnx
