@@ -29,10 +29,12 @@ class Message {
   std::pair<std::string, std::string> entry() {
     std::pair<std::string, std::string> pair;
     for (Message inner = message(); inner.next();) {
-      if (inner.field() > 2) {
-        inner.skip();
+      if (inner.field() == 1) {
+        pair.first = inner.text();
+      } else if (inner.field() == 2) {
+        pair.second = inner.text();
       } else {
-        (inner.field() == 1 ? pair.first : pair.second) = inner.text();
+        inner.skip();
       }
     }
     return pair;
