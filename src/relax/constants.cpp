@@ -43,7 +43,9 @@ uint64_t element_bits(const Expr& leaf, DType dtype, const Module& module) {
   const Expr& value = resolve_global(leaf, module);
   if (const auto whole = is_integer(dtype) ? wrapped_integer_literal(value) : std::nullopt) {
     const Scalar element = integer(dtype, *whole);
-    if (static_cast<int64_t>(cast(DType::I64, element)->bits) != *whole) {
+    const auto highest = static_cast<int64_t>(identity(ScalarOp::Min, dtype)->bits);
+    const int64_t lowest = is_signed_integer(dtype) ? -highest - 1 : 0;
+    if (size_of(dtype) < 8 && (*whole < lowest || *whole > highest)) {
       fail("{} does not fit in {}", *whole, to_string(dtype));
     }
     return element->bits;

@@ -181,9 +181,7 @@ class ModuleParser : ExpressionParser {
     if (at("@") || at("def")) {
       fail_here(peek().at, "closures are not supported; define the function in the module");
     }
-    if (at("while") || at("assert")) {
-      fail_here(peek().at, fmt::format("'{}' is not supported", peek().text));
-    }
+    if (at("while")) fail_here(peek().at, "a while loop is not supported");
     if (at("if") || at("for") || at("with")) {
       statements.push_back(compound_statement());
       return;
@@ -225,6 +223,11 @@ class ModuleParser : ExpressionParser {
     Statement result{Statement::Kind::Return, peek().at};
     if (accept("return")) {
       if (!at(Token::Kind::Newline)) result.value = expression_list();
+      return result;
+    }
+    if (accept("assert")) {
+      result.kind = Statement::Kind::Assert;
+      result.value = expression_list();
       return result;
     }
     Expr first = expression_list();

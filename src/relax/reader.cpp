@@ -152,6 +152,8 @@ void Reader::run(const Statement& statement) {
         return;
       case Statement::Kind::Return:
         fail("a return must be the last statement of its function, outside any block");
+      case Statement::Kind::Assert:
+        fail("assert is not supported in a Relax function");
       case Statement::Kind::For:
         fail("a Relax function has no loops; they belong in a @T.prim_func");
     }

@@ -1,10 +1,16 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
+#include <string>
+#include <vector>
 
 #include "graph/graph.h"
 
 namespace insitu {
+
+/// Adds the inputs of these names to `graph.donated`. A name that no input has is an error.
+void donate_inputs(Graph& graph, const std::vector<std::string>& names);
 
 /// Proves each written in-place call safe, or throws UnsafeError with the write, the value that it
 /// damages and the later read. Returns how many such calls there are.
@@ -12,5 +18,9 @@ namespace insitu {
 /// The graph must be as it was read, with `donated` set. Each copy that could become a view is
 /// taken for one.
 size_t check_requests(const Graph& graph);
+
+/// Checks the written calls, and has each other kernel request the first of `candidates(node)`
+/// that it may overwrite, even after TVM has merged equal computations and folded constant ones.
+void request_safe_writes(Graph& graph, const std::function<ValueIds(const Node&)>& candidates);
 
 }  // namespace insitu

@@ -5,6 +5,16 @@ namespace {
 
 const Expr* unless_none(const Expr& expr) { return expr.is_name("None") ? nullptr : &expr; }
 
+void for_each_in(Statements& statements, const std::function<void(Expr&)>& visitor) {
+  for (Statement& statement : statements) {
+    for (Expr* part : {&statement.target, &statement.annotation, &statement.value}) {
+      for_each_expression(*part, visitor);
+    }
+    for_each_in(statement.body, visitor);
+    for_each_in(statement.otherwise, visitor);
+  }
+}
+
 }  // namespace
 
 std::string_view Expr::callee() const {
@@ -43,6 +53,18 @@ const Statement* Module::global(std::string_view variable) const {
     if (it->target.is_name(variable)) return &*it;
   }
   return nullptr;
+}
+
+void for_each_expression(Expr& root, const std::function<void(Expr&)>& visitor) {
+  visitor(root);
+  for (Expr& item : root.items) for_each_expression(item, visitor);
+}
+
+void for_each_expression(Function& function, const std::function<void(Expr&)>& visitor) {
+  for (Parameter& parameter : function.parameters)
+    for_each_expression(parameter.annotation, visitor);
+  for_each_expression(function.result, visitor);
+  for_each_in(function.body, visitor);
 }
 
 }  // namespace insitu::relax

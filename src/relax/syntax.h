@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -51,6 +52,7 @@ struct Statement {
     Assign,    ///< target: annotation = value. Either of the last two may be absent.
     Evaluate,  ///< value
     Return,    ///< return value
+    Assert,    ///< assert value, which is a condition or a tuple of one and a message
     If,        ///< if value: body, else: otherwise
     For,       ///< for target in value: body
     With,      ///< with value as target: body
@@ -97,5 +99,9 @@ struct Module {
   /// The last assignment to a global of this name, or null.
   const Statement* global(std::string_view variable) const;
 };
+
+/// Calls `visitor` on each expression, and afterwards on its parts.
+void for_each_expression(Expr& root, const std::function<void(Expr&)>& visitor);
+void for_each_expression(Function& function, const std::function<void(Expr&)>& visitor);
 
 }  // namespace insitu::relax

@@ -207,7 +207,11 @@ Element converted(const Element& element, DType dtype) {
   if (element.index && (dtype == DType::I64 || dtype == DType::I32)) {
     return index_element(*element.index, dtype);
   }
-  return {cast(dtype, element.scalar)};
+  const Scalar& value = element.scalar;
+  if (value->op != ScalarOp::Constant) return {cast(dtype, value)};
+  if (element.index) return {integer(dtype, element.index->constant_term())};
+  return {is_float(value.dtype()) ? number(dtype, decode_float(value->bits, value.dtype()))
+                                  : cast(dtype, value)};
 }
 
 void unify(Element& a, Element& b) {

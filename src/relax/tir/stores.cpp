@@ -242,9 +242,23 @@ class StoreReader {
         run_if(statement.body, condition, scope);
         return run_if(statement.otherwise, apply_to_elements("not", {condition}), scope);
       }
+      case Statement::Kind::Assert:
+        return require(statement.value, scope);
       case Statement::Kind::Return:
         outside_subset("return");
     }
+  }
+
+  void require(const Expr& assertion, LoopScope& scope) {
+    const std::span<const Expr> parts = one_or_many(assertion);
+    const bool compares = !parts.empty() && parts[0].kind == Expr::Kind::Operator &&
+                          is_one_of(parts[0].text, {"<", "<=", ">", ">=", "=="});
+    const Indices facts = compares ? scope.evaluate(parts[0]).if_true : Indices();
+    if (facts.empty() || !scope.axes.empty() || !scope.conditions.empty()) {
+      outside_subset("an assert that is not a comparison of sizes, outside any loop,");
+    }
+    const std::string message = parts.size() > 1 ? parts[1].text : "an assert fails";
+    for (const Index& fact : facts) builder_.require_at_most(0, fact, message);
   }
 
   void run_if(const Statements& body, const Element& condition, LoopScope scope) {
@@ -376,7 +390,7 @@ class StoreReader {
     const auto [number, indices] = scope.access(statement.target);
     Buffer& buffer = list_.buffers[number];
     Store store{statement.at, buffer.version, list_.versions.size(), scope.axes};
-    store.value = cast(buffer.type.dtype, scope.evaluate(statement.value).scalar);
+    store.value = converted(scope.evaluate(statement.value), buffer.type.dtype).scalar;
     for (const Element& condition : scope.conditions) {
       // An inner condition may load only where the outer ones hold.
       store.condition = store.condition

@@ -1,0 +1,438 @@
+#include "relax/requests.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+
+#include "relax/possible_views.h"
+#include "support/suggest.h"
+
+namespace insitu {
+namespace relax {
+namespace {
+
+/// Why a storage may not be written, whoever reads it.
+enum class Protection : uint8_t { None, Input, Constant, External, Shared };
+
+struct Read {
+  size_t time = 0;
+  const Node* node = nullptr;  ///< Null if the value is a result of its block.
+  bool is_returned = false;
+};
+
+struct Period {
+  size_t begin = 0;
+  size_t end = 0;
+};
+
+/// What one piece of a kernel writes, in one home of its destination.
+struct Write {
+  const Piece* piece = nullptr;
+  std::optional<Index> position;
+  Footprint bytes;
+};
+
+struct OperandLoad {
+  Scalar load;
+  bool is_repeated = false;  ///< It is under a reduction.
+};
+
+std::vector<OperandLoad> operand_loads(const Piece& piece) {
+  std::vector<OperandLoad> loads;
+  const auto is_operand = [](const Scalar& node) {
+    return node->is_load() && node->source.kind == Source::Kind::Operand;
+  };
+  const auto gather = [&](const Scalar& node) {
+    if (is_operand(node)) loads.push_back({node});
+    if (node->op != ScalarOp::Reduce) return;
+    visit(node, [&](const Scalar& inner) {
+      if (is_operand(inner)) loads.push_back({inner, true});
+    });
+  };
+  visit(piece.body, gather);
+  for (const LookupAxis& looked_up : piece.lookups) visit(looked_up.position, gather);
+  return loads;
+}
+
+ValueId source_of(const Node& node, const Scalar& load) {
+  return node.operands[static_cast<size_t>(load->source.number)];
+}
+
+/// The values that TVM may fold to constants, or merge with an equal computation.
+IdVector<ValueId, bool> foldable_or_mergeable(const Graph& graph) {
+  IdVector<ValueId, bool> marked(graph.values.size());
+  IdVector<ValueId, bool> folds(graph.values.size());
+  IdVector<ValueId, ValueId> first_equal;
+  std::unordered_map<std::string, ValueId> by_meaning;
+  for (const ValueId value : graph.values.ids()) {
+    first_equal.add(value);
+    const std::optional<Tensor>& constant = graph.values[value].constant;
+    if (!constant) continue;
+    const std::string_view bytes(reinterpret_cast<const char*>(constant->data),
+                                 static_cast<size_t>(constant->byte_count()));
+    folds[value] = true;
+    first_equal[value] =
+        by_meaning.emplace(std::to_string(std::hash<std::string_view>()(bytes)), value)
+            .first->second;
+  }
+  for_each_node(graph.body, [&](const Node& node) {
+    if (node.results.size() != 1 || !node.blocks().empty()) return;
+    const ValueId result = node.results[0];
+    const Kernel* kernel = node.kernel();
+    std::string meaning = kernel != nullptr ? to_string(*kernel) : node.label;
+    folds[result] = true;
+    for (const ValueId operand : node.operands) {
+      meaning += fmt::format(" {}", first_equal[operand].number);
+      folds[result] = folds[result] && folds[operand];
+    }
+    const bool renames = kernel != nullptr && kernel->is_plain() &&
+                         kernel->operands == std::vector{kernel->result} &&
+                         is_identity_copy(node, kernel->pieces[0], node.operands[0]);
+    first_equal[result] =
+        renames ? first_equal[node.operands[0]] : by_meaning.emplace(meaning, result).first->second;
+    if (folds[result]) marked[result] = true;
+    if (!renames && first_equal[result] != result)
+      marked[result] = marked[first_equal[result]] = true;
+  });
+  return marked;
+}
+
+/// Walks a graph in order, and knows where each value so far may be and who has yet to read it.
+class WriteJudge {
+ public:
+  using Candidates = std::function<ValueIds(const Node&)>;
+
+  explicit WriteJudge(const Graph& graph, Candidates candidates = {})
+      : graph_(graph),
+        candidates_(std::move(candidates)),
+        homes_(graph.values.size()),
+        tenants_(graph.values.size()),
+        reads_(graph.values.size()),
+        protection_(graph.values.size()) {}
+
+  /// Returns the destination that was chosen for each result.
+  std::map<ValueId, ValueId> run() {
+    note_reads(graph_.body);
+    now_ = 0;
+    const auto shared =
+        candidates_ ? foldable_or_mergeable(graph_) : IdVector<ValueId, bool>(graph_.values.size());
+    for (const ValueId value : graph_.values.ids()) {
+      if (shared[value]) protection_[value] = Protection::Shared;
+      if (graph_.values[value].constant) settle_protected(value, Protection::Constant);
+    }
+    for (const ValueId input : graph_.body.parameters) settle_protected(input, Protection::Input);
+    for (const ValueId input : graph_.donated) protection_[input] = Protection::None;
+    walk(graph_.body);
+    return std::move(chosen_);
+  }
+
+ private:
+  void note_reads(const Block& block) {
+    const size_t begin = now_;
+    for (const Node& node : block.nodes) {
+      for (const ValueId operand : node.operands) reads_[operand].push_back({now_, &node});
+      ++now_;
+      for (const Block* inner : node.blocks()) note_reads(*inner);
+    }
+    for (const ValueId result : block.results)
+      reads_[result].push_back({now_, nullptr, &block == &graph_.body});
+    periods_[&block] = {begin, ++now_};
+  }
+
+  void settle(ValueId value, Homes homes) {
+    for (const Home& home : homes) {
+      ValueIds& tenants = tenants_[home.owner];
+      if (tenants.empty() || tenants.back() != value) tenants.push_back(value);
+    }
+    homes_[value] = std::move(homes);
+  }
+
+  void settle_protected(ValueId value, Protection protection) {
+    settle(value, {own_home(graph_, value)});
+    protection_[value] = protection;
+  }
+
+  void walk(const Block& block) {
+    for (const Node& node : block.nodes) {
+      if (const auto* branch = std::get_if<If>(&node.op)) {
+        walk_branches(node, *branch);
+      } else if (std::holds_alternative<Loop>(node.op)) {
+        protect_all_of(node);
+        now_ = periods_.at(node.blocks()[0]).end;
+      } else {
+        step(node);
+        ++now_;
+      }
+    }
+    ++now_;
+  }
+
+  void walk_branches(const Node& node, const If& branch) {
+    ++now_;
+    not_taken_.push_back(periods_.at(&branch.else_block));
+    walk(branch.then_block);
+    not_taken_.pop_back();
+    walk(branch.else_block);
+    for (size_t i = 0; i < node.results.size(); ++i) {
+      Homes homes = homes_[branch.then_block.results[i]];
+      for (const Home& home : homes_[branch.else_block.results[i]]) {
+        if (std::count(homes.begin(), homes.end(), home) == 0) homes.push_back(home);
+      }
+      settle(node.results[i], std::move(homes));
+    }
+  }
+
+  /// What is not looked into may keep its arguments, and may give back anything.
+  void protect_all_of(const Node& node) {
+    const auto protect_operands = [&](const Node& reader) {
+      for (const ValueId operand : reader.operands) {
+        for (const Home& home : homes_[operand]) {
+          if (protection_[home.owner] == Protection::None)
+            protection_[home.owner] = Protection::External;
+        }
+      }
+    };
+    protect_operands(node);
+    for (const Block* block : node.blocks()) for_each_node(*block, protect_operands);
+    for (const ValueId result : node.results) settle_protected(result, Protection::External);
+  }
+
+  void step(const Node& node) {
+    if (node.requested_destination) {
+      const ValueId destination = *node.requested_destination;
+      if (const std::string objections = objections_to(node, destination); !objections.empty()) {
+        throw UnsafeError(
+            fmt::format("{} may not overwrite {}{}", node.label, name(destination), objections),
+            node.place);
+      }
+      return settle(node.results[0], homes_[destination]);
+    }
+    if (std::holds_alternative<UnknownCall>(node.op)) return protect_all_of(node);
+    if (const Scalar load = copied_load(graph_, node)) {
+      return settle(node.results[0],
+                    homes_of_copy(graph_, node, load, homes_[source_of(node, load)]));
+    }
+    for (const ValueId candidate :
+         candidates_&& node.kernel() != nullptr ? candidates_(node) : ValueIds()) {
+      if (graph_.type(candidate) != node.kernel()->result ||
+          !objections_to(node, candidate).empty())
+        continue;
+      chosen_[node.results[0]] = candidate;
+      return settle(node.results[0], homes_[candidate]);
+    }
+    for (const ValueId result : node.results) settle(result, {own_home(graph_, result)});
+  }
+
+  const std::string& name(ValueId value) const { return graph_.values[value].name; }
+
+  /// A line for each reason against the write, in the first home that has any.
+  std::string objections_to(const Node& node, ValueId destination) {
+    for (const Home& home : homes_[destination]) {
+      const std::vector<Write> writes = writes_of(node, destination, home);
+      if (writes.empty()) continue;
+      std::string lines;
+      for (const std::string& line :
+           {later_read(destination, home, writes), ownership(destination, home),
+            own_hazard(node, destination, home, writes)}) {
+        if (!line.empty()) lines += "\n  " + line;
+      }
+      if (!lines.empty()) return lines;
+    }
+    return {};
+  }
+
+  std::vector<Write> writes_of(const Node& node, ValueId destination, const Home& home) const {
+    const TensorType& type = graph_.type(destination);
+    if (node.kernel() == nullptr) return {{nullptr, {}, bytes_touched(graph_, home, type)}};
+    std::vector<Write> writes;
+    for (const Piece& piece : node.kernel()->pieces) {
+      if (writes.empty() && is_identity_copy(node, piece, destination)) continue;
+      const auto position = home.is_exact
+                                ? std::optional(home.offset + dot(piece.write, home.strides))
+                                : std::nullopt;
+      writes.push_back(
+          {&piece, position, bytes_touched(graph_, home, type, position, size_of(type.dtype))});
+    }
+    return writes;
+  }
+
+  std::string ownership(ValueId destination, const Home& home) const {
+    const std::string subject =
+        home.owner == destination
+            ? name(destination) + " is"
+            : fmt::format("{} may be a view of {}, which is", name(destination), name(home.owner));
+    switch (protection_[home.owner]) {
+      case Protection::Input:
+        return subject + " an input that was not donated: the caller reads it afterwards";
+      case Protection::Constant:
+        return subject + " a constant: the next call reads it again";
+      case Protection::External:
+        return subject + " an argument or a result of an external call, which may alias anything";
+      case Protection::Shared:
+        return subject + " a value that may be folded or merged with another";
+      case Protection::None:
+        break;
+    }
+    const TensorType& type = graph_.type(destination);
+    const Indices axes = make_axes(type.shape);
+    const auto moving = static_cast<size_t>(std::count_if(
+        type.shape.begin(), type.shape.end(), [](const Index& size) { return size != 1; }));
+    if (!home.is_exact) return subject + " laid out in a way that is not known here";
+    if (type.element_count() == 0 || axes_told_by(dot(axes, home.strides), axes).size() >= moving)
+      return {};
+    return subject + " smaller: several of its elements would share bytes";
+  }
+
+  /// The bytes of `value` that `reader` reads in one of its homes.
+  std::vector<Footprint> bytes_read(const Node* reader, ValueId value, const Home& home) const {
+    const TensorType& type = graph_.type(value);
+    if (reader == nullptr || reader->kernel() == nullptr || !reader->kernel()->locals.empty()) {
+      return {bytes_touched(graph_, home, type)};
+    }
+    std::vector<Footprint> bytes;
+    for (const Piece& piece : reader->kernel()->pieces) {
+      for (const auto& [load, is_repeated] : operand_loads(piece)) {
+        if (source_of(*reader, load) != value) continue;
+        bytes.push_back(bytes_touched(graph_, home, type, position_in(home, type, load),
+                                      size_of(load.dtype())));
+      }
+    }
+    return bytes;
+  }
+
+  bool is_ahead(const Read& read) const {
+    return read.time > now_ &&
+           std::none_of(not_taken_.begin(), not_taken_.end(), [&](const Period& period) {
+             return period.begin <= read.time && read.time < period.end;
+           });
+  }
+
+  std::string later_read(ValueId destination, const Home& home, const std::vector<Write>& writes) {
+    ValueIds& tenants = tenants_[home.owner];
+    std::erase_if(tenants, [&](ValueId value) {
+      return reads_[value].empty() || reads_[value].back().time <= now_;
+    });
+    for (const ValueId tenant : tenants) {
+      const std::vector<Read>& reads = reads_[tenant];
+      const auto first = std::partition_point(reads.begin(), reads.end(),
+                                              [&](const Read& read) { return read.time <= now_; });
+      for (auto read = first; read != reads.end(); ++read) {
+        const auto bytes =
+            is_ahead(*read) ? damage(*read, tenant, home.owner, writes) : std::nullopt;
+        if (bytes) return describe_damage(destination, tenant, home.owner, *bytes, *read);
+      }
+    }
+    return {};
+  }
+
+  std::optional<ByteRange> damage(const Read& read, ValueId tenant, ValueId owner,
+                                  const std::vector<Write>& writes) const {
+    for (const Home& home : homes_[tenant]) {
+      if (home.owner != owner) continue;
+      for (const Footprint& bytes : bytes_read(read.node, tenant, home)) {
+        for (const Write& write : writes) {
+          if (!may_share_bytes(bytes, write.bytes)) continue;
+          const ByteRange a = range_of(bytes);
+          const ByteRange b = range_of(write.bytes);
+          return ByteRange{max(a.begin, b.begin), min(a.end, b.end)};
+        }
+      }
+    }
+    return {};
+  }
+
+  std::string describe_damage(ValueId destination, ValueId damaged, ValueId owner,
+                              const ByteRange& bytes, const Read& read) const {
+    std::string reader = read.is_returned ? "the function returns" : "a branch gives as its value";
+    if (read.node != nullptr)
+      reader = fmt::format("{} reads at line {}", read.node->label, read.node->place.line);
+    if (damaged == destination)
+      return fmt::format("the write damages {}, which {}", name(damaged), reader);
+    return fmt::format("{} shares bytes [{}, {}) of {} with {}, which {}", name(destination),
+                       to_string(bytes.begin), to_string(bytes.end), name(owner), name(damaged),
+                       reader);
+  }
+
+  /// A kernel may read the bytes that it writes only in the iteration that writes them.
+  std::string own_hazard(const Node& node, ValueId destination, const Home& home,
+                         const std::vector<Write>& writes) const {
+    for (size_t done = 0; done < writes.size() && node.kernel() != nullptr; ++done) {
+      for (const OperandLoad& read : operand_loads(*writes[done].piece)) {
+        const ValueId source = source_of(node, read.load);
+        for (const Home& other : source == destination ? Homes{home} : homes_[source]) {
+          if (other.owner != home.owner ||
+              !is_overtaken(read, graph_.type(source), other, std::span(writes).first(done + 1)))
+            continue;
+          return fmt::format(
+              "{} itself, at line {}, reads elements of {} that it may have overwritten already",
+              node.label, node.place.line, name(source));
+        }
+      }
+    }
+    return {};
+  }
+
+  /// `writes` are those of the earlier pieces, and then that of the load's own.
+  bool is_overtaken(const OperandLoad& read, const TensorType& source, const Home& home,
+                    std::span<const Write> writes) const {
+    const std::optional<Index> position = position_in(home, source, read.load);
+    const Footprint bytes =
+        bytes_touched(graph_, home, source, position, size_of(read.load.dtype()));
+    const Write& own = writes.back();
+    const bool in_step = position && position == own.position && !read.is_repeated &&
+                         bytes.width == own.bytes.width && own.piece->sequential.empty() &&
+                         own.piece->lookups.empty();
+    return std::any_of(writes.begin(), writes.end() - (in_step ? 1 : 0),
+                       [&](const Write& write) { return may_share_bytes(bytes, write.bytes); });
+  }
+
+  const Graph& graph_;
+  Candidates candidates_;
+  IdVector<ValueId, Homes> homes_;
+  IdVector<ValueId, ValueIds> tenants_;  ///< By owner: the values that may be in its storage.
+  IdVector<ValueId, std::vector<Read>> reads_;
+  IdVector<ValueId, Protection> protection_;
+  std::unordered_map<const Block*, Period> periods_;
+  std::vector<Period> not_taken_;
+  std::map<ValueId, ValueId> chosen_;
+  size_t now_ = 0;
+};
+
+}  // namespace
+}  // namespace relax
+
+void donate_inputs(Graph& graph, const std::vector<std::string>& names) {
+  std::vector<std::string> inputs;
+  for (const ValueId input : graph.body.parameters) inputs.push_back(graph.values[input].name);
+  for (const std::string& name : names) {
+    const auto found = std::find(inputs.begin(), inputs.end(), name);
+    if (found == inputs.end())
+      fail("there is no input '{}' to donate{}", name, did_you_mean(name, inputs));
+    const ValueId input = graph.body.parameters[static_cast<size_t>(found - inputs.begin())];
+    if (std::count(graph.donated.begin(), graph.donated.end(), input) == 0)
+      graph.donated.push_back(input);
+  }
+}
+
+size_t check_requests(const Graph& graph) {
+  // One call may be several kernels.
+  std::set<std::pair<int, int>> calls;
+  for_each_node(graph.body, [&](const Node& node) {
+    if (node.requested_destination) calls.emplace(node.place.line, node.place.column);
+  });
+  if (!calls.empty()) relax::WriteJudge(graph).run();
+  return calls.size();
+}
+
+void request_safe_writes(Graph& graph, const std::function<ValueIds(const Node&)>& candidates) {
+  const std::map<ValueId, ValueId> chosen = relax::WriteJudge(graph, candidates).run();
+  for_each_node(graph.body, [&](Node& node) {
+    const auto found = node.results.empty() ? chosen.end() : chosen.find(node.results[0]);
+    if (found != chosen.end()) node.requested_destination = found->second;
+  });
+}
+
+}  // namespace insitu
