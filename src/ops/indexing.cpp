@@ -220,7 +220,7 @@ ValueId true_positions(Builder& builder, ValueId flags) {
 
 ValueId nonzero(Builder& builder, ValueId x) {
   const Indices& shape = builder.shape(x);
-  const ValueId positions = true_positions(builder, reshape(builder, x, {product(shape)}));
+  const ValueId positions = true_positions(builder, flatten(builder, x));
   const Index& count = builder.shape(positions)[0];
   const Indices strides = row_major_strides(shape);
   std::vector<Piece> rows;

@@ -75,6 +75,10 @@ ValueId reshape(Builder& builder, ValueId x, Indices shape) {
                    [&](const Indices& i) { return reshaped_source(i, shape, from); });
 }
 
+ValueId flatten(Builder& builder, ValueId x) {
+  return reshape(builder, x, {builder.type(x).element_count()});
+}
+
 ValueId permute(Builder& builder, ValueId x, const Axes& order) {
   if (order.size() != builder.rank(x)) {
     builder.fail("the order names {} axes, but the operand has {}", order.size(), builder.rank(x));

@@ -9,6 +9,7 @@ namespace insitu::ops {
 ValueId copy(Builder& builder, ValueId x);
 /// One dimension may be -1, for whatever is left. A 0 is a size like any other.
 ValueId reshape(Builder& builder, ValueId x, Indices shape);
+ValueId flatten(Builder& builder, ValueId x);
 /// Dimension d of the result is dimension order[d] of `x`.
 ValueId permute(Builder& builder, ValueId x, const Axes& order);
 /// `axes` are positions in the result.

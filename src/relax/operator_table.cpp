@@ -121,6 +121,15 @@ const std::string& Arguments::text(std::string_view name) const {
   return *value;
 }
 
+size_t Arguments::choice(std::string_view name, const std::vector<std::string>& options) const {
+  const auto found = std::find(options.begin(), options.end(), text(name));
+  if (found == options.end()) {
+    builder_.fail("{} must be one of {}, but is '{}'", name, list_names(options),
+                  printable(text(name)));
+  }
+  return static_cast<size_t>(found - options.begin());
+}
+
 DType Arguments::dtype(std::string_view name) const { return require_dtype(text(name)); }
 
 std::optional<DType> Arguments::optional_dtype(std::string_view name) const {
@@ -187,7 +196,13 @@ const OperatorTable& operator_table() {
   static const OperatorTable kTable = [] {
     OperatorTable table;
     add_value_operators(table);
-    add_basic_operators(table);
+    add_elementwise_operators(table);
+    add_reduction_operators(table);
+    add_creation_operators(table);
+    add_movement_operators(table);
+    add_indexing_operators(table);
+    add_window_operators(table);
+    add_network_operators(table);
     return table;
   }();
   return kTable;

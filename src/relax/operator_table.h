@@ -39,6 +39,8 @@ class Arguments {
   double real(std::string_view name) const;
   bool flag(std::string_view name) const;
   const std::string& text(std::string_view name) const;
+  /// The position in `options` of a string that must be one of them.
+  size_t choice(std::string_view name, const std::vector<std::string>& options) const;
   DType dtype(std::string_view name) const;
   /// Nothing for None, "" and "void".
   std::optional<DType> optional_dtype(std::string_view name) const;
@@ -86,6 +88,12 @@ Object apply_operator(Builder& builder, const Operator& op, std::vector<GivenArg
 const OperatorTable& operator_table();
 
 void add_value_operators(OperatorTable& table);
-void add_basic_operators(OperatorTable& table);
+void add_elementwise_operators(OperatorTable& table);
+void add_reduction_operators(OperatorTable& table);
+void add_creation_operators(OperatorTable& table);
+void add_movement_operators(OperatorTable& table);
+void add_indexing_operators(OperatorTable& table);
+void add_window_operators(OperatorTable& table);
+void add_network_operators(OperatorTable& table);
 
 }  // namespace insitu::relax
