@@ -24,6 +24,12 @@ std::shared_ptr<void> allocate_bytes(int64_t bytes) {
   if (bytes < 0 || posix_memalign(&start, 64, std::max<size_t>(bytes, 1)) != 0) {
     fail_to_allocate(bytes);
   }
+  if (bytes >= 2 * kHugePageBytes) {
+    // A fresh large output then costs a few page faults, not thousands.
+    const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(start) % kHugePageBytes);
+    madvise(static_cast<std::byte*>(start) + lead, (bytes - lead) / kHugePageBytes * kHugePageBytes,
+            MADV_HUGEPAGE);
+  }
   return {start, std::free};
 }
 

@@ -47,11 +47,23 @@ Bytes Bytes::holding(std::string contents) {
   return {*owner, owner};
 }
 
+Descriptor::~Descriptor() {
+  if (number >= 0) close(number);
+}
+
+bool write_all(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) bytes.remove_prefix(static_cast<size_t>(count));
+  }
+  return true;
+}
+
 Bytes map_file(const std::string& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) fail_to_read(path);
-  const std::unique_ptr<const int, void (*)(const int*)> closer(&descriptor,
-                                                                [](const int* d) { close(*d); });
+  const Descriptor closer(descriptor);
   struct stat status = {};
   if (fstat(descriptor, &status) != 0) fail_to_read(path);
   if (!S_ISREG(status.st_mode) || status.st_size == 0) return read_to_end(descriptor, path);
@@ -93,18 +105,7 @@ AtomicFile::~AtomicFile() {
 }
 
 void AtomicFile::write(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail_with_errno();
-    bytes.remove_prefix(static_cast<size_t>(count));
-    position_ += count;
-  }
-}
-
-void AtomicFile::pad_to(int64_t position) {
-  ensure(position >= position_, "padding goes forwards");
-  write(std::string(static_cast<size_t>(position - position_), '\0'));
+  if (!write_all(descriptor_, bytes)) fail_with_errno();
 }
 
 void AtomicFile::commit() {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -14,6 +13,19 @@ struct Bytes {
 
   static Bytes holding(std::string contents);
 };
+
+/// Closes a file descriptor when it goes.
+struct Descriptor {
+  explicit Descriptor(int opened) : number(opened) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor();
+
+  int number;
+};
+
+/// Returns false, with `errno` set, if not every byte could be written.
+bool write_all(int descriptor, std::string_view bytes);
 
 /// Maps a file read-only and page-aligned; a pipe is read to its end instead. Throws an Error that
 /// names the file and the cause.
@@ -29,9 +41,6 @@ class AtomicFile {
   ~AtomicFile();
 
   void write(std::string_view bytes);
-  /// Writes zeros up to this position.
-  void pad_to(int64_t position);
-  int64_t position() const { return position_; }
   void commit();
 
  private:
@@ -41,7 +50,6 @@ class AtomicFile {
   std::string target_;     ///< With symbolic links followed; empty if written directly.
   std::string temporary_;  ///< Empty while the file has no name.
   int descriptor_ = -1;
-  int64_t position_ = 0;
 };
 
 void write_file(const std::string& path, std::string_view contents);

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "runtime/program.h"
+
+namespace insitu {
+
+/// The `.insitu` format, which docs/artifacts.md lays out.
+constexpr uint32_t kArtifactVersion = 1;
+
+bool looks_like_artifact(std::string_view bytes);
+
+/// Gives the artifact to `write` a piece at a time. The same program gives the same bytes.
+void write_artifact(const Program& program, const std::function<void(std::string_view)>& write);
+/// Replaces the file whole, or not at all.
+void save_artifact(const Program& program, const std::string& path);
+
+/// Testing the weights' checksum reads them all, which a quick load cannot afford if they are large.
+enum class WeightCheck : uint8_t { IfSmall, Always };
+
+/// The program points into `bytes` and shares their owner. `file` names them in messages.
+Program read_artifact(const Bytes& bytes, const std::string& file, WeightCheck check);
+
+}  // namespace insitu

@@ -1,0 +1,339 @@
+#include "runtime/call.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+
+#include "runtime/builtin.h"
+#include "runtime/frame.h"
+#include "runtime/pages.h"
+#include "runtime/sanitizer.h"
+#include "runtime/thread_pool.h"
+
+namespace insitu {
+namespace {
+
+void replace_all(std::string& text, std::string_view pattern, const std::string& replacement) {
+  for (size_t at = 0; (at = text.find(pattern, at)) != std::string::npos;) {
+    text.replace(at, pattern.size(), replacement);
+  }
+}
+
+void call_builtin(abi::Context* /*context*/, int64_t builtin, const int64_t* parameters,
+                  void* const* tensors) {
+  run_builtin(static_cast<Builtin>(builtin), parameters, tensors);
+}
+
+void call_with_passing_state(const std::shared_ptr<const Executable>& executable,
+                             std::span<const Argument> arguments, std::vector<Tensor>& outputs,
+                             CallOptions options) {
+  const Program& program = executable->program();
+  const std::vector<Program::Port>& inputs = program.signature.inputs;
+  State state(executable);
+  std::vector<Argument> others = in_order(inputs, arguments);
+  for (const Program::Carry& carry : program.carries) state.assign(others[carry.input]);
+  std::erase_if(others, [&](const Argument& argument) {
+    return inputs[find_port(inputs, argument.name, "input")].carry >= 0;
+  });
+  options.state = &state;
+  call(executable, others, outputs, options);
+  for (const Program::Carry& carry : program.carries) {
+    outputs[carry.output] = state.read(inputs[carry.input].name);
+  }
+}
+
+}  // namespace
+
+Call::Call(const Executable& executable, const CallOptions& options)
+    : executable_(executable),
+      program_(executable.program()),
+      options_(options),
+      state_(options.state != nullptr ? options.state->claim() : nullptr),
+      frame_(executable.take_frame()) {
+  Frame& frame = *frame_;
+  std::fill(frame.arguments.begin(), frame.arguments.end(), std::nullopt);
+  std::fill(frame.outputs.begin(), frame.outputs.end(), nullptr);
+  std::fill(frame.sizes.begin(), frame.sizes.end(), -1);
+  context_ = {.inputs = frame.inputs.data(),
+              .outputs = frame.outputs.data(),
+              .constants = executable.constants_.data(),
+              .sizes = frame.sizes.data(),
+              .extents = frame.extents.data(),
+              .threads = executable.threads(),
+              .launch = launch,
+              .allocate = allocate,
+              .builtin = call_builtin,
+              .observe = observe,
+              .host = this};
+}
+
+Call::~Call() {
+  frame_->copies.clear();
+  for (std::shared_ptr<void>& slot : frame_->slots) slot.reset();
+  if (uses_arena_) frame_->arena.finish_call(!program_.sizes.empty());
+  executable_.return_frame(std::move(frame_));
+}
+
+void Call::bind(size_t input, const Argument& argument) {
+  const Program::Port& port = program_.signature.inputs[input];
+  if (frame_->arguments[input]) fail("input '{}' is given twice", port.name);
+  check_argument(port, argument);
+  for (size_t axis = 0; axis < port.shape.size(); ++axis) {
+    if (port.shape[axis].size < 0) continue;
+    check_bound(program_, port, axis, argument.shape[axis]);
+    bind_dimension(port.shape[axis].size, argument.shape[axis], static_cast<int64_t>(input));
+  }
+  frame_->arguments[input] = argument;
+}
+
+void Call::bind_size(size_t size, int64_t value) {
+  const Program::Size& symbol = program_.sizes[size];
+  if (value < 0 || (symbol.at_most >= 0 && value > symbol.at_most)) {
+    fail("{} is out of range for size '{}'", value, symbol.name);
+  }
+  bind_dimension(size, value, -1);
+}
+
+void Call::bind_dimension(size_t size, int64_t extent, int64_t input) {
+  const int64_t bound = frame_->sizes[size];
+  if (bound >= 0 && bound != extent) {
+    const auto where = [&](int64_t binder) {
+      return binder < 0 ? "" : fmt::format(" in input '{}'", program_.signature.inputs[binder].name);
+    };
+    fail("size '{}' is {}{}, but {}{}", program_.sizes[size].name, bound,
+         where(frame_->binders[size]), extent, where(input));
+  }
+  frame_->sizes[size] = extent;
+  frame_->binders[size] = input;
+}
+
+void Call::bind_state() {
+  const Program& owner = state_->program();
+  const auto same_input = [&](const Program::Carry& a, const Program::Carry& b) {
+    return program_.signature.inputs[a.input].name == owner.signature.inputs[b.input].name;
+  };
+  if (&owner != &program_ &&
+      !std::equal(program_.carries.begin(), program_.carries.end(), owner.carries.begin(),
+                  owner.carries.end(), same_input)) {
+    fail("the state belongs to a model that carries other tensors");
+  }
+  for (const bool settled : {true, false}) {
+    for (size_t carry = 0; carry < program_.carries.size(); ++carry) {
+      const State::Slot& slot = state_->slots_[carry];
+      if (slot.settled != settled) continue;
+      const auto input = static_cast<size_t>(program_.carries[carry].input);
+      const std::string& name = program_.signature.inputs[input].name;
+      if (frame_->arguments[input]) fail("input '{}' is carried, so the state supplies it", name);
+      if (!settled && &owner == &program_) state_->clear(carry, frame_->sizes);
+      if (!slot.settled) fail("no input gives the shape of '{}'; put it in the new state", name);
+      bind(input, Argument::of(name, slot.tensor));
+    }
+  }
+}
+
+void Call::prepare() {
+  if (state_) bind_state();
+  for (size_t input = 0; input < frame_->arguments.size(); ++input) {
+    if (frame_->arguments[input]) continue;
+    for (const Program::Dimension& dimension : program_.signature.inputs[input].shape) {
+      if (dimension.size >= 0 && frame_->sizes[dimension.size] < 0) {
+        fail_missing(program_.signature.inputs[input]);
+      }
+    }
+  }
+  for (int64_t& size : frame_->sizes) size = std::max<int64_t>(size, 0);
+  for (const Program::Carry& carry : program_.carries) {
+    const Program::Port& input = program_.signature.inputs[carry.input];
+    for (size_t axis = 0; axis < input.shape.size(); ++axis) {
+      check_bound(program_, input, axis, carry.shape_after[axis].evaluate(frame_->sizes));
+    }
+  }
+  if (executable_.library_.prepare(&context_) != 0) throw_fault(true);
+}
+
+std::span<const int64_t> Call::sizes() const { return frame_->sizes; }
+
+int64_t Call::workspace_bytes() const { return frame_->extents[0]; }
+
+std::span<const int64_t> Call::output_shape(size_t output) const {
+  const int64_t* extents = frame_->extents.data();
+  return {extents + executable_.extent_starts_[output],
+          extents + executable_.extent_starts_[output + 1]};
+}
+
+bool Call::wants_buffer(size_t output) const {
+  const std::span<const int64_t> shape = output_shape(output);
+  return program_.signature.outputs[output].carry < 0 &&
+         std::find(shape.begin(), shape.end(), -1) == shape.end();
+}
+
+void Call::set_output(size_t output, void* data) {
+  frame_->outputs[output] = data;
+  if (!options_.poison) return;
+  const Argument written{.dtype = program_.signature.outputs[output].dtype,
+                         .data = static_cast<std::byte*>(data),
+                         .shape = output_shape(output)};
+  poison(data, std::ssize(written.footprint()));
+}
+
+void* Call::address_of_input(size_t input) {
+  const Program::Port& port = program_.signature.inputs[input];
+  const std::optional<Argument>& argument = frame_->arguments[input];
+  if (!argument) fail_missing(port);
+  if (port.carry >= 0) {
+    if (!state_) fail("input '{}' is carried, so the call needs a state", port.name);
+    const Program::Carry& carry = program_.carries[port.carry];
+    State::Slot& slot = state_->slots_[port.carry];
+    State::lay_out(carry, slot, frame_->sizes);
+    return frame_->outputs[carry.output] = slot.tensor.owner.get();
+  }
+  const auto overlaps = [&](const std::optional<Argument>& other) {
+    return other && &other != &argument && overlap(other->footprint(), argument->footprint());
+  };
+  std::byte* data = argument->data;
+  if (!argument->is_native() ||
+      (port.donated && (!argument->writable ||
+                        std::any_of(frame_->arguments.begin(), frame_->arguments.end(), overlaps)))) {
+    data = frame_->copies.emplace_back(argument->to_tensor()).data;
+  }
+  if (port.known && std::memcmp(data, port.known_bytes.data(), port.known_bytes.size()) != 0) {
+    fail("the model was compiled for other values of input '{}', which decide its structure",
+         port.name);
+  }
+  return data;
+}
+
+void Call::run(void* workspace) {
+  // A state's tensors may move, so they go last: until then the arguments still describe them.
+  for (const bool carried : {false, true}) {
+    for (size_t input = 0; input < frame_->inputs.size(); ++input) {
+      if ((program_.signature.inputs[input].carry >= 0) != carried) continue;
+      frame_->inputs[input] = address_of_input(input);
+    }
+  }
+  uses_arena_ = workspace == nullptr && workspace_bytes() > 0;
+  context_.arena = uses_arena_ ? frame_->arena.start_call(workspace_bytes()) : workspace;
+  poison(context_.arena, workspace_bytes());
+
+  std::optional<ShadowMemory> shadow;
+  if (program_.sanitize) context_.sanitizer = &shadow.emplace(executable_.value_names_);
+  const int64_t fault = executable_.library_.run(&context_);
+  if (shadow && !shadow->failure().empty()) throw InternalError(shadow->failure());
+  if (fault != 0) throw_fault(false);
+  if (state_) commit_state();
+}
+
+void Call::commit_state() {
+  for (size_t i = 0; i < program_.carries.size(); ++i) {
+    const Program::Carry& carry = program_.carries[i];
+    Tensor& tensor = state_->slots_[i].tensor;
+    tensor.data =
+        static_cast<std::byte*>(tensor.owner.get()) + carry.after.offset.evaluate(frame_->sizes);
+    for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
+      tensor.shape[axis] = carry.shape_after[axis].evaluate(frame_->sizes);
+      tensor.strides[axis] = carry.after.strides[axis].evaluate(frame_->sizes);
+    }
+  }
+}
+
+bool Call::allocated(size_t output) const { return frame_->slots[output] != nullptr; }
+
+Tensor Call::take_output(size_t output) {
+  const std::span<const int64_t> shape = output_shape(output);
+  std::shared_ptr<void>& slot = frame_->slots[output];
+  void* data = slot.get();
+  return Tensor::over(program_.signature.outputs[output].dtype, {shape.begin(), shape.end()}, data,
+                      std::move(slot));
+}
+
+void Call::poison(void* data, int64_t bytes) const {
+  if (options_.poison && bytes > 0) std::memset(data, 0xff, bytes);
+}
+
+void Call::throw_fault(bool preparing) const {
+  if (hook_failure_) std::rethrow_exception(hook_failure_);
+  ensure(context_.fault > 0 && context_.fault <= std::ssize(program_.faults),
+         "each fault has a message");
+  const Program::Fault& fault = program_.faults[context_.fault - 1];
+  std::string text = fault.text;
+  replace_all(text, "{0}", std::to_string(context_.fault_left));
+  replace_all(text, "{1}", std::to_string(context_.fault_right));
+  if (fault.assumed && preparing) throw BrokenAssumption(text, fault.place);
+  throw Error(text, fault.place);
+}
+
+void Call::launch(abi::Context* context, abi::Task task, const int64_t* arguments, int64_t tiles,
+                  int64_t step) {
+  std::vector<StepProfile>* profile = static_cast<Call*>(context->host)->options_.profile;
+  if (profile == nullptr || step < 0) return run_tiles(context, task, arguments, tiles);
+  const auto start = std::chrono::steady_clock::now();
+  run_tiles(context, task, arguments, tiles);
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  (*profile)[step].seconds += taken.count();
+  ++(*profile)[step].launches;
+}
+
+void* Call::allocate(abi::Context* context, int64_t slot, int64_t bytes) {
+  Call& self = *static_cast<Call*>(context->host);
+  try {
+    std::shared_ptr<void>& held = self.frame_->slots.at(slot);
+    held.reset();
+    held = allocate_bytes(bytes);
+    self.poison(held.get(), bytes);
+    return held.get();
+  } catch (...) {
+    self.hook_failure_ = std::current_exception();
+    context->fault = -1;
+    return nullptr;
+  }
+}
+
+void Call::observe(abi::Context* context, int64_t value, void* address, const int64_t* layout) {
+  Call& self = *static_cast<Call*>(context->host);
+  if (!self.options_.observer) return;
+  try {
+    const Program::Value& seen = self.program_.values.at(value);
+    const int64_t* strides = layout + seen.rank;
+    self.options_.observer(seen.name, {seen.dtype,
+                                       {layout, strides},
+                                       {strides, strides + seen.rank},
+                                       static_cast<std::byte*>(address)});
+  } catch (...) {
+    self.hook_failure_ = std::current_exception();
+    context->fault = -1;
+  }
+}
+
+void call(const std::shared_ptr<const Executable>& executable, std::span<const Argument> arguments,
+          std::vector<Tensor>& outputs, const CallOptions& options) {
+  const Program& program = executable->program();
+  if (options.state == nullptr && !program.carries.empty()) {
+    return call_with_passing_state(executable, arguments, outputs, options);
+  }
+  if (options.profile != nullptr) options.profile->resize(program.steps.size());
+  const std::vector<Program::Port>& inputs = program.signature.inputs;
+  Call call(*executable, options);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const bool in_place = i < inputs.size() && inputs[i].name == arguments[i].name;
+    call.bind(in_place ? i : find_port(inputs, arguments[i].name, "input"), arguments[i]);
+  }
+  call.prepare();
+
+  outputs.resize(program.signature.outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!call.wants_buffer(i)) continue;
+    const std::span<const int64_t> shape = call.output_shape(i);
+    Tensor& output = outputs[i];
+    if (output.data == nullptr ||
+        !std::equal(shape.begin(), shape.end(), output.shape.begin(), output.shape.end())) {
+      output = Tensor::allocate(program.signature.outputs[i].dtype, {shape.begin(), shape.end()});
+    }
+    call.set_output(i, output.data);
+  }
+  call.run();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (call.allocated(i)) outputs[i] = call.take_output(i);
+  }
+}
+
+}  // namespace insitu

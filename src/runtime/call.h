@@ -1,0 +1,97 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "runtime/abi.h"
+#include "runtime/argument.h"
+#include "runtime/executable.h"
+#include "runtime/state.h"
+
+namespace insitu {
+
+/// The sizes of a call break something that the compiler assumed, before anything was written.
+/// The model may still be valid at those sizes.
+class BrokenAssumption : public Error {
+ public:
+  using Error::Error;
+};
+
+struct StepProfile {
+  double seconds = 0;
+  int64_t launches = 0;
+};
+
+struct CallOptions {
+  /// Holds the carried inputs, which are then no arguments, and is updated if the call succeeds.
+  State* state = nullptr;
+  /// Fills the arena and the outputs with NaN first, so that bytes which nothing wrote show.
+  bool poison = false;
+  /// By step. The call adds to it.
+  std::vector<StepProfile>* profile = nullptr;
+  /// Code compiled for tracing shows it each value, in place, as soon as it is complete.
+  std::function<void(const std::string& name, const Tensor& value)> observer;
+};
+
+/// One call of an Executable, in the order of its methods. It allocates only to copy an argument
+/// that is not row-major, for sizes that depend on data, and for an arena that has to grow.
+class Call {
+ public:
+  Call(const Executable& executable, const CallOptions& options);
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call();
+
+  /// The argument's shape and strides must stay valid until `run` returns.
+  void bind(size_t input, const Argument& argument);
+  /// For asking about sizes with no arguments at hand.
+  void bind_size(size_t size, int64_t value);
+  /// Tests the sizes, and works out the arena and the outputs' shapes.
+  void prepare();
+
+  std::span<const int64_t> sizes() const;
+  int64_t workspace_bytes() const;
+  /// A dimension that depends on data is -1 until `run` returns.
+  std::span<const int64_t> output_shape(size_t output) const;
+  /// Whether the caller must `set_output`: it is not carried, and its size is known.
+  bool wants_buffer(size_t output) const;
+  void set_output(size_t output, void* data);
+
+  /// `workspace` has `workspace_bytes`, aligned to 64. If it is null, an arena is supplied.
+  void run(void* workspace = nullptr);
+  /// Whether the call allocated this output itself, and if so the tensor.
+  bool allocated(size_t output) const;
+  Tensor take_output(size_t output);
+
+ private:
+  void bind_dimension(size_t size, int64_t extent, int64_t input);
+  void bind_state();
+  void* address_of_input(size_t input);
+  void commit_state();
+  void poison(void* data, int64_t bytes) const;
+  [[noreturn]] void throw_fault(bool preparing) const;
+
+  static void launch(abi::Context* context, abi::Task task, const int64_t* arguments, int64_t tiles,
+                     int64_t step);
+  static void* allocate(abi::Context* context, int64_t slot, int64_t bytes);
+  static void observe(abi::Context* context, int64_t value, void* address, const int64_t* layout);
+
+  const Executable& executable_;
+  const Program& program_;
+  const CallOptions& options_;
+  State::Claim state_;
+  std::unique_ptr<Frame> frame_;
+  abi::Context context_{};
+  bool uses_arena_ = false;
+  std::exception_ptr hook_failure_;
+};
+
+/// A whole call, with arguments by name. A tensor that an earlier call left in `outputs` is
+/// written again if it has the right shape. With a state, carried outputs are left as they are.
+/// Without one, carried tensors are ordinary inputs and outputs.
+void call(const std::shared_ptr<const Executable>& executable, std::span<const Argument> arguments,
+          std::vector<Tensor>& outputs, const CallOptions& options = {});
+
+}  // namespace insitu

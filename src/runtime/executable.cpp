@@ -1,0 +1,61 @@
+#include "runtime/executable.h"
+
+#include <algorithm>
+
+#include "runtime/frame.h"
+#include "runtime/host.h"
+#include "runtime/thread_pool.h"
+
+namespace insitu {
+
+Executable::Executable(Program program, int64_t threads)
+    : program_(std::move(program)), threads_(resolve_threads(threads)), extent_starts_{1} {
+  check_host_can_run(program_);
+  library_ = load_library(program_.code.view);
+  for (const Bytes& constant : program_.constants) constants_.push_back(constant.view.data());
+  for (const Program::Value& value : program_.values) value_names_.push_back(value.name);
+  for (const Program::Port& output : program_.signature.outputs) {
+    extent_starts_.push_back(extent_starts_.back() + output.shape.size());
+  }
+  // Now, so that even the first call allocates nothing.
+  reserve_threads(threads_);
+  return_frame(take_frame());
+}
+
+Executable::~Executable() {
+  for (std::atomic<Frame*>& idle : idle_frames_) delete idle.load();
+}
+
+std::unique_ptr<Frame> Executable::take_frame() const {
+  for (std::atomic<Frame*>& idle : idle_frames_) {
+    if (idle.load(std::memory_order_relaxed) == nullptr) continue;
+    if (Frame* frame = idle.exchange(nullptr)) return std::unique_ptr<Frame>(frame);
+  }
+  auto frame = std::make_unique<Frame>();
+  frame->arguments.resize(program_.signature.inputs.size());
+  frame->inputs.resize(program_.signature.inputs.size());
+  frame->outputs.resize(program_.signature.outputs.size());
+  frame->sizes.resize(program_.sizes.size());
+  frame->binders.resize(program_.sizes.size());
+  frame->extents.resize(extent_starts_.back());
+  frame->slots.resize(std::max<size_t>(program_.allocation_slots, frame->outputs.size()));
+  return frame;
+}
+
+void Executable::return_frame(std::unique_ptr<Frame> frame) const {
+  Frame* returned = frame.release();
+  for (std::atomic<Frame*>& idle : idle_frames_) {
+    Frame* none = nullptr;
+    if (idle.compare_exchange_strong(none, returned)) return;
+  }
+  delete returned;
+}
+
+int64_t resolve_threads(int64_t threads) {
+  if (threads < 0 || threads > kMostThreads) {
+    fail("cannot use {} threads; the count must be from 1 to {}", threads, kMostThreads);
+  }
+  return threads > 0 ? threads : std::min(available_cores(), kMostThreads);
+}
+
+}  // namespace insitu

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+
+#include "runtime/library.h"
+#include "runtime/program.h"
+
+namespace insitu {
+
+struct Frame;
+
+/// A program loaded into this process. Any number of threads may call it at once: see Call.
+class Executable {
+ public:
+  /// `threads` is how many a call may use; zero means the cores that the process may use.
+  Executable(Program program, int64_t threads);
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
+  ~Executable();
+
+  const Program& program() const { return program_; }
+  int64_t threads() const { return threads_; }
+
+ private:
+  friend class Call;
+
+  /// Takes no lock, so a child of `fork` finds none held.
+  std::unique_ptr<Frame> take_frame() const;
+  void return_frame(std::unique_ptr<Frame> frame) const;
+
+  Program program_;
+  int64_t threads_;
+  Library library_;
+  std::vector<const void*> constants_;
+  std::vector<std::string> value_names_;
+  /// Where each output's dimensions start in abi::Context::extents, and then their end.
+  std::vector<size_t> extent_starts_;
+  mutable std::array<std::atomic<Frame*>, 64> idle_frames_{};
+};
+
+/// Turns zero into the cores that the process may use. Throws Error for a count out of range.
+int64_t resolve_threads(int64_t threads);
+
+}  // namespace insitu

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/dtype.h"
+#include "runtime/formula.h"
+#include "support/error.h"
+#include "support/file.h"
+
+namespace insitu {
+
+/// A compiled program as plain data: all that the runtime needs, and all that an artifact holds.
+struct Program {
+  struct Dimension {
+    int64_t extent = -1;  ///< If it is a constant.
+    int64_t size = -1;    ///< Its position in `sizes`, if it is one symbol.
+    std::string text;     ///< How it is written, if it is no constant.
+  };
+
+  /// An input or an output.
+  struct Port {
+    std::string name;
+    DType dtype = DType::F32;
+    std::vector<Dimension> shape;
+    bool donated = false;
+    int64_t carry = -1;  ///< Its position in `carries`, if it is carried.
+    bool known = false;  ///< The code is right only for an input that holds `known_bytes`.
+    std::string known_bytes;
+  };
+
+  struct Signature {
+    std::vector<Port> inputs;
+    std::vector<Port> outputs;
+  };
+
+  struct Size {
+    std::string name;
+    bool from_input = true;
+    int64_t at_most = -1;  ///< If it has a bound.
+    int64_t typical = 1;
+  };
+
+  /// Where a carried tensor lies in its state's storage, in bytes.
+  struct Layout {
+    Formula offset;
+    std::vector<Formula> strides;
+  };
+
+  struct Carry {
+    int64_t input = 0;
+    int64_t output = 0;
+    Formula bytes;
+    Layout before;
+    Layout after;
+    std::vector<Formula> shape_after;
+  };
+
+  /// The text for a value of abi::Context::fault, in which "{0}" and "{1}" are its numbers.
+  struct Fault {
+    std::string text;
+    Place place;
+    bool assumed = false;  ///< Compiling for fixed sizes may remove it.
+  };
+
+  struct Step {
+    std::string name;
+    std::string label;
+    Formula flops;
+    Formula bytes;
+  };
+
+  struct Value {
+    std::string name;
+    DType dtype = DType::F32;
+    int64_t rank = 0;
+  };
+
+  std::string triple;
+  std::string cpu;
+  std::string features;  ///< As LLVM spells them.
+  Signature signature;
+  std::vector<Size> sizes;
+  std::vector<Carry> carries;
+  std::vector<Fault> faults;
+  std::vector<Step> steps;
+  std::vector<Value> values;  ///< Only for code that is traced or sanitized.
+  bool sanitize = false;
+  bool calls_builtins = false;
+  int64_t allocation_slots = 0;
+  Bytes code;         ///< A shared object with the entries of runtime/abi.h.
+  Bytes description;  ///< Of the plan, for `explain`.
+  std::vector<Bytes> constants;
+};
+
+/// Whether a carried tensor's dimension may differ from one call to the next.
+bool grows(const Program& program, const Program::Carry& carry, size_t axis);
+
+/// The bytes that a constant takes among the weights, with the padding that aligns the next.
+int64_t padded_size(const Bytes& constant);
+
+/// Moves the constants into one aligned block of the program's own, and lets go of their owners.
+void gather_constants(Program& program);
+
+/// The position of the port with this name. If there is none, throws an Error that suggests one.
+/// `kind` is "input" or "output".
+size_t find_port(const std::vector<Program::Port>& ports, std::string_view name,
+                 std::string_view kind);
+std::vector<std::string> names_of(const std::vector<Program::Port>& ports);
+
+/// "float32[2, n]".
+std::string type_text(const Program::Port& port);
+std::string type_text(DType dtype, std::span<const int64_t> shape);
+
+}  // namespace insitu

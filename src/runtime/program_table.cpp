@@ -1,0 +1,171 @@
+#include "runtime/program_table.h"
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstring>
+#include <tuple>
+
+#include "runtime/abi.h"
+#include "support/arithmetic.h"
+
+namespace insitu {
+namespace {
+
+/// The stored fields of a record, in order. A change here needs a new kArtifactVersion.
+template <typename Record>
+auto stored_fields(Record& r) {
+  using T = std::remove_const_t<Record>;
+  if constexpr (std::same_as<T, Formula>) {
+    return std::tie(r.postfix);
+  } else if constexpr (std::same_as<T, Place>) {
+    return std::tie(r.file, r.line, r.column, r.node);
+  } else if constexpr (std::same_as<T, Program::Dimension>) {
+    return std::tie(r.extent, r.size, r.text);
+  } else if constexpr (std::same_as<T, Program::Port>) {
+    return std::tie(r.name, r.dtype, r.shape, r.donated, r.carry, r.known, r.known_bytes);
+  } else if constexpr (std::same_as<T, Program::Size>) {
+    return std::tie(r.name, r.from_input, r.at_most, r.typical);
+  } else if constexpr (std::same_as<T, Program::Layout>) {
+    return std::tie(r.offset, r.strides);
+  } else if constexpr (std::same_as<T, Program::Carry>) {
+    return std::tie(r.input, r.output, r.bytes, r.before, r.after, r.shape_after);
+  } else if constexpr (std::same_as<T, Program::Fault>) {
+    return std::tie(r.text, r.place, r.assumed);
+  } else if constexpr (std::same_as<T, Program::Step>) {
+    return std::tie(r.name, r.label, r.flops, r.bytes);
+  } else if constexpr (std::same_as<T, Program::Value>) {
+    return std::tie(r.name, r.dtype, r.rank);
+  } else {
+    return std::tie(r.triple, r.cpu, r.features, r.signature.inputs, r.signature.outputs, r.sizes,
+                    r.carries, r.faults, r.steps, r.values, r.sanitize, r.calls_builtins,
+                    r.allocation_slots, r.code, r.description);
+  }
+}
+
+void expect_whole(bool holds) {
+  if (!holds) fail("the artifact is damaged: its tables are inconsistent");
+}
+
+struct TableWriter {
+  std::string bytes;
+
+  void put(const std::string& text) { put(Bytes{text}); }
+  void put(const Bytes& blob) {
+    put(blob.view.size());
+    bytes += blob.view;
+  }
+  template <typename T>
+  void put(const std::vector<T>& items) {
+    put(items.size());
+    for (const T& item : items) put(item);
+  }
+  template <typename T>
+  void put(const T& item) {
+    if constexpr (std::is_scalar_v<T>) {
+      const auto number = static_cast<int64_t>(item);
+      bytes.append(reinterpret_cast<const char*>(&number), sizeof number);
+    } else {
+      std::apply([&](const auto&... field) { (put(field), ...); }, stored_fields(item));
+    }
+  }
+};
+
+struct TableReader {
+  Bytes rest;
+
+  std::string_view take(size_t count) {
+    expect_whole(count <= rest.view.size());
+    const std::string_view taken = rest.view.substr(0, count);
+    rest.view.remove_prefix(count);
+    return taken;
+  }
+  int64_t number() {
+    int64_t value = 0;
+    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    return value;
+  }
+
+  void get(std::string& text) { text = take(number()); }
+  void get(Bytes& blob) { blob = {take(number()), rest.owner}; }
+  void get(DType& dtype) {
+    const int64_t code = number();
+    expect_whole(code >= 0 && code <= static_cast<int64_t>(DType::F64));
+    dtype = static_cast<DType>(code);
+  }
+  template <typename T>
+  void get(std::vector<T>& items) {
+    for (int64_t count = number(); count > 0; --count) get(items.emplace_back());
+  }
+  template <typename T>
+  void get(T& item) {
+    if constexpr (std::is_scalar_v<T>) {
+      item = static_cast<T>(number());
+    } else {
+      std::apply([&](auto&... field) { (get(field), ...); }, stored_fields(item));
+    }
+  }
+};
+
+void check_ports(const Program& program, const std::vector<Program::Port>& ports, bool inputs) {
+  for (const Program::Port& port : ports) {
+    expect_whole(port.carry < std::ssize(program.carries));
+    int64_t bytes = size_of(port.dtype);
+    for (const Program::Dimension& dimension : port.shape) {
+      expect_whole(dimension.size < std::ssize(program.sizes));
+      expect_whole(!inputs || dimension.extent >= 0 || dimension.size >= 0);
+      if (port.known) bytes = checked_multiply(bytes, dimension.extent);
+    }
+    expect_whole(!port.known || bytes == std::ssize(port.known_bytes));
+  }
+}
+
+void check_positions(const Program& program) {
+  const auto& [inputs, outputs] = program.signature;
+  check_ports(program, inputs, true);
+  check_ports(program, outputs, false);
+  for (const Program::Carry& carry : program.carries) {
+    expect_whole(static_cast<size_t>(carry.input) < inputs.size() &&
+                 static_cast<size_t>(carry.output) < outputs.size());
+    const size_t rank = inputs[carry.input].shape.size();
+    expect_whole(outputs[carry.output].shape.size() == rank && carry.shape_after.size() == rank &&
+                 carry.before.strides.size() == rank && carry.after.strides.size() == rank);
+  }
+  expect_whole(program.allocation_slots >= 0 &&
+               program.allocation_slots <= std::ssize(outputs) + std::ssize(program.code.view));
+}
+
+}  // namespace
+
+std::string encode_program(const Program& program) {
+  TableWriter writer;
+  writer.put(program);
+  writer.put(program.constants.size());
+  for (const Bytes& constant : program.constants) writer.put(constant.view.size());
+  return std::move(writer.bytes);
+}
+
+void write_weights(const Program& program, const std::function<void(std::string_view)>& write) {
+  constexpr std::array<char, abi::kArenaAlignment> kZeros{};
+  for (const Bytes& constant : program.constants) {
+    write(constant.view);
+    write({kZeros.data(), padded_size(constant) - constant.view.size()});
+  }
+}
+
+Program decode_program(const Bytes& table, std::string_view weights) {
+  TableReader reader{table};
+  Program program;
+  reader.get(program);
+  TableReader weight_reader{{weights, table.owner}};
+  for (int64_t count = reader.number(); count > 0; --count) {
+    const Bytes constant{weight_reader.take(reader.number()), table.owner};
+    weight_reader.take(padded_size(constant) - constant.view.size());
+    program.constants.push_back(constant);
+  }
+  expect_whole(reader.rest.view.empty() && weight_reader.rest.view.empty());
+  check_positions(program);
+  return program;
+}
+
+}  // namespace insitu
