@@ -35,6 +35,15 @@ insitu_layer(check USES plan)
 insitu_layer(loops USES plan)
 insitu_layer(emit USES loops PRIVATE insitu_llvm)
 insitu_layer(driver USES relax onnx transform memory check emit)
+insitu_layer(cli USES driver PRIVATE ${LIBZIP})
+set_property(SOURCE src/cli/command.cpp PROPERTY COMPILE_DEFINITIONS
+             INSITU_VERSION="${PROJECT_VERSION}")
+# Parsing flags takes no time, and optimising CLI11 takes long.
+set_property(SOURCE src/cli/request.cpp src/cli/bench.cpp PROPERTY COMPILE_OPTIONS -O0)
+
+add_executable(insitu src/cli/main.cpp)
+target_link_libraries(insitu PRIVATE insitu::cli)
+include(cmake/Python.cmake)
 
 option(INSITU_TESTS "Build the unit tests" ON)
 if(INSITU_TESTS)

@@ -9,6 +9,7 @@ function(insitu_layer name)
   file(MAKE_DIRECTORY ${root})
   file(CREATE_LINK ${folder} ${root}/${name} SYMBOLIC)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(REMOVE_ITEM sources ${folder}/main.cpp)
   file(CONFIGURE OUTPUT ${root}/empty.cpp CONTENT "")
 
   add_library(insitu_layer_${name} STATIC ${sources} ${root}/empty.cpp)

@@ -48,9 +48,10 @@ ArtifactHeader read_artifact_header(std::string_view bytes) {
   if (bytes.size() < sizeof header) fail("the artifact is cut short, within its header");
   std::memcpy(&header, bytes.data(), sizeof header);
   if (header.version > kArtifactVersion || header.abi_version > abi::kVersion) {
-    fail("the artifact is newer than this insitu: its versions are {} and {} (format and code), "
-         "and the newest known are {} and {}",
-         header.version, header.abi_version, kArtifactVersion, abi::kVersion);
+    fail(
+        "the artifact is newer than this insitu: its versions are {} and {} (format and code), "
+        "and the newest known are {} and {}",
+        header.version, header.abi_version, kArtifactVersion, abi::kVersion);
   }
   if (header.header_checksum != checksum_of_header(header) || header.version != kArtifactVersion ||
       header.abi_version != abi::kVersion || header.weights_offset % kWeightsAlignment != 0 ||
@@ -92,7 +93,8 @@ void write_artifact(const Program& program, const std::function<void(std::string
   const std::string table = encode_program(program);
   ArtifactHeader header{.table_bytes = table.size(), .table_checksum = checksum(table)};
   std::copy(kArtifactMagic.begin(), kArtifactMagic.end(), header.magic.begin());
-  header.weights_offset = round_up(std::ssize(header.bytes()) + std::ssize(table), kWeightsAlignment);
+  header.weights_offset =
+      round_up(std::ssize(header.bytes()) + std::ssize(table), kWeightsAlignment);
   XXH64_state_t hash;
   XXH64_reset(&hash, 0);
   write_weights(program, [&](std::string_view piece) {

@@ -18,7 +18,8 @@ void write_artifact(const Program& program, const std::function<void(std::string
 /// Replaces the file whole, or not at all.
 void save_artifact(const Program& program, const std::string& path);
 
-/// Testing the weights' checksum reads them all, which a quick load cannot afford if they are large.
+/// Testing the weights' checksum reads them all, which a quick load cannot afford if they are
+/// large.
 enum class WeightCheck : uint8_t { IfSmall, Always };
 
 /// The program points into `bytes` and shares their owner. `file` names them in messages.

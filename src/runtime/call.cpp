@@ -9,15 +9,10 @@
 #include "runtime/pages.h"
 #include "runtime/sanitizer.h"
 #include "runtime/thread_pool.h"
+#include "support/text.h"
 
 namespace insitu {
 namespace {
-
-void replace_all(std::string& text, std::string_view pattern, const std::string& replacement) {
-  for (size_t at = 0; (at = text.find(pattern, at)) != std::string::npos;) {
-    text.replace(at, pattern.size(), replacement);
-  }
-}
 
 void call_builtin(abi::Context* /*context*/, int64_t builtin, const int64_t* parameters,
                   void* const* tensors) {
@@ -98,7 +93,8 @@ void Call::bind_dimension(size_t size, int64_t extent, int64_t input) {
   const int64_t bound = frame_->sizes[size];
   if (bound >= 0 && bound != extent) {
     const auto where = [&](int64_t binder) {
-      return binder < 0 ? "" : fmt::format(" in input '{}'", program_.signature.inputs[binder].name);
+      return binder < 0 ? ""
+                        : fmt::format(" in input '{}'", program_.signature.inputs[binder].name);
     };
     fail("size '{}' is {}{}, but {}{}", program_.sizes[size].name, bound,
          where(frame_->binders[size]), extent, where(input));
@@ -112,9 +108,8 @@ void Call::bind_state() {
   const auto same_input = [&](const Program::Carry& a, const Program::Carry& b) {
     return program_.signature.inputs[a.input].name == owner.signature.inputs[b.input].name;
   };
-  if (&owner != &program_ &&
-      !std::equal(program_.carries.begin(), program_.carries.end(), owner.carries.begin(),
-                  owner.carries.end(), same_input)) {
+  if (&owner != &program_ && !std::equal(program_.carries.begin(), program_.carries.end(),
+                                         owner.carries.begin(), owner.carries.end(), same_input)) {
     fail("the state belongs to a model that carries other tensors");
   }
   for (const bool settled : {true, false}) {
@@ -192,8 +187,8 @@ void* Call::address_of_input(size_t input) {
   };
   std::byte* data = argument->data;
   if (!argument->is_native() ||
-      (port.donated && (!argument->writable ||
-                        std::any_of(frame_->arguments.begin(), frame_->arguments.end(), overlaps)))) {
+      (port.donated && (!argument->writable || std::any_of(frame_->arguments.begin(),
+                                                           frame_->arguments.end(), overlaps)))) {
     data = frame_->copies.emplace_back(argument->to_tensor()).data;
   }
   if (port.known && std::memcmp(data, port.known_bytes.data(), port.known_bytes.size()) != 0) {

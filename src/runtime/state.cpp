@@ -37,7 +37,8 @@ int64_t State::length() const {
   for (size_t carry = 0; carry < slots_.size(); ++carry) {
     const std::vector<int64_t>& shape = slots_[carry].tensor.shape;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (grows(program(), program().carries[carry], axis)) longest = std::max(longest, shape[axis]);
+      if (grows(program(), program().carries[carry], axis))
+        longest = std::max(longest, shape[axis]);
     }
   }
   return longest;
@@ -106,7 +107,8 @@ void State::lay_out(const Program::Carry& carry, Slot& slot, std::span<const int
     return;
   }
   Tensor moved{slot.tensor.dtype, slot.tensor.shape, {}, nullptr, allocate_pages(bytes, true)};
-  for (const Formula& stride : carry.before.strides) moved.strides.push_back(stride.evaluate(sizes));
+  for (const Formula& stride : carry.before.strides)
+    moved.strides.push_back(stride.evaluate(sizes));
   moved.data = static_cast<std::byte*>(moved.owner.get()) + offset;
   // Touched now, memory stays flat while the tensor grows. A huge bound is paid for as it is used.
   constexpr int64_t kMostTouchedBytes = int64_t{64} << 20;

@@ -1,0 +1,30 @@
+# The extension module insitu._core, and an importable package in <build>/python.
+
+if(NOT DEFINED Python_EXECUTABLE AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/bin/python)
+  set(Python_EXECUTABLE ${PROJECT_SOURCE_DIR}/.venv/bin/python)
+endif()
+if(NOT DEFINED Python_EXECUTABLE)
+  message(STATUS "No .venv and no Python_EXECUTABLE, so the Python module is left out")
+  return()
+endif()
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_DIR
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+set(package ${PROJECT_BINARY_DIR}/python/insitu)
+file(GLOB sources CONFIGURE_DEPENDS src/python/*.cpp)
+nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${sources})
+target_compile_options(nanobind-static PRIVATE -w)
+target_include_directories(_core PRIVATE src)
+target_link_libraries(_core PRIVATE insitu::cli Python::NumPy)
+# The pool's threads outlive any import, and nothing of ours may clash with another package's.
+target_link_options(_core PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+
+file(MAKE_DIRECTORY ${package})
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/insitu python/insitu/*.py)
+foreach(module IN LISTS modules)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/insitu/${module} ${package}/${module} SYMBOLIC)
+endforeach()

@@ -1,0 +1,88 @@
+"""The ways from a source to a model, a plan or a result."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from insitu import _core
+from insitu._arrays import Array
+from insitu._errors import Error
+from insitu._explanation import Explanation
+from insitu._model import Model
+from insitu._options import Options
+from insitu._source import open_source
+
+
+def compile(
+    source: Any,
+    *,
+    dims: Mapping[str, int] | None = None,
+    max_dims: Mapping[str, int] | None = None,
+    donate: Iterable[str] | None = None,
+    carry: Mapping[str, str] | None = None,
+    threads: int | None = None,
+    opt_level: int = 2,
+    reuse: bool = True,
+    sanitize: bool = False,
+    winograd: bool = True,
+    poison: bool = False,
+    entry: str = "main",
+    cpu: str | None = None,
+    passes: Iterable[str] | None = None,
+    cache: bool | str | os.PathLike[str] | None = None,
+) -> Model:
+    """Compiles a model for this machine.
+
+    Args:
+        source: A path, Relax text, ONNX bytes, an `onnx.ModelProto` or a `tvm.IRModule`.
+        dims: Symbolic sizes to fix. Otherwise one compile serves every size.
+        max_dims: Symbolic sizes to bound, so that a larger one is an error.
+        donate: Inputs whose contents the caller gives up at each call.
+        carry: Each input that stays in a `State`, with the output that is its next value.
+        threads: How many a call may use. The default is the cores that the process may use.
+        opt_level: 0 turns off folding, merging, fusing and reordering.
+        reuse: False gives every value a buffer of its own.
+        sanitize: Test every load against shadow memory.
+        winograd: False keeps every convolution direct, which rounds a little less.
+        poison: Fill the arena and the outputs with NaN before each call.
+        entry: The function of a Relax module to compile.
+        cpu: A CPU as LLVM names it, which this machine must be able to run.
+        passes: The graph passes to run, in place of those that `opt_level` implies.
+        cache: A folder for compiled models, or False for none. See docs/python.md.
+    """
+    options = Options(
+        dims, max_dims, donate, carry, threads, opt_level, reuse, sanitize, winograd, poison,
+        entry, cpu, passes,
+    )  # fmt: skip
+    opened = open_source(source)
+    return Model(_core.Model(opened, options, False, None), opened, options)
+
+
+def load(
+    artifact: str | os.PathLike[str] | bytes, threads: int | None = None, *, verify: bool = False
+) -> Model:
+    """Loads a `.insitu` artifact. It is native code, so its source must be one that you trust.
+
+    Weights of over 16 MiB are mapped without being read, unless `verify` asks for their checksum.
+    """
+    opened = open_source(artifact)
+    if opened.format != "artifact":
+        name = "the model" if isinstance(artifact, bytes) else os.fsdecode(artifact)
+        raise Error(f"{name} is not an insitu artifact; insitu.compile reads ONNX and Relax")
+    options = Options(threads=threads)
+    return Model(_core.Model(opened, options, verify, None), opened, options)
+
+
+def explain(source: Any, at: Mapping[str, int] | None = None, **options: Any) -> Explanation:
+    """What `compile(source, **options).explain(at)` gives, without generating code."""
+    description, threads = _core.describe(open_source(source), Options(**options))
+    return Explanation(description, threads, at)
+
+
+def interpret(source: Any, inputs: Mapping[str, Any], **options: Any) -> dict[str, Array]:
+    """Runs a model in the interpreter, slowly, with a fresh buffer for every value.
+
+    It takes the options of `compile`, but `opt_level` is 0 unless given.
+    """
+    chosen = Options(**{"opt_level": 0, **options})
+    return _core.interpret(open_source(source), chosen, dict(inputs))

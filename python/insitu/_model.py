@@ -1,0 +1,129 @@
+"""A compiled model, and the state that it carries from call to call."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from insitu import _core
+from insitu._arrays import Array
+from insitu._errors import Error
+from insitu._explanation import Explanation
+from insitu._options import Options, whole_number
+from insitu._trace import Tensor
+
+
+class Port(NamedTuple):
+    """An input or an output. A dimension is a number, or an expression over symbolic sizes."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...]
+    carried: bool
+
+
+class State(Mapping[str, Array]):
+    """The carried tensors of one sequence of calls, by input name. Reading one gives a copy.
+
+    `dict(state)` saves it, and `model.new_state(saved)` or `state.update(saved)` restores it.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._core = _core.State(model._core)
+        self._names = [port.name for port in model.inputs if port.carried]
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._core.read(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._model.new_state, (dict(self),)
+
+    @property
+    def length(self) -> int:
+        """The extent of the dimension that grows."""
+        return self._core.length
+
+    @property
+    def nbytes(self) -> int:
+        """The size of its storage, which suits the largest length."""
+        return self._core.storage_bytes
+
+    def update(self, tensors: Mapping[str, Any]) -> None:
+        self._core.assign(dict(tensors))
+
+    def rewind(self, length: int) -> None:
+        """Keeps the first `length` positions of the dimension that grows. Nothing is copied."""
+        self._core.rewind(whole_number("length", length))
+
+    def copy(self) -> State:
+        return self._model.new_state(self)
+
+
+def _as_dict(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(inputs, Mapping):
+        raise Error(f"inputs are a mapping from names to arrays, not {type(inputs).__name__}")
+    return dict(inputs)
+
+
+class Model:
+    """What `insitu.compile` and `insitu.load` give. Any number of threads may call it at once."""
+
+    def __init__(self, core: _core.Model, source: _core.Source, options: Options) -> None:
+        self._core = core
+        self._source = source
+        self._options = options
+        self.inputs = [Port(*row) for row in core.inputs]
+        self.outputs = [Port(*row) for row in core.outputs]
+
+    @property
+    def input_names(self) -> list[str]:
+        return [port.name for port in self.inputs]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [port.name for port in self.outputs]
+
+    def run(self, inputs: Mapping[str, Any], state: State | None = None) -> dict[str, Array]:
+        """Calls the model on NumPy or DLPack arrays, and gives fresh arrays in output order.
+
+        With a state, the carried tensors come from it and are updated in it. Without one they are
+        ordinary inputs and outputs.
+        """
+        return self._core.run(
+            inputs if type(inputs) is dict else _as_dict(inputs),
+            None if state is None else state._core,
+            self._options.poison,
+        )
+
+    def new_state(self, tensors: Mapping[str, Any] | None = None) -> State:
+        """A state that holds copies of these tensors. The others start empty, or as zeros."""
+        state = State(self)
+        state.update(tensors or {})
+        return state
+
+    def trace(self, inputs: Mapping[str, Any], state: State | None = None) -> dict[str, Tensor]:
+        """Runs the same plan with code that shows each value, by name, as its step left it."""
+        given = _as_dict(inputs)
+        rows, outputs = self._core.trace(given, state._core if state else None, self._options.poison)
+        return {row[0]: Tensor(*row, (self, given, outputs)) for row in rows}
+
+    def explain(self, at: Mapping[str, int] | None = None) -> Explanation:
+        """The arena and where each value lives. A size not in `at` takes its typical value."""
+        return Explanation(self._core.description, self._core.threads, at)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a `.insitu` artifact, whole or not at all."""
+        self._core.save(os.fsdecode(path))
+
+    def __repr__(self) -> str:
+        return f"<insitu.Model: {self.input_names} -> {self.output_names}>"

@@ -1,0 +1,57 @@
+"""The options of a compile."""
+
+import dataclasses
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from insitu._errors import Error
+
+
+def whole_number(what: str, value: Any) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = -1
+    if not 0 <= number < 2**63:
+        raise Error(f"{what} must be a whole number of zero or more, not {value!r}")
+    return number
+
+
+def sizes(given: Mapping[str, int] | None) -> dict[str, int]:
+    return {name: whole_number(f"size {name!r}", n) for name, n in (given or {}).items()}
+
+
+def _names(given: str | Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+@dataclasses.dataclass
+class Options:
+    """See `insitu.compile`. The extension module reads these fields, so they are made plain."""
+
+    dims: Mapping[str, int] | None = None
+    max_dims: Mapping[str, int] | None = None
+    donate: str | Iterable[str] | None = None
+    carry: Mapping[str, str] | None = None
+    threads: int | None = None
+    opt_level: int = 2
+    reuse: bool = True
+    sanitize: bool = False
+    winograd: bool = True
+    poison: bool = False
+    entry: str = "main"
+    cpu: str | None = None
+    passes: str | Iterable[str] | None = None
+
+    def __post_init__(self) -> None:
+        self.dims = sizes(self.dims)
+        self.max_dims = sizes(self.max_dims)
+        self.donate = _names(self.donate or ())
+        self.carry = dict(self.carry or {})
+        self.threads = whole_number("threads", self.threads or 0)
+        self.opt_level = min(whole_number("opt_level", self.opt_level), 2)
+        self.cpu = self.cpu or ""
+        self.passes = None if self.passes is None else _names(self.passes)
+        for flag in ("reuse", "sanitize", "winograd", "poison"):
+            setattr(self, flag, bool(getattr(self, flag)))

@@ -1,0 +1,188 @@
+#include "cli/command.h"
+
+#include <algorithm>
+#include <csignal>
+
+#include "cli/bench.h"
+#include "cli/elements.h"
+#include "cli/inputs.h"
+#include "cli/terminal.h"
+#include "driver/bundle.h"
+#include "driver/pipeline.h"
+#include "emit/codegen.h"
+#include "plan/report.h"
+#include "relax/requests.h"
+#include "relax/rewrite.h"
+#include "support/suggest.h"
+#include "transform/optimize.h"
+
+namespace insitu::cli {
+namespace {
+
+enum ExitStatus : uint8_t { Done = 0, Fault = 1, Usage = 2, Unsafe = 3, OwnFault = 70 };
+
+/// An artifact's options were fixed when it was compiled. `--dim` can still pick a size.
+void adapt_to_artifact(Request& request) {
+  request.at.merge(request.options.import.dims);
+  std::erase(request.compile_flags, "--dim");
+  if (request.compile_flags.empty()) return;
+  print_note(fmt::format("ignored {}: {} is compiled already", list_names(request.compile_flags),
+                         request.model));
+}
+
+/// For the commands that call nothing, inputs serve only to settle the model's structure.
+Graph read_for_request(const ModelSource& source, Request& request) {
+  NamedTensors given = read_input_files(request);
+  if (!given.empty() && source.format == ModelSource::Format::Onnx) {
+    convert_inputs(given, declared_signature(source).inputs);
+  }
+  try {
+    return read_graph(source, request.options, arguments_of(given));
+  } catch (const NeedsInputValues& needs) {
+    fail_at(needs.place(), "{}\n  give {} with --input NAME=FILE.npy or --inputs FILE.npz",
+            needs.message(), list_names(needs.inputs));
+  }
+}
+
+void run_or_bench(const ModelSource& source, Request& request, Progress& progress) {
+  request.random_inputs = request.random_inputs || request.command == "bench";
+  NamedTensors given = read_input_files(request);
+  const Stopwatch setup;
+  Model model(source, request.options, WeightCheck::Always);
+  const double setup_seconds = setup.seconds();
+  progress.finish();
+  Caller caller(model, complete_inputs(std::move(given), model, request));
+  if (request.command == "bench") return bench(caller, request, setup_seconds);
+
+  for (int64_t i = 0; i < std::max<int64_t>(request.repeat, 1); ++i) {
+    caller.call({.poison = request.poison});
+  }
+  if (!request.output.empty()) return write_file(request.output, format_npz(caller.results()));
+  for (const auto& [name, tensor] : caller.results()) {
+    print(fmt::format("{}: {}\n{}", printable(name), type_text(tensor.dtype, tensor.shape),
+                      format_elements(tensor)));
+  }
+}
+
+void compile_command(const ModelSource& source, Request& request) {
+  Graph graph = read_for_request(source, request);
+  if (request.bundle.empty()) {
+    return save_artifact(compile_graph(std::move(graph), request.options), request.output);
+  }
+  write_bundle(std::move(graph), request.options, request.bundle,
+               request.name.empty() ? "model" : request.name);
+}
+
+void explain_command(const ModelSource& source, Request& request) {
+  std::string description;
+  if (source.format == ModelSource::Format::Artifact) {
+    description = read_artifact(source.bytes, source.name, WeightCheck::IfSmall).description.view;
+  } else {
+    const Target target = target_of(request.options);
+    description = describe(plan_graph(read_for_request(source, request), target, request.options));
+  }
+  const auto report = [&](ExplainOptions::Format format) {
+    return explain(description, {format, request.at, resolve_threads(request.options.threads),
+                                 request.model.substr(request.model.rfind('/') + 1)});
+  };
+  if (!request.html.empty()) write_file(request.html, report(ExplainOptions::Format::Html));
+  if (request.json) {
+    print(report(ExplainOptions::Format::Json));
+  } else if (request.html.empty()) {
+    print(report(ExplainOptions::Format::Text));
+  }
+}
+
+/// Leaves the passes that rewrite Relax in the request, and moves the others to its options.
+void sort_passes(Request& request) {
+  if (request.passes.empty() && request.emit != "relax") return;
+  std::vector<std::string> known = {"legalize", "inplace"};
+  for (const Pass& pass : optimization_passes()) {
+    if (std::count(known.begin(), known.end(), pass.name) == 0) known.emplace_back(pass.name);
+  }
+  std::vector<std::string>& graph_passes = request.options.passes.emplace();
+  for (const std::string& name : request.passes) {
+    if (is_relax_pass(name)) continue;
+    if (std::count(known.begin(), known.end(), name) == 0) {
+      throw UsageError(fmt::format("there is no pass named '{}'; there are {}{}", name,
+                                   list_names(known), did_you_mean(name, known)));
+    }
+    graph_passes.push_back(name);
+  }
+  std::erase_if(request.passes, [](const std::string& name) { return !is_relax_pass(name); });
+}
+
+std::string intermediate_form(const ModelSource& source, Request& request) {
+  sort_passes(request);
+  const CompileOptions& options = request.options;
+  const RewriteOptions rewrite{request.passes, options.donate};
+  if (request.emit == "relax" && source.format == ModelSource::Format::Relax &&
+      options.passes == std::vector<std::string>()) {
+    return rewrite_relax(source.bytes.view, source.name, options.import, rewrite);
+  }
+  const Target target = target_of(options);
+  Graph graph = read_for_request(source, request);
+  if (request.emit == "relax" || request.emit == "kernels") {
+    optimize_graph(graph, target, options);
+    return request.emit == "relax" ? print_as_relax(graph, rewrite) : to_string(graph);
+  }
+  const Plan plan = plan_graph(std::move(graph), target, options);
+  if (request.emit == "plan") return to_string(plan);
+  const Lowered lowered = lower_plan(plan, target, options);
+  if (request.emit == "loops") return to_string(*lowered.module);
+  return (request.emit == "llvm" ? emit_llvm : emit_assembly)(*lowered.module, target);
+}
+
+void check_command(const ModelSource& source, Request& request) {
+  const size_t calls = check_requests(read_for_request(source, request));
+  print(fmt::format("{}: {}", request.model,
+                    calls == 0   ? "safe: it has no in-place call"
+                    : calls == 1 ? "its 1 in-place call is safe"
+                                 : fmt::format("its {} in-place calls are safe", calls)));
+}
+
+void carry_out(Request request) {
+  if (request.command == "compile" && request.output.empty() == request.bundle.empty()) {
+    throw UsageError("compile needs either -o FILE.insitu or --bundle DIR");
+  }
+  Progress progress(request.verbose);
+  request.options.on_stage = [&progress](std::string_view stage) { progress.start(stage); };
+  const ModelSource source = open_source(request.model);
+  if (source.format == ModelSource::Format::Artifact) adapt_to_artifact(request);
+
+  if (request.command == "compile") return compile_command(source, request);
+  if (request.command == "explain") return explain_command(source, request);
+  if (request.command == "check") return check_command(source, request);
+  if (request.command != "opt") return run_or_bench(source, request, progress);
+  const std::string text = intermediate_form(source, request);
+  request.output.empty() ? print(text) : write_file(request.output, text);
+}
+
+}  // namespace
+
+const char* version() { return INSITU_VERSION; }
+
+int run_command(const std::vector<std::string>& arguments) {
+  // A limit on the size of files is then an error like a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    if (std::optional<Request> request = parse_request(arguments)) carry_out(std::move(*request));
+    return Done;
+  } catch (const UsageError& error) {
+    print_error("", fmt::format("{}\nRun with --help for the commands and flags.", error.what()));
+    return Usage;
+  } catch (const Error& error) {
+    print_error(error.place().to_string(), error.message());
+    return dynamic_cast<const UnsafeError*>(&error) != nullptr ? Unsafe : Fault;
+  } catch (const std::bad_alloc&) {
+    print_error("", "out of memory");
+    return Fault;
+  } catch (const std::exception& error) {
+    const bool labelled = dynamic_cast<const InternalError*>(&error) != nullptr;
+    print_error("", fmt::format("{}{}\nThis is a fault of insitu's own; please report it.",
+                                labelled ? "" : "internal error: ", error.what()));
+    return OwnFault;
+  }
+}
+
+}  // namespace insitu::cli

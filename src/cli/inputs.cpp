@@ -1,0 +1,165 @@
+#include "cli/inputs.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "cli/elements.h"
+#include "cli/terminal.h"
+#include "support/suggest.h"
+
+namespace insitu::cli {
+namespace {
+
+auto find_named(NamedTensors& tensors, const std::string& name) {
+  return std::find_if(tensors.begin(), tensors.end(),
+                      [&](const auto& entry) { return entry.first == name; });
+}
+
+/// Either half of NAME=FILE may hold "=", so this is the first that has a file after it.
+size_t equals_before_file(const std::string& given) {
+  for (size_t at = 0; (at = given.find('=', at + 1)) != std::string::npos;) {
+    if (access(given.c_str() + at + 1, F_OK) == 0) return at;
+  }
+  return given.find('=', 1);
+}
+
+/// The value of each symbolic size of the inputs, where the user has chosen one.
+std::map<std::string, int64_t> chosen_sizes(NamedTensors& given, const Model& model,
+                                            const Request& request) {
+  std::map<std::string, int64_t> sizes = request.at;
+  sizes.insert(request.options.import.dims.begin(), request.options.import.dims.end());
+  std::vector<std::string> names;
+  for (const Program::Port& input : model.signature().inputs) {
+    const auto found = find_named(given, input.name);
+    for (size_t axis = 0; axis < input.shape.size(); ++axis) {
+      if (input.shape[axis].extent >= 0) continue;
+      names.push_back(input.shape[axis].text);
+      if (found != given.end() && axis < found->second.shape.size()) {
+        sizes.emplace(names.back(), found->second.shape[axis]);
+      }
+    }
+  }
+  for (const auto& [name, extent] : request.at) {
+    if (std::count(names.begin(), names.end(), name) > 0) continue;
+    fail("the model has no symbolic size named '{}'{}", name, did_you_mean(name, names));
+  }
+  return sizes;
+}
+
+std::vector<int64_t> shape_to_make_up(const Program::Port& input, const Model& model,
+                                      std::map<std::string, int64_t>& sizes) {
+  std::vector<int64_t> shape;
+  for (const Program::Dimension& dimension : input.shape) {
+    if (dimension.extent < 0 && !sizes.contains(dimension.text)) {
+      const int64_t extent =
+          dimension.size < 0 ? 1 : model.executable()->program().sizes[dimension.size].typical;
+      print_note(fmt::format("random inputs have {0}={1}; --at {0}=N chooses another size",
+                             dimension.text, extent));
+      sizes[dimension.text] = extent;
+    }
+    shape.push_back(dimension.extent < 0 ? sizes[dimension.text] : dimension.extent);
+  }
+  return shape;
+}
+
+}  // namespace
+
+NamedTensors read_input_files(const Request& request) {
+  NamedTensors given;
+  const auto add = [&](const std::string& name, Tensor tensor) {
+    std::erase_if(given, [&](const auto& entry) { return entry.first == name; });
+    given.emplace_back(name, std::move(tensor));
+  };
+  for (const std::string& path : request.input_archives) {
+    for (auto& [name, tensor] : parse_npz(map_file(path).view, path)) add(name, std::move(tensor));
+  }
+  for (const std::string& pair : request.input_files) {
+    const size_t equals = equals_before_file(pair);
+    const std::string path = pair.substr(equals + 1);
+    add(pair.substr(0, equals), parse_npy(map_file(path).view, path));
+  }
+  return given;
+}
+
+void convert_inputs(NamedTensors& given, const std::vector<Program::Port>& inputs) {
+  for (const Program::Port& input : inputs) {
+    const auto found = find_named(given, input.name);
+    if (found == given.end() || found->second.dtype == input.dtype) continue;
+    const std::string_view from = to_string(found->second.dtype);
+    std::optional<Tensor> converted = convert(found->second, input.dtype);
+    if (!converted) {
+      fail("input '{}' is {}, but the model takes {}, which its values do not fit", input.name,
+           from, to_string(input.dtype));
+    }
+    print_note(fmt::format("converted input '{}' from {} to {}", input.name, from,
+                           to_string(input.dtype)));
+    found->second = std::move(*converted);
+  }
+}
+
+NamedTensors complete_inputs(NamedTensors given, const Model& model, const Request& request) {
+  const std::vector<Program::Port>& inputs = model.signature().inputs;
+  const std::vector<std::string> names = names_of(inputs);
+  const bool all_given = std::all_of(names.begin(), names.end(), [&](const std::string& name) {
+    return find_named(given, name) != given.end();
+  });
+  for (const auto& [name, tensor] : given) {
+    // An archive may hold more than inputs, unless an extra name could be a misspelt one.
+    if (all_given && std::count(names.begin(), names.end(), name) == 0) {
+      print_note(fmt::format("ignored '{}', which is no input of the model", name));
+    } else {
+      find_port(inputs, name, "input");
+    }
+  }
+  convert_inputs(given, inputs);
+
+  std::map<std::string, int64_t> sizes = chosen_sizes(given, model, request);
+  std::mt19937_64 generator(request.seed);
+  NamedTensors complete;
+  for (const Program::Port& input : inputs) {
+    if (const auto found = find_named(given, input.name); found != given.end()) {
+      complete.push_back(*found);
+    } else if (request.random_inputs) {
+      complete.emplace_back(
+          input.name, random_tensor(input.dtype, shape_to_make_up(input, model, sizes), generator));
+    } else {
+      fail("input '{}' ({}) is missing; give it with --inputs, --input or --random-inputs",
+           input.name, type_text(input));
+    }
+  }
+  return complete;
+}
+
+std::vector<Argument> arguments_of(const NamedTensors& tensors) {
+  std::vector<Argument> arguments;
+  for (const auto& [name, tensor] : tensors) arguments.push_back(Argument::of(name, tensor));
+  return arguments;
+}
+
+Caller::Caller(Model& model, NamedTensors inputs)
+    : model_(model), inputs_(std::move(inputs)), arguments_(arguments_of(inputs_)) {
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (!model.signature().inputs[i].donated) continue;
+    arguments_[i].writable = true;
+    refills_.emplace_back(inputs_[i].second.clone(), inputs_[i].second);
+  }
+}
+
+double Caller::call(const CallOptions& options) {
+  for (const auto& [from, to] : refills_) copy_elements(from, to);
+  const Stopwatch watch;
+  executable_ = model_.run(arguments_, outputs_, options);
+  return watch.seconds();
+}
+
+NamedTensors Caller::results() const {
+  NamedTensors named;
+  for (const Program::Port& output : executable_->program().signature.outputs) {
+    const Tensor& tensor = outputs_[named.size()];
+    named.emplace_back(output.name, tensor);
+  }
+  return named;
+}
+
+}  // namespace insitu::cli

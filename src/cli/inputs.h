@@ -1,0 +1,41 @@
+#pragma once
+
+#include "cli/npy.h"
+#include "cli/request.h"
+#include "driver/model.h"
+
+namespace insitu::cli {
+
+/// The arrays of `--inputs` and `--input`, as their files have them.
+NamedTensors read_input_files(const Request& request);
+
+/// Converts each array to the type of the input that it is named for, with a note.
+void convert_inputs(NamedTensors& given, const std::vector<Program::Port>& inputs);
+
+/// One tensor for each input of the model, in order: given, or else random if that was asked for.
+NamedTensors complete_inputs(NamedTensors given, const Model& model, const Request& request);
+
+std::vector<Argument> arguments_of(const NamedTensors& tensors);
+
+/// Calls a model again and again on the same buffers, refilling the donated ones.
+class Caller {
+ public:
+  Caller(Model& model, NamedTensors inputs);
+
+  /// Returns the seconds that the call took, without the refill.
+  double call(const CallOptions& options);
+  NamedTensors results() const;
+  /// What the last call ran, and its arguments.
+  const Executable& executable() const { return *executable_; }
+  const std::vector<Argument>& arguments() const { return arguments_; }
+
+ private:
+  Model& model_;
+  NamedTensors inputs_;
+  std::vector<std::pair<Tensor, Tensor>> refills_;  ///< From and to.
+  std::vector<Argument> arguments_;
+  std::vector<Tensor> outputs_;
+  std::shared_ptr<const Executable> executable_;
+};
+
+}  // namespace insitu::cli

@@ -1,0 +1,228 @@
+#include "cli/request.h"
+
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "cli/command.h"
+#include "runtime/thread_pool.h"
+#include "support/suggest.h"
+
+namespace insitu::cli {
+namespace {
+
+constexpr const char* kHelpFooter = R"(Examples:
+  insitu run model.onnx --inputs in.npz --output out.npz
+  insitu compile model.onnx --dim batch=1 -o model.insitu
+  insitu explain program.relax -O0
+  insitu bench model.insitu --profile
+
+Exit status: 0 done; 1 a fault in the model, an input or a file; 2 a wrong command line;
+3 an unsafe in-place call in the program; 70 a fault of insitu's own.)";
+
+/// Adds one subcommand's flags. Every value arrives as text, which keeps CLI11's templates few.
+class Flags {
+ public:
+  using Take = std::function<void(const std::string&)>;
+
+  Flags(CLI::App& app, Request& request, const char* name, const char* summary)
+      : command_(*app.add_subcommand(name, summary)), request_(request) {
+    command_.add_option("MODEL", request.model, "An ONNX file, Relax text or a .insitu artifact")
+        ->required()
+        ->type_name("");
+  }
+
+  void heading(const char* text) { heading_ = text; }
+
+  CLI::Option* repeated(const char* name, const char* value, const char* help, const Take& take) {
+    const auto take_all = [take](const CLI::results_t& given) {
+      for (const std::string& text : given) take(text);
+      return true;
+    };
+    return command_.add_option(name, take_all, help)->type_name(value)->take_all()->group(heading_);
+  }
+  CLI::Option* text(const char* name, const char* value, const char* help, std::string& into) {
+    return repeated(name, value, help, [&into](const std::string& given) { into = given; });
+  }
+  void list(const char* name, const char* value, const char* help, std::vector<std::string>& into) {
+    repeated(name, value, help, [&into](const std::string& given) { into.push_back(given); });
+  }
+  template <typename Number>
+  void number(const char* name, const char* help, Number& into, Number least, Number most) {
+    repeated(name, "N", help, [name, &into, least, most](const std::string& given) {
+      into = parse_number(name, given, least, most);
+    });
+  }
+  void sizes(const char* name, const char* help, std::map<std::string, int64_t>& into) {
+    repeated(name, "NAME=N", help, [name, &into](const std::string& given) {
+      const auto [size, value] = split_pair(name, given, "NAME=N");
+      into[size] = parse_number<int64_t>(name, value, 0, INT64_MAX);
+    });
+  }
+  void toggle(const char* name, const char* help, bool& into, bool value = true) {
+    command_.add_flag_callback(name, [&into, value] { into = value; }, help)->group(heading_);
+  }
+
+  void inputs(bool random);
+  void compiling();
+
+ private:
+  template <typename Number>
+  static Number parse_number(const char* flag, const std::string& text, Number least, Number most) {
+    Number value = 0;
+    const char* end = text.data() + text.size();
+    const auto [stop, error] = std::from_chars(text.data(), end, value);
+    if (error == std::errc() && stop == end && value >= least && value <= most) return value;
+    throw UsageError(
+        fmt::format("{} takes a number from {} to {}, not '{}'", flag, least, most, text));
+  }
+  static std::pair<std::string, std::string> split_pair(const char* flag, const std::string& text,
+                                                        const char* form) {
+    const size_t equals = text.rfind('=');
+    if (equals == std::string::npos || equals == 0) {
+      throw UsageError(fmt::format("{} takes {}, not '{}'", flag, form, text));
+    }
+    return {text.substr(0, equals), text.substr(equals + 1)};
+  }
+
+  CLI::App& command_;
+  Request& request_;
+  std::string heading_ = "Options";
+};
+
+void Flags::inputs(bool random) {
+  heading(random ? "Inputs"
+                 : "Inputs, needed only where their values decide the model's structure");
+  list("--inputs", "FILE.npz", "Inputs by name, from an archive", request_.input_archives);
+  repeated("--input", "NAME=FILE.npy", "One input; may repeat",
+           [&files = request_.input_files](const std::string& given) {
+             split_pair("--input", given, "NAME=FILE.npy");
+             files.push_back(given);
+           });
+  if (!random) return;
+  toggle("--random-inputs", "Make up the inputs that are not given", request_.random_inputs);
+  sizes("--at", "A symbolic size for random inputs; may repeat", request_.at);
+  number<uint64_t>("--seed", "The seed of random inputs (default 0)", request_.seed, 0, UINT64_MAX);
+}
+
+void Flags::compiling() {
+  CompileOptions& options = request_.options;
+  heading("Running");
+  number<int64_t>("--threads", "Threads of a call (default: the cores that the process may use)",
+                  options.threads, 1, kMostThreads);
+  toggle("-v,--verbose", "Print how long each stage of the compile takes", request_.verbose);
+  heading("Compiling");
+  sizes("--dim", "Compile for one size; may repeat", options.import.dims);
+  sizes("--max-dim", "Bound a size, so that a larger one is an error; may repeat",
+        options.import.max_dims);
+  list("--donate", "NAME", "The caller gives up this input; may repeat", options.donate);
+  repeated("--carry", "INPUT=OUTPUT", "Keep an input in place from call to call; may repeat",
+           [&carry = options.carry](const std::string& given) {
+             carry.push_back(split_pair("--carry", given, "INPUT=OUTPUT"));
+           });
+  text("--cpu", "NAME", "The CPU, as LLVM names it (default: this one)", options.cpu);
+  text("--target", "TRIPLE", "x86_64-linux-gnu or aarch64-linux-gnu", options.triple);
+  text("--entry", "NAME", "The function of a Relax module (default: main)", options.import.entry);
+  number("-O", "-O0: no folding, merging, fusing or reordering", options.opt_level, 0, 3);
+  toggle("--no-reuse", "A fresh buffer for every value", options.reuse, false);
+  toggle("--no-winograd", "Keep every convolution direct", options.winograd, false);
+  toggle("--sanitize", "Test every load against shadow memory", options.sanitize);
+}
+
+void add_calling_commands(CLI::App& app, Request& request) {
+  Flags run(app, request, "run", "Run a model on inputs");
+  run.text("-o,--output", "FILE.npz", "Write the results here, and don't print them",
+           request.output);
+  run.number<int64_t>("--repeat", "Call N times on the same buffers", request.repeat, 1, INT32_MAX);
+  run.toggle("--poison", "Fill the arena and the outputs with NaN first", request.poison);
+  run.inputs(true);
+  run.compiling();
+
+  Flags bench(app, request, "bench", "Measure latency and memory, on random inputs by default");
+  bench.toggle("--profile", "Give each kernel's time, GFLOP/s and GB/s", request.profile);
+  bench.toggle("--json", "Print one JSON object", request.json);
+  bench.number<double>("--seconds", "How long to measure (default 2)", request.seconds, 0, 86400);
+  bench.number<int64_t>("--repeat", "Measure exactly N calls", request.repeat, 1, INT32_MAX);
+  bench.inputs(true);
+  bench.compiling();
+}
+
+void add_compiling_commands(CLI::App& app, Request& request) {
+  Flags compile(app, request, "compile", "Write an artifact, or a bundle to link into a C program");
+  compile.text("-o,--output", "FILE.insitu", "The artifact", request.output);
+  compile.text("--bundle", "DIR", "Write an object file, a C header and the weights",
+               request.bundle);
+  compile.text("--name", "NAME", "The prefix of a bundle's files and symbols (default: model)",
+               request.name);
+
+  Flags explain(app, request, "explain", "Show the arena, and where each value lives and why");
+  explain.toggle("--json", "Print one JSON object", request.json);
+  explain.text("--html", "FILE", "Write a page that plots the arena", request.html);
+  explain.sizes("--at", "Evaluate a symbolic plan at this size; may repeat", request.at);
+
+  Flags opt(app, request, "opt", "Run passes and print the IR");
+  opt.repeated("--passes", "A,B", "The passes to run, such as legalize and inplace",
+               [&request](const std::string& given) {
+                 for (const std::string& name : CLI::detail::split(given, ',')) {
+                   if (!name.empty()) request.passes.push_back(name);
+                 }
+               });
+  opt.text("--emit", "FORM", "What to print (default: relax)", request.emit)
+      ->check(CLI::IsMember({"relax", "kernels", "plan", "loops", "llvm", "asm"}));
+  opt.text("-o,--output", "FILE", "Write it here", request.output);
+
+  Flags check(app, request, "check", "Prove the program's in-place calls safe");
+  for (Flags* flags : {&compile, &explain, &opt, &check}) {
+    flags->inputs(false);
+    flags->compiling();
+  }
+}
+
+/// Names the first word that CLI11 did not know, and what it may have been meant for.
+std::string describe_unknown(const CLI::App& app, const CLI::ParseError& error) {
+  const std::vector<std::string> unknown = app.remaining(true);
+  if (unknown.empty()) return error.what();
+  const std::string word = unknown[0].substr(0, unknown[0].find('='));
+  std::vector<std::string> known;
+  if (app.get_subcommands().empty()) {
+    for (const CLI::App* command : app.get_subcommands({})) known.push_back(command->get_name());
+    return fmt::format("there is no command '{}'{}", word, did_you_mean(word, known));
+  }
+  for (const CLI::Option* flag : app.get_subcommands()[0]->get_options()) {
+    known.push_back(flag->get_name());
+  }
+  return fmt::format("unexpected argument '{}'{}", word, did_you_mean(word, known));
+}
+
+}  // namespace
+
+std::optional<Request> parse_request(const std::vector<std::string>& arguments) {
+  Request request;
+  CLI::App app("insitu compiles ONNX and TVM Relax models to CPU code.", "insitu");
+  app.get_formatter()->column_width(32);
+  app.set_version_flag("--version", fmt::format("insitu {}", version()));
+  app.require_subcommand(1);
+  add_calling_commands(app, request);
+  add_compiling_commands(app, request);
+  app.footer(kHelpFooter);
+  if (arguments.empty()) throw UsageError("a command is needed\n\n" + app.help());
+  try {
+    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::Success& done) {
+    app.exit(done);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(describe_unknown(app, error));
+  }
+  const CLI::App& command = *app.get_subcommands()[0];
+  request.command = command.get_name();
+  for (const CLI::Option* flag : command.get_options()) {
+    if (flag->count() > 0 && flag->get_group() == "Compiling") {
+      request.compile_flags.push_back(flag->get_name());
+    }
+  }
+  return request;
+}
+
+}  // namespace insitu::cli

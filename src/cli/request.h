@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "driver/options.h"
+
+namespace insitu::cli {
+
+/// The command line is wrong.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A command line, parsed.
+struct Request {
+  std::string command;
+  std::string model;
+  CompileOptions options;
+  std::vector<std::string> compile_flags;  ///< Those given that only a compile can honour.
+  std::map<std::string, int64_t> at;
+
+  std::vector<std::string> input_archives;
+  std::vector<std::string> input_files;  ///< NAME=FILE.
+  bool random_inputs = false;
+  uint64_t seed = 0;
+
+  std::string output;
+  std::string bundle;
+  std::string name;
+  std::string html;
+  std::string emit = "relax";
+  std::vector<std::string> passes;
+  int64_t repeat = 0;  ///< Zero if it was not given.
+  double seconds = 2;
+  bool json = false;
+  bool profile = false;
+  bool poison = false;
+  bool verbose = false;
+};
+
+/// Gives nothing if it has printed the help or the version. Throws UsageError.
+std::optional<Request> parse_request(const std::vector<std::string>& arguments);
+
+}  // namespace insitu::cli

@@ -1,0 +1,168 @@
+#include "driver/assemble.h"
+
+#include <algorithm>
+
+#include "plan/report.h"
+
+namespace insitu {
+namespace {
+
+int64_t number_of_size(const Graph& graph, const std::string& name) {
+  for (size_t i = 0; i < graph.symbols.size(); ++i) {
+    if (graph.symbols[i].size.name() == name) return static_cast<int64_t>(i);
+  }
+  throw InternalError(fmt::format("size '{}' is not among the graph's", name));
+}
+
+Formula::Op formula_op_of(AtomKind kind) {
+  switch (kind) {
+    case AtomKind::FloorDiv:
+      return Formula::FloorDivide;
+    case AtomKind::Mod:
+      return Formula::Modulo;
+    case AtomKind::Min:
+      return Formula::Min;
+    case AtomKind::Max:
+      return Formula::Max;
+    default:
+      throw InternalError("a size holds no axis");
+  }
+}
+
+void append_postfix(const Graph& graph, const Index& index, std::vector<int64_t>& postfix) {
+  postfix.insert(postfix.end(), {Formula::Constant, index.constant_term()});
+  for (const Term& term : index.terms()) {
+    postfix.insert(postfix.end(), {Formula::Constant, term.coefficient});
+    for (const Atom& atom : term.atoms) {
+      if (atom->kind == AtomKind::Size) {
+        postfix.insert(postfix.end(), {Formula::Size, number_of_size(graph, atom->name)});
+      } else {
+        append_postfix(graph, atom->left, postfix);
+        append_postfix(graph, atom->right, postfix);
+        postfix.push_back(formula_op_of(atom->kind));
+      }
+      postfix.push_back(Formula::Multiply);
+    }
+    postfix.push_back(Formula::Add);
+  }
+}
+
+Formula formula_of(const Graph& graph, const Index& index) {
+  Formula formula;
+  append_postfix(graph, index, formula.postfix);
+  return formula;
+}
+
+std::vector<Formula> formulas_of(const Graph& graph, const Indices& indices) {
+  std::vector<Formula> formulas;
+  for (const Index& index : indices) formulas.push_back(formula_of(graph, index));
+  return formulas;
+}
+
+Program::Port port_of(const Graph& graph, ValueId value, std::string name) {
+  Program::Port port{std::move(name), graph.type(value).dtype};
+  for (const Index& extent : graph.type(value).shape) {
+    port.shape.push_back({.extent = extent.as_constant().value_or(-1),
+                          .size = extent.is_size() ? number_of_size(graph, extent.name()) : -1,
+                          .text = extent.is_constant() ? ""
+                                  : extent.is_size()   ? extent.name()
+                                                       : to_string(extent)});
+  }
+  return port;
+}
+
+Program::Carry carry_of(const Plan& plan, const Carry& carry) {
+  const Graph& graph = plan.graph;
+  const Region& before = plan.regions[graph.body.parameters[carry.input]];
+  const ValueId next = graph.body.results[carry.output];
+  const Region& after = plan.regions[next];
+  ensure(before.storage == after.storage, "a carried tensor stays in its storage");
+  return {static_cast<int64_t>(carry.input),
+          static_cast<int64_t>(carry.output),
+          formula_of(graph, plan.storages[before.storage].bytes),
+          {formula_of(graph, before.offset), formulas_of(graph, before.strides)},
+          {formula_of(graph, after.offset), formulas_of(graph, after.strides)},
+          formulas_of(graph, graph.type(next).shape)};
+}
+
+Bytes bytes_of(const Tensor& tensor) {
+  const Tensor dense = tensor.is_dense() && tensor.owner ? tensor : tensor.clone();
+  return {{reinterpret_cast<const char*>(dense.data), static_cast<size_t>(dense.byte_count())},
+          dense.owner};
+}
+
+/// An artifact must not depend on the folder that its model was in.
+Place without_folder(Place place) {
+  place.file.erase(0, place.file.rfind('/') + 1);
+  return place;
+}
+
+void add_tables(Program& program, const Graph& graph, const Lowered& lowered) {
+  for (const Symbol& symbol : graph.symbols) {
+    const int64_t at_most = symbol.size.as_atom()->at_most.value_or(-1);
+    program.sizes.push_back({symbol.size.name(), symbol.origin == Symbol::Origin::Input, at_most,
+                             at_most < 0 ? symbol.typical : std::min(symbol.typical, at_most)});
+  }
+  for (const FaultMessage& fault : lowered.faults) {
+    program.faults.push_back({fault.text, without_folder(fault.place), fault.assumed});
+  }
+  for (const StepInfo& step : lowered.steps) {
+    program.steps.push_back({step.result.valid() ? graph.values[step.result].name : "", step.label,
+                             formula_of(graph, step.flops), formula_of(graph, step.bytes)});
+  }
+  for_each_node(graph.body, [&](const Node& node) {
+    program.calls_builtins = program.calls_builtins || std::holds_alternative<BuiltinCall>(node.op);
+  });
+}
+
+}  // namespace
+
+Program::Signature signature_of(const Graph& graph) {
+  Program::Signature signature;
+  for (const ValueId input : graph.body.parameters) {
+    signature.inputs.push_back(port_of(graph, input, graph.values[input].name));
+    signature.inputs.back().donated =
+        std::count(graph.donated.begin(), graph.donated.end(), input) > 0;
+  }
+  for (size_t i = 0; i < graph.body.results.size(); ++i) {
+    signature.outputs.push_back(port_of(graph, graph.body.results[i], graph.output_names.at(i)));
+  }
+  for (size_t i = 0; i < graph.carried.size(); ++i) {
+    signature.inputs[graph.carried[i].input].carry = static_cast<int64_t>(i);
+    signature.outputs[graph.carried[i].output].carry = static_cast<int64_t>(i);
+  }
+  return signature;
+}
+
+Program assemble_program(const Plan& plan, const Lowered& lowered, std::string code,
+                         const Target& target, const CompileOptions& options) {
+  const Graph& graph = plan.graph;
+  Program program{.triple = target.triple,
+                  .cpu = target.cpu,
+                  .features = target.features,
+                  .signature = signature_of(graph),
+                  .sanitize = options.sanitize,
+                  .allocation_slots = static_cast<int64_t>(lowered.allocation_slots),
+                  .code = Bytes::holding(std::move(code)),
+                  .description = Bytes::holding(describe(plan))};
+  add_tables(program, graph, lowered);
+  for (const Carry& carry : graph.carried) program.carries.push_back(carry_of(plan, carry));
+  for (const Tensor& constant : plan.constants) program.constants.push_back(bytes_of(constant));
+  for (const auto& [name, tensor] : options.import.known_inputs) {
+    std::vector<Program::Port>& inputs = program.signature.inputs;
+    Program::Port& input = inputs[find_port(inputs, name, "input")];
+    input.known = true;
+    input.known_bytes = bytes_of(tensor).view;
+    for (size_t axis = 0; axis < input.shape.size(); ++axis) {
+      input.shape[axis].extent = tensor.shape.at(axis);
+    }
+  }
+  if (options.sanitize || options.trace) {
+    for (const Value& value : graph.values) {
+      program.values.push_back({value.name, value.type.dtype, std::ssize(value.type.shape)});
+    }
+  }
+  return program;
+}
+
+}  // namespace insitu

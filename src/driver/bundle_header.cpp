@@ -1,0 +1,302 @@
+#include "driver/bundle_header.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "runtime/abi.h"
+#include "support/text.h"
+
+namespace insitu {
+namespace {
+
+static_assert(abi::kVersion == 1, "the header below spells out abi::Context");
+
+// "@" stands for the bundle's name, and "$" for it in capitals.
+constexpr const char* kBundleInterface = R"(
+/* Symbolic sizes, by their position in `sizes`; it may be NULL if there is none. */
+static const char* const @_size_names[$_SIZE_COUNT + 1] = {%SIZE_NAMES%NULL};
+static const char* const @_input_names[$_INPUT_COUNT + 1] = {%INPUT_NAMES%NULL};
+static const char* const @_output_names[$_OUTPUT_COUNT + 1] = {%OUTPUT_NAMES%NULL};
+
+/* What a call needs at some sizes. A dimension that depends on data is -1 until it has run. */
+typedef struct @_extents {
+  int64_t workspace_bytes;
+  int64_t dimensions[%DIMENSION_COUNT% + 1]; /* Of every output, one after the other. */
+} @_extents;
+
+typedef struct @_context @_context;
+typedef void (*@_task)(@_context*, const int64_t* arguments, int64_t tile, int64_t previous,
+                       int64_t thread);
+/* Runs `task` once for each tile below `tiles`, with `thread` below the call's count, and waits.
+   `previous` is the tile that the same thread ran last in this launch, or -1. */
+typedef void (*@_launcher)(@_context*, @_task task, const int64_t* arguments, int64_t tiles,
+                           int64_t step);
+
+struct @_context {
+  void* const* inputs;
+  void** outputs;
+  const void* const* constants;
+  void* arena;
+  int64_t* sizes;
+  @_extents* extents;
+  int64_t threads, fault, fault_left, fault_right;
+  @_launcher launch;
+  void* (*allocate)(@_context*, int64_t slot, int64_t bytes);
+  void (*builtin)(@_context*, int64_t builtin, const int64_t* parameters, void* const* tensors);
+  const void *observe, *sanitizer;
+  void* host;
+};
+
+int64_t @_insitu_prepare(@_context*);
+int64_t @_insitu_run(@_context*);
+)";
+
+constexpr const char* kBundleSort = R"(
+/* An unsigned number that sorts as the element does, with NaN last. */
+static inline uint64_t @_sort_key(const char* row, int64_t dtype, int64_t column) {
+  static const int widths[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8};
+  static const uint64_t infinities[] = {0x7c00, 0x7f80, 0x7f800000, 0x7ff0000000000000};
+  const uint64_t sign = (uint64_t)1 << (8 * widths[dtype] - 1);
+  uint64_t bits = 0;
+  memcpy(&bits, row + column * widths[dtype], (size_t)widths[dtype]);
+  if (dtype < 9) return dtype >= 1 && dtype <= 4 ? bits ^ sign : bits;
+  if ((bits & (sign - 1)) > infinities[dtype - 9]) return UINT64_MAX;
+  return bits & sign ? sign - (bits & (sign - 1)) : sign + bits;
+}
+
+static inline int @_sorts_before(const int64_t* p, const char* data, int64_t first, int64_t a,
+                                 int64_t b) {
+  const uint64_t left = @_sort_key(data, p[0], first + a), right = @_sort_key(data, p[0], first + b);
+  return left == right ? a < b : (left < right) != (p[3] != 0);
+}
+
+/* The one builtin: each row's stable order, by Shell's sort. */
+static inline void @_builtin(@_context* context, int64_t builtin, const int64_t* p,
+                             void* const* tensors) {
+  (void)context, (void)builtin;
+  for (int64_t first = 0; first < p[1] * p[2]; first += p[2]) {
+    int64_t* order = (int64_t*)tensors[1] + first;
+    for (int64_t i = 0; i < p[2]; ++i) order[i] = i;
+    for (int64_t gap = p[2]; gap > 1;) {
+      gap = gap < 5 ? 1 : (5 * gap - 1) / 11;
+      for (int64_t i = gap, j; i < p[2]; ++i) {
+        const int64_t moved = order[i];
+        for (j = i; j >= gap; j -= gap) {
+          if (!@_sorts_before(p, (const char*)tensors[0], first, moved, order[j - gap])) break;
+          order[j] = order[j - gap];
+        }
+        order[j] = moved;
+      }
+    }
+  }
+}
+)";
+
+constexpr const char* kBundleHeap = R"(
+/* Sizes that depend on data come from the heap. */
+static inline void* @_allocate(@_context* context, int64_t slot, int64_t bytes) {
+  void** held = (void**)context->host + slot;
+  free(*held);
+  *held = aligned_alloc(64, ((size_t)bytes + 64) / 64 * 64);
+  if (*held == NULL) context->fault = -1;
+  return *held;
+}
+)";
+
+constexpr const char* kBundleFunctions = R"(
+/* The text for a status that a function below returned. */
+static inline const char* @_message(int64_t status) {
+  static const char* const messages[] = {"a size is out of range", "out of memory", "done",%FAULTS%
+  };
+  return messages[status + 2];
+}
+
+static inline int64_t @_prepare(@_context* context, const int64_t* sizes) {
+  static const int64_t bounds[$_SIZE_COUNT + 1] = {%BOUNDS%0};
+  static const int positions[$_SIZE_COUNT + 1] = {%POSITIONS%-1};
+  for (int i = 0; positions[i] >= 0; ++i) {
+    if (sizes[i] < 0 || (bounds[i] >= 0 && sizes[i] > bounds[i])) return -2;
+    context->sizes[positions[i]] = sizes[i];
+  }
+  return @_insitu_prepare(context);
+}
+
+/* The workspace and the outputs' shapes for a call on `threads` threads. Returns 0 if all is well. */
+static inline int64_t @_measure(const int64_t* sizes, int64_t threads, @_extents* extents) {
+  int64_t all_sizes[%ALL_SIZES% + 1] = {0};
+  @_context context;
+  memset(&context, 0, sizeof context);
+  context.sizes = all_sizes;
+  context.extents = extents;
+  context.threads = threads;
+  return @_prepare(&context, sizes);
+}
+
+/* One call, with tiles run by `launch` on `threads` threads. Returns 0 if all is well.
+
+   `weights` holds @.weights, and it and `workspace` are aligned to 64 bytes. Tensors are row-major
+   and do not overlap. Only a donated input is written. An output whose size depends on data is
+   put in `outputs` by the call, and is the caller's to free. */
+static inline int64_t @_run_on(@_launcher launch, int64_t threads, const void* weights,
+                               const int64_t* sizes, void* const* inputs, void** outputs,
+                               void* workspace, @_extents* extents) {
+  static const size_t offsets[] = {%OFFSETS%$_WEIGHT_BYTES};
+  const void* constants[sizeof offsets / sizeof *offsets];
+  int64_t all_sizes[%ALL_SIZES% + 1] = {0};
+  void* slots[%SLOTS% + 1] = {NULL};
+  @_context context;
+  for (size_t i = 0; i < sizeof offsets / sizeof *offsets; ++i) {
+    constants[i] = (const void*)((uintptr_t)weights + offsets[i]);
+  }
+  memset(&context, 0, sizeof context);
+  context.inputs = inputs;
+  context.outputs = outputs;
+  context.constants = constants;
+  context.arena = workspace;
+  context.sizes = all_sizes;
+  context.extents = extents;
+  context.threads = threads;
+  context.launch = launch;
+  context.allocate = @_allocate;
+  context.builtin = %BUILTIN%;
+  context.host = slots;%KNOWN%
+  int64_t status = @_prepare(&context, sizes);
+  if (status == 0) status = @_insitu_run(&context);
+  for (int i = status == 0 ? $_OUTPUT_COUNT : 0; i < %SLOTS%; ++i) {
+    if (slots[i] != NULL) free(slots[i]);
+  }
+  return status;
+}
+
+static inline void @_launch_alone(@_context* context, @_task task, const int64_t* arguments,
+                                  int64_t tiles, int64_t step) {
+  (void)step;
+  for (int64_t tile = 0; tile < tiles; ++tile) task(context, arguments, tile, tile - 1, 0);
+}
+
+/* One call on the caller's thread alone. */
+static inline int64_t @_run(const void* weights, const int64_t* sizes, void* const* inputs,
+                            void** outputs, void* workspace, @_extents* extents) {
+  return @_run_on(@_launch_alone, 1, weights, sizes, inputs, outputs, workspace, extents);
+}
+
+#ifdef __cplusplus
+}
+#endif
+#endif
+)";
+
+/// A C string that is also safe inside a comment, and holds none of this file's placeholders.
+std::string c_literal(std::string_view text) {
+  constexpr std::string_view kPlain = " _-.,:;=+/()[]{}<>'";
+  std::string literal = "\"";
+  for (const char c : text) {
+    const bool plain = std::isalnum(c & 0xff) != 0 || kPlain.find(c) != std::string_view::npos;
+    literal += plain && c > 0 ? std::string(1, c) : fmt::format("\\{:03o}", c & 0xff);
+  }
+  return literal + "\"";
+}
+
+std::string c_literals(const std::vector<std::string>& names) {
+  std::string text;
+  for (const std::string& name : names) text += c_literal(name) + ", ";
+  return text;
+}
+
+std::string bundle_summary(const Program& program) {
+  std::string text = fmt::format("/* Made by insitu for {}, CPU {}. Link with @.o and -lm.\n\n",
+                                 program.triple, program.cpu);
+  const auto list = [&](const char* kind, const std::vector<Program::Port>& ports) {
+    for (size_t i = 0; i < ports.size(); ++i) {
+      text += fmt::format("   {}[{}] is {}, {}{}\n", kind, i, c_literal(ports[i].name),
+                          c_literal(type_text(ports[i])), ports[i].donated ? ", donated" : "");
+    }
+  };
+  list("inputs", program.signature.inputs);
+  list("outputs", program.signature.outputs);
+  return text + "*/\n#ifndef $_INSITU_H\n#define $_INSITU_H\n\n" +
+         "#include <stdint.h>\n#include <stdlib.h>\n#include <string.h>\n\n" +
+         "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n";
+}
+
+/// Fills in the sizes that a caller gives, and returns their count.
+size_t fill_in_sizes(std::string& text, const Program& program) {
+  std::vector<std::string> names;
+  std::string bounds;
+  std::string positions;
+  for (size_t i = 0; i < program.sizes.size(); ++i) {
+    if (!program.sizes[i].from_input) continue;
+    names.push_back(program.sizes[i].name);
+    bounds += fmt::format("{}, ", program.sizes[i].at_most);
+    positions += fmt::format("{}, ", i);
+  }
+  replace_all(text, "%SIZE_NAMES%", c_literals(names));
+  replace_all(text, "%BOUNDS%", bounds);
+  replace_all(text, "%POSITIONS%", positions);
+  replace_all(text, "%ALL_SIZES%", std::to_string(program.sizes.size()));
+  return names.size();
+}
+
+void fill_in_faults(std::string& text, const Program& program) {
+  std::string messages;
+  for (const Program::Fault& fault : program.faults) {
+    std::string message = Error(fault.text, fault.place).what();
+    for (const char* number : {"{0}", "{1}"}) replace_all(message, number, "_");
+    messages += "\n      " + c_literal(message) + ",";
+  }
+  messages += "\n      \"an input that decides the model's structure has other values\"";
+  std::string checks;
+  for (size_t i = 0; i < program.signature.inputs.size(); ++i) {
+    const Program::Port& input = program.signature.inputs[i];
+    if (input.known_bytes.empty()) continue;
+    checks += fmt::format("\n  if (memcmp(inputs[{}], {}, {}) != 0) return {};", i,
+                          c_literal(input.known_bytes), input.known_bytes.size(),
+                          program.faults.size() + 1);
+  }
+  replace_all(text, "%FAULTS%", messages);
+  replace_all(text, "%KNOWN%", checks);
+}
+
+/// Returns the bytes of all the weights.
+int64_t fill_in_offsets(std::string& text, const Program& program) {
+  std::string offsets;
+  int64_t total = 0;
+  for (size_t i = 0; i < program.constants.size(); ++i) {
+    offsets += fmt::format("{},{}", total, i % 8 == 7 ? "\n      " : " ");
+    total += padded_size(program.constants[i]);
+  }
+  replace_all(text, "%OFFSETS%", offsets);
+  return total;
+}
+
+}  // namespace
+
+std::string bundle_header(const Program& program, const std::string& name) {
+  const auto& [inputs, outputs] = program.signature;
+  std::string body = std::string(kBundleInterface) + (program.calls_builtins ? kBundleSort : "") +
+                     kBundleHeap + kBundleFunctions;
+  size_t dimensions = 0;
+  for (const Program::Port& output : outputs) dimensions += output.shape.size();
+  replace_all(body, "%DIMENSION_COUNT%", std::to_string(dimensions));
+  replace_all(body, "%INPUT_NAMES%", c_literals(names_of(inputs)));
+  replace_all(body, "%OUTPUT_NAMES%", c_literals(names_of(outputs)));
+  replace_all(body, "%SLOTS%", std::to_string(program.allocation_slots));
+  replace_all(body, "%BUILTIN%", program.calls_builtins ? "@_builtin" : "NULL");
+  fill_in_faults(body, program);
+  const size_t sizes = fill_in_sizes(body, program);
+  const int64_t weight_bytes = fill_in_offsets(body, program);
+
+  std::string text = bundle_summary(program) +
+                     fmt::format(
+                         "#define $_INPUT_COUNT {}\n#define $_OUTPUT_COUNT {}\n"
+                         "#define $_SIZE_COUNT {}\n#define $_WEIGHT_BYTES {}\n",
+                         inputs.size(), outputs.size(), sizes, weight_bytes) +
+                     body;
+  std::string capitals = name;
+  for (char& letter : capitals) letter = static_cast<char>(std::toupper(letter));
+  replace_all(text, "@", name);
+  replace_all(text, "$", capitals);
+  return text;
+}
+
+}  // namespace insitu

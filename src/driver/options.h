@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "graph/import_options.h"
+
+namespace insitu {
+
+struct CompileOptions {
+  ImportOptions import;
+  std::vector<std::string> donate;
+  /// Each input that is carried, with the output that is its next value.
+  std::vector<std::pair<std::string, std::string>> carry;
+  int64_t threads = 0;  ///< Zero means the cores that the process may use.
+  std::string triple;   ///< Empty means this machine's, as for `cpu`.
+  std::string cpu;
+  int opt_level = 2;
+  /// The graph passes to run in place of those that `opt_level` implies.
+  std::optional<std::vector<std::string>> passes;
+  bool reuse = true;
+  bool winograd = true;
+  bool sanitize = false;
+  bool trace = false;
+  /// Told the name of each stage as it starts. It may throw, to stop the compile.
+  std::function<void(std::string_view stage)> on_stage;
+};
+
+}  // namespace insitu

@@ -1,0 +1,150 @@
+#include "driver/pipeline.h"
+
+#include <algorithm>
+
+#include "check/checker.h"
+#include "driver/assemble.h"
+#include "emit/codegen.h"
+#include "emit/link.h"
+#include "emit/target.h"
+#include "graph/interpreter.h"
+#include "memory/planner.h"
+#include "relax/requests.h"
+#include "runtime/executable.h"
+#include "support/suggest.h"
+#include "transform/optimize.h"
+
+namespace insitu {
+namespace {
+
+void announce(const CompileOptions& options, std::string_view stage) {
+  if (options.on_stage) options.on_stage(stage);
+}
+
+void mark_donated_and_carried(Graph& graph, const CompileOptions& options) {
+  const Program::Signature signature = signature_of(graph);
+  for (const std::string& name : options.donate) {
+    const ValueId input = graph.body.parameters[find_port(signature.inputs, name, "input")];
+    if (std::count(graph.donated.begin(), graph.donated.end(), input) == 0) {
+      graph.donated.push_back(input);
+    }
+  }
+  for (const auto& [input_name, output_name] : options.carry) {
+    const Carry carry{find_port(signature.inputs, input_name, "input"),
+                      find_port(signature.outputs, output_name, "output")};
+    const Program::Port& input = signature.inputs[carry.input];
+    const Program::Port& output = signature.outputs[carry.output];
+    if (input.dtype != output.dtype || input.shape.size() != output.shape.size()) {
+      fail("cannot carry '{}', which is {}, into '{}', which is {}", output.name, type_text(output),
+           input.name, type_text(input));
+    }
+    for (const Carry& earlier : graph.carried) {
+      if (earlier.input == carry.input || earlier.output == carry.output) {
+        fail("'{}' is in two carried pairs",
+             earlier.input == carry.input ? input.name : output.name);
+      }
+    }
+    graph.carried.push_back(carry);
+  }
+}
+
+std::vector<Pass> chosen_passes(const CompileOptions& options) {
+  const std::vector<Pass>& all = optimization_passes();
+  if (!options.passes) return options.opt_level > 0 ? all : std::vector<Pass>();
+  std::vector<std::string> names;
+  names.reserve(all.size());
+  for (const Pass& pass : all) names.emplace_back(pass.name);
+  std::vector<Pass> chosen;
+  for (const std::string& name : *options.passes) {
+    const auto found = std::find(names.begin(), names.end(), name);
+    if (found == names.end())
+      fail("there is no pass named '{}'{}", name, did_you_mean(name, names));
+    chosen.push_back(all[found - names.begin()]);
+  }
+  return chosen;
+}
+
+}  // namespace
+
+Target target_of(const CompileOptions& options) {
+  return find_target(options.triple, options.cpu, resolve_threads(options.threads));
+}
+
+Graph read_graph(const ModelSource& source, const CompileOptions& options) {
+  announce(options, "read");
+  Graph graph = import_source(source, options.import);
+  mark_donated_and_carried(graph, options);
+  return graph;
+}
+
+Graph read_graph(const ModelSource& source, CompileOptions& options,
+                 std::span<const Argument> arguments) {
+  while (true) {
+    try {
+      return read_graph(source, options);
+    } catch (const NeedsInputValues& needs) {
+      const size_t known = options.import.known_inputs.size();
+      for (const Argument& argument : arguments) {
+        if (std::count(needs.inputs.begin(), needs.inputs.end(), argument.name) == 0) continue;
+        options.import.known_inputs.emplace(argument.name, argument.to_tensor());
+      }
+      if (options.import.known_inputs.size() == known) throw;
+    }
+  }
+}
+
+void optimize_graph(Graph& graph, const Target& target, const CompileOptions& options) {
+  check_requests(graph);
+  for (const Pass& pass : chosen_passes(options)) {
+    announce(options, pass.name);
+    pass.run(graph, {.target = target, .winograd = options.winograd});
+  }
+}
+
+Plan plan_graph(Graph graph, const Target& target, const CompileOptions& options) {
+  optimize_graph(graph, target, options);
+  announce(options, "plan");
+  Plan plan = plan_memory(std::move(graph), target,
+                          {.reuse = options.reuse, .reorder = options.opt_level > 0});
+  announce(options, "check");
+  check_plan(plan);
+  return plan;
+}
+
+Lowered lower_plan(const Plan& plan, const Target& target, const CompileOptions& options) {
+  announce(options, "lower");
+  return lower(plan, target, {.sanitize = options.sanitize, .trace = options.trace});
+}
+
+Program compile_graph(Graph graph, const CompileOptions& options,
+                      const std::optional<std::string>& bundle_prefix) {
+  const Target target = target_of(options);
+  const Plan plan = plan_graph(std::move(graph), target, options);
+  const Lowered lowered = lower_plan(plan, target, options);
+  announce(options, "emit");
+  const std::vector<std::string> objects =
+      emit_objects(*lowered.module, target, bundle_prefix.value_or(""));
+  announce(options, "link");
+  std::string code =
+      link_objects(objects, bundle_prefix ? LinkOutput::Relocatable : LinkOutput::SharedObject);
+  announce(options, "assemble");
+  return assemble_program(plan, lowered, std::move(code), target, options);
+}
+
+std::vector<std::pair<std::string, Tensor>> interpret_source(const ModelSource& source,
+                                                             CompileOptions options,
+                                                             std::span<const Argument> arguments) {
+  Graph graph = read_graph(source, options, arguments);
+  std::vector<Tensor> inputs;
+  for (const Argument& argument : in_order(signature_of(graph).inputs, arguments)) {
+    inputs.push_back(argument.to_tensor());
+  }
+  optimize_graph(graph, target_of(options), options);
+  std::vector<std::pair<std::string, Tensor>> outputs;
+  for (const Tensor& result : interpret(graph, inputs)) {
+    outputs.emplace_back(graph.output_names.at(outputs.size()), result.clone());
+  }
+  return outputs;
+}
+
+}  // namespace insitu

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <span>
+
+#include "driver/options.h"
+#include "driver/source.h"
+#include "loops/lower.h"
+#include "runtime/argument.h"
+
+/// The stages of a compile, in order. A command that needs only the first few stops there.
+namespace insitu {
+
+Target target_of(const CompileOptions& options);
+
+/// The program as written, with its donated and carried inputs marked.
+/// Throws NeedsInputValues if its structure depends on inputs that `options` doesn't know.
+Graph read_graph(const ModelSource& source, const CompileOptions& options);
+/// The same, but such inputs are taken from `arguments` and added to `options`.
+Graph read_graph(const ModelSource& source, CompileOptions& options,
+                 std::span<const Argument> arguments);
+
+/// Proves the written in-place calls safe, and runs the pure passes.
+void optimize_graph(Graph& graph, const Target& target, const CompileOptions& options);
+
+/// Optimises, decides where every value lives, and has the checker prove it.
+Plan plan_graph(Graph graph, const Target& target, const CompileOptions& options);
+
+Lowered lower_plan(const Plan& plan, const Target& target, const CompileOptions& options);
+
+/// Every stage after reading. With a prefix for its entries, the code is a relocatable object.
+Program compile_graph(Graph graph, const CompileOptions& options,
+                      const std::optional<std::string>& bundle_prefix = {});
+
+/// Runs the model in the interpreter, after the passes that `options` asks for.
+std::vector<std::pair<std::string, Tensor>> interpret_source(const ModelSource& source,
+                                                             CompileOptions options,
+                                                             std::span<const Argument> arguments);
+
+}  // namespace insitu

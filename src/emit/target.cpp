@@ -1,0 +1,106 @@
+#include "emit/target.h"
+
+#include <llvm/ADT/StringMap.h>
+#include <llvm/MC/MCSubtargetInfo.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/TargetParser/Host.h>
+#include <llvm/TargetParser/Triple.h>
+#include <unistd.h>
+
+#include <map>
+#include <mutex>
+
+#include "support/error.h"
+#include "support/suggest.h"
+
+namespace insitu {
+namespace {
+
+using FeatureSet = std::map<std::string, bool>;
+
+llvm::Triple linux_triple(const std::string& given) {
+  const llvm::Triple parsed(
+      llvm::Triple::normalize(given.empty() ? llvm::sys::getProcessTriple() : given));
+  const bool known =
+      parsed.getArch() == llvm::Triple::x86_64 || parsed.getArch() == llvm::Triple::aarch64;
+  if (!known || !(parsed.isOSLinux() || parsed.getOS() == llvm::Triple::UnknownOS)) {
+    fail("cannot compile for '{}'; the targets are x86_64-linux-gnu and aarch64-linux-gnu", given);
+  }
+  return llvm::Triple(llvm::Triple::getArchTypeName(parsed.getArch()) + "-unknown-linux-gnu");
+}
+
+FeatureSet features_of_cpu(const std::string& triple, const std::string& cpu) {
+  std::string problem;
+  const llvm::Target* back_end = llvm::TargetRegistry::lookupTarget(triple, problem);
+  ensure(back_end != nullptr, "the target is registered");
+  const auto subtarget = [&](const std::string& name) {
+    return std::unique_ptr<llvm::MCSubtargetInfo>(
+        back_end->createMCSubtargetInfo(triple, name, ""));
+  };
+  std::vector<std::string> names;
+  const auto baseline = subtarget("");
+  for (const auto& known : baseline->getAllProcessorDescriptions()) names.emplace_back(known.Key);
+  if (!baseline->isCPUStringValid(cpu)) {
+    fail("there is no CPU named '{}' for {}{}", cpu, triple, did_you_mean(cpu, names));
+  }
+  FeatureSet features;
+  for (const auto& feature : subtarget(cpu)->getEnabledProcessorFeatures()) {
+    features[feature.Key] = true;
+  }
+  if (triple.starts_with("x86_64") && !features.contains("64bit")) {
+    fail("the CPU '{}' cannot run 64-bit code", cpu);
+  }
+  return features;
+}
+
+/// A virtual machine may hide features that its CPU's name implies, so absent ones are listed too.
+FeatureSet features_of_host() {
+  FeatureSet features;
+  for (const auto& feature : llvm::sys::getHostCPUFeatures()) {
+    features[feature.getKey().str()] = feature.getValue();
+  }
+  return features;
+}
+
+}  // namespace
+
+void register_llvm_targets() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeX86AsmParser();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+    LLVMInitializeAArch64AsmParser();
+  });
+}
+
+Target find_target(const std::string& triple, const std::string& cpu, int64_t threads) {
+  register_llvm_targets();
+  const llvm::Triple parsed = linux_triple(triple);
+  const bool unnamed = cpu.empty() || cpu == "native";
+  const bool host = unnamed && parsed == linux_triple("");
+  const char* baseline = parsed.isX86() ? "x86-64" : "generic";
+
+  Target target{.triple = parsed.str(), .cpu = unnamed ? baseline : cpu, .threads = threads};
+  if (host && llvm::sys::getHostCPUName() != "generic") target.cpu = llvm::sys::getHostCPUName();
+  FeatureSet features = host ? features_of_host() : features_of_cpu(target.triple, target.cpu);
+  for (const auto& [name, present] : features) {
+    target.features += (target.features.empty() ? "" : ",") + ((present ? "+" : "-") + name);
+  }
+  target.vector_bytes = features["avx512vl"] ? 64 : features["avx"] ? 32 : 16;
+  target.vector_registers = features["avx512vl"] || parsed.isAArch64() ? 32 : 16;
+  if (host) {
+    if (const long bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.l1_bytes = bytes;
+    if (const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.l2_bytes = bytes;
+  }
+  return target;
+}
+
+}  // namespace insitu

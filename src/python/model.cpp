@@ -1,0 +1,176 @@
+#include "driver/model.h"
+
+#include "driver/pipeline.h"
+#include "plan/report.h"
+#include "python/bindings.h"
+
+namespace insitu::python {
+namespace {
+
+template <typename Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+nb::tuple tuple_of(std::span<const int64_t> numbers) {
+  nb::list list;
+  for (const int64_t number : numbers) list.append(number);
+  return nb::tuple(list);
+}
+
+nb::list describe_ports(const std::vector<Program::Port>& ports) {
+  nb::list rows;
+  for (const Program::Port& port : ports) {
+    nb::list shape;
+    for (const Program::Dimension& dimension : port.shape) {
+      shape.append(dimension.extent >= 0 ? nb::cast(dimension.extent) : to_str(dimension.text));
+    }
+    rows.append(nb::make_tuple(to_str(port.name), to_str(to_string(port.dtype)), nb::tuple(shape),
+                               port.carry >= 0));
+  }
+  return rows;
+}
+
+nb::dict run_model(Model& model, const nb::dict& inputs, State* state, bool poison) {
+  const Arguments arguments(inputs);
+  std::vector<Tensor> outputs;
+  without_gil([&] { model.run(arguments.span(), outputs, {.state = state, .poison = poison}); });
+  nb::dict named;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].data == nullptr) continue;
+    named[to_str(model.signature().outputs[i].name)] = to_array(outputs[i]);
+  }
+  return named;
+}
+
+/// Rows of name, address, strides and contents, and the outputs, which keep their addresses taken.
+nb::tuple trace_model(Model& model, const nb::dict& inputs, State* state, bool poison) {
+  struct Seen {
+    std::string name;
+    Tensor place;
+    Tensor contents;
+  };
+  const Arguments arguments(inputs);
+  std::vector<Seen> seen;
+  std::vector<Tensor> outputs;
+  const auto observer = [&](const std::string& name, const Tensor& value) {
+    seen.push_back({name, value, value.clone()});
+  };
+  without_gil([&] {
+    model.traced()->run(arguments.span(), outputs,
+                        {.state = state, .poison = poison, .observer = observer});
+  });
+  nb::list rows;
+  for (const Seen& value : seen) {
+    rows.append(nb::make_tuple(to_str(value.name), reinterpret_cast<uintptr_t>(value.place.data),
+                               tuple_of(value.place.strides), to_array(value.contents)));
+  }
+  nb::list held;
+  for (const Tensor& output : outputs) {
+    if (output.data != nullptr) held.append(to_array(output));
+  }
+  return nb::make_tuple(rows, held);
+}
+
+nb::str explain_description(std::string_view description, int64_t threads, nb::handle format,
+                            const nb::dict& at, nb::handle title) {
+  using Format = ExplainOptions::Format;
+  const std::string kind = from_str(format);
+  ExplainOptions options{
+      .format = kind == "json" ? Format::Json : (kind == "html" ? Format::Html : Format::Text),
+      .threads = threads,
+      .title = from_str(title)};
+  for (const auto [name, extent] : at) options.at[from_str(name)] = nb::cast<int64_t>(extent);
+  return to_str(without_gil([&] { return explain(description, options); }));
+}
+
+nb::tuple describe_source(const ModelSource& source, nb::handle python_options) {
+  const CompileOptions options = options_from(python_options);
+  const Target target = target_of(options);
+  const std::string description = without_gil(
+      [&] { return describe(plan_graph(read_graph(source, options), target, options)); });
+  return nb::make_tuple(nb::bytes(description.data(), description.size()), target.threads);
+}
+
+nb::dict interpret_from_python(const ModelSource& source, nb::handle python_options,
+                               const nb::dict& inputs) {
+  const CompileOptions options = options_from(python_options);
+  const Arguments arguments(inputs);
+  nb::dict named;
+  for (const auto& [name, tensor] :
+       without_gil([&] { return interpret_source(source, options, arguments.span()); })) {
+    named[to_str(name)] = to_array(tensor);
+  }
+  return named;
+}
+
+/// `cached` is the path of an artifact that the same source and options gave, or None.
+void construct_model(Model* self, const ModelSource& source, nb::handle python_options,
+                     bool check_weights, nb::handle cached) {
+  const CompileOptions options = options_from(python_options);
+  const std::string path = cached.is_none() ? "" : from_str(cached);
+  without_gil([&] {
+    if (path.empty()) {
+      new (self) Model(source, options, check_weights ? WeightCheck::Always : WeightCheck::IfSmall);
+    } else {
+      new (self) Model(source, options, read_artifact(map_file(path), path, WeightCheck::Always));
+    }
+  });
+}
+
+void bind_state(nb::module_& module) {
+  nb::class_<State>(module, "State")
+      .def("__init__",
+           [](State* self, const Model& model) { new (self) State(model.executable()); })
+      .def("assign",
+           [](State& state, const nb::dict& arrays) {
+             const Arguments arguments(arrays);
+             for (const Argument& argument : arguments.span()) state.assign(argument);
+           })
+      .def("read",
+           [](State& state, nb::handle name) { return to_array(state.read(from_str(name))); })
+      .def("rewind", &State::rewind)
+      .def_prop_ro("length", &State::length)
+      .def_prop_ro("storage_bytes", &State::storage_bytes);
+}
+
+}  // namespace
+
+void bind_model(nb::module_& module) {
+  using nb::arg;
+  nb::class_<Model>(module, "Model")
+      .def("__init__", construct_model, arg(), arg(), arg(), arg().none())
+      .def_prop_ro("inputs", [](const Model& m) { return describe_ports(m.signature().inputs); })
+      .def_prop_ro("outputs", [](const Model& m) { return describe_ports(m.signature().outputs); })
+      .def_prop_ro("is_compiled", &Model::is_compiled)
+      .def_prop_ro("threads", [](const Model& model) { return model.executable()->threads(); })
+      .def_prop_ro("description",
+                   [](const Model& model) {
+                     const std::string_view text = model.executable()->program().description.view;
+                     return nb::bytes(text.data(), text.size());
+                   })
+      .def("run", run_model, arg(), arg().none(), arg())
+      .def("trace", trace_model, arg(), arg().none(), arg())
+      .def("save",
+           [](const Model& model, nb::handle python_path) {
+             const std::string path = from_str(python_path);
+             without_gil([&] { save_artifact(model.executable()->program(), path); });
+           })
+      .def("to_bytes", [](const Model& model) {
+        std::string bytes;
+        write_artifact(model.executable()->program(), [&](std::string_view p) { bytes += p; });
+        return nb::bytes(bytes.data(), bytes.size());
+      });
+  bind_state(module);
+  module.def("describe", describe_source);
+  module.def("explain", [](const nb::bytes& description, int64_t threads, nb::handle format,
+                           const nb::dict& at, nb::handle title) {
+    return explain_description({description.c_str(), description.size()}, threads, format, at,
+                               title);
+  });
+  module.def("interpret", interpret_from_python);
+  module.def("resolve_threads", resolve_threads);
+}
+
+}  // namespace insitu::python

@@ -1,0 +1,108 @@
+#include "cli/command.h"
+#include "driver/source.h"
+#include "emit/target.h"
+#include "onnx/import.h"
+#include "python/bindings.h"
+#include "support/suggest.h"
+
+namespace insitu::python {
+namespace {
+
+void raise_as(const char* type, const std::string& message) {
+  PyErr_SetObject(nb::module_::import_("insitu._errors").attr(type).ptr(),
+                  to_str(printable(message, true)).ptr());
+}
+
+void translate_exception(const std::exception_ptr& thrown, void* /*unused*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const UnsafeError& error) {
+    raise_as("UnsafeError", error.what());
+  } catch (const Error& error) {
+    raise_as("Error", error.what());
+  } catch (const std::bad_alloc&) {
+    raise_as("Error", "out of memory");
+  } catch (const InternalError& error) {
+    raise_as("InternalError", error.what());
+  } catch (const std::exception& error) {
+    raise_as("InternalError", InternalError(error.what()).what());
+  }
+}
+
+void stop_if_interrupted(std::string_view /*stage*/) {
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+ModelSource source_from_python(const nb::bytes& bytes, nb::handle name, const nb::list& constants) {
+  ModelSource source =
+      source_from_bytes(Bytes::holding(std::string(bytes.c_str(), bytes.size())), from_str(name));
+  for (const nb::handle constant : constants) source.constants.push_back(tensor_from(constant));
+  return source;
+}
+
+nb::list onnx_operators() {
+  nb::list rows;
+  for (const OnnxOperator& row : supported_onnx_operators()) {
+    rows.append(nb::make_tuple(to_str(row.domain), to_str(row.name), to_str(row.limits)));
+  }
+  return rows;
+}
+
+int run_command_from_python(const nb::list& arguments) {
+  std::vector<std::string> words;
+  for (const nb::handle argument : arguments) words.push_back(from_str(argument));
+  return cli::run_command(words);
+}
+
+}  // namespace
+
+CompileOptions options_from(nb::handle options) {
+  CompileOptions read{.threads = nb::cast<int64_t>(options.attr("threads")),
+                      .cpu = from_str(options.attr("cpu")),
+                      .opt_level = nb::cast<int>(options.attr("opt_level")),
+                      .reuse = nb::cast<bool>(options.attr("reuse")),
+                      .winograd = nb::cast<bool>(options.attr("winograd")),
+                      .sanitize = nb::cast<bool>(options.attr("sanitize")),
+                      .on_stage = stop_if_interrupted};
+  read.import.entry = from_str(options.attr("entry"));
+  for (const auto [name, extent] : nb::cast<nb::dict>(options.attr("dims"))) {
+    read.import.dims[from_str(name)] = nb::cast<int64_t>(extent);
+  }
+  for (const auto [name, extent] : nb::cast<nb::dict>(options.attr("max_dims"))) {
+    read.import.max_dims[from_str(name)] = nb::cast<int64_t>(extent);
+  }
+  for (const nb::handle name : options.attr("donate")) read.donate.push_back(from_str(name));
+  for (const auto [input, output] : nb::cast<nb::dict>(options.attr("carry"))) {
+    read.carry.emplace_back(from_str(input), from_str(output));
+  }
+  if (!options.attr("passes").is_none()) {
+    std::vector<std::string>& passes = read.passes.emplace();
+    for (const nb::handle name : options.attr("passes")) passes.push_back(from_str(name));
+  }
+  return read;
+}
+
+NB_MODULE(_core, module) {
+  import_numpy();
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate_exception);
+  module.attr("version") = cli::version();
+
+  nb::class_<ModelSource>(module, "Source")
+      .def_static("open", [](nb::handle path) { return open_source(from_str(path)); })
+      .def_static("from_bytes", source_from_python)
+      .def_prop_ro("format", [](const ModelSource& source) {
+        return std::array{"onnx", "relax", "artifact"}.at(static_cast<size_t>(source.format));
+      });
+  module.def("describe_target", [](nb::handle cpu) {
+    const Target target = find_target("", from_str(cpu), 1);
+    return to_str(fmt::format("{} {} {} {} {}", target.triple, target.cpu, target.features,
+                              target.l1_bytes, target.l2_bytes));
+  });
+  module.def("onnx_operators", onnx_operators);
+  module.def("run_command", run_command_from_python);
+  bind_model(module);
+}
+
+}  // namespace insitu::python
