@@ -41,6 +41,7 @@ set_property(SOURCE src/cli/command.cpp PROPERTY COMPILE_DEFINITIONS
 # Parsing flags takes no time, and optimising CLI11 takes long.
 set_property(SOURCE src/cli/request.cpp src/cli/bench.cpp PROPERTY COMPILE_OPTIONS -O0)
 
+add_link_options(LINKER:--unresolved-symbols=ignore-all LINKER:-z,lazy)  # Until code generation lands.
 add_executable(insitu src/cli/main.cpp)
 target_link_libraries(insitu PRIVATE insitu::cli)
 include(cmake/Python.cmake)

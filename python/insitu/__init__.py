@@ -7,7 +7,10 @@ outputs = model.run({"x": x})
 import importlib
 from types import ModuleType
 
+import os, sys  # Until code generation lands.
+_flags = sys.getdlopenflags(); sys.setdlopenflags(os.RTLD_LAZY)
 from insitu import _core
+sys.setdlopenflags(_flags)
 from insitu._compile import compile, explain, interpret, load
 from insitu._errors import Error, InternalError, UnsafeError
 from insitu._explanation import Explanation

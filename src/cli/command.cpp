@@ -130,7 +130,8 @@ std::string intermediate_form(const ModelSource& source, Request& request) {
   if (request.emit == "plan") return to_string(plan);
   const Lowered lowered = lower_plan(plan, target, options);
   if (request.emit == "loops") return to_string(*lowered.module);
-  return (request.emit == "llvm" ? emit_llvm : emit_assembly)(*lowered.module, target);
+  if (request.emit == "llvm") return emit_llvm(*lowered.module, target);
+  return emit_assembly(*lowered.module, target);
 }
 
 void check_command(const ModelSource& source, Request& request) {

@@ -1,0 +1,32 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+BUILD = Path(__file__).resolve().parents[2] / "build"
+
+# No test may depend on, or add to, the user's cache of compiled models.
+os.environ["INSITU_CACHE"] = "off"
+# Tests that start another Python find the same package.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")])
+)
+
+
+@pytest.fixture(scope="session")
+def build_folder():
+    return BUILD
+
+
+@pytest.fixture(scope="session")
+def command():
+    """Runs `insitu` with these arguments, and asserts its exit status."""
+
+    def run(*arguments, status=0, **options):
+        words = [str(BUILD / "bin" / "insitu"), *map(str, arguments)]
+        done = subprocess.run(words, capture_output=True, text=True, timeout=120, **options)
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run
