@@ -135,12 +135,18 @@ class Walker {
     const std::vector<Write>& writes = storages_[storage_of(value)].writes;
     for (size_t i = state.unchecked; i < writes.size(); ++i) {
       const Write& write = writes[i];
-      if (write.bytes.is_apart_from(bytes_of(value), facts_)) {
+      if (misses_all_of(write, value)) {
         state.unchecked += static_cast<size_t>(state.unchecked == i);
       } else if (!is_in_other_branch(write.time) && !misses_loads(write, value, piece)) {
         reject("{} is read after {} may have overwritten it", name(value), name(write.value));
       }
     }
+  }
+
+  /// A piece's bytes are the fewer, but their bounds may be harder to prove than the result's.
+  bool misses_all_of(const Write& write, ValueId value) {
+    return write.bytes.is_apart_from(bytes_of(value), facts_) ||
+           bytes_of(write.value).is_apart_from(bytes_of(value), facts_);
   }
 
   bool is_in_other_branch(int64_t time) const {
@@ -183,7 +189,7 @@ class Walker {
     Write write{time_, result, piece.written()};
     for (const auto& load : piece.loads()) {
       if (storage_of(load.value) != storage_of(result) || piece.precedes_stores(load) ||
-          write.bytes.is_apart_from(bytes_of(load.value), facts_) ||
+          misses_all_of(write, load.value) ||
           write.bytes.is_apart_from(piece.read_by(load), facts_)) {
         continue;
       }

@@ -18,4 +18,4 @@ insitu_unit_test(ops insitu::ops)
 
 insitu_unit_test(relax insitu::relax)
 
-insitu_unit_test(memory insitu::driver)
+insitu_unit_test(memory insitu::memory insitu::check insitu::relax)
