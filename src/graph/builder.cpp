@@ -319,7 +319,7 @@ std::optional<Indices> Builder::try_elements(ValueId value) {
   std::optional<Indices> elements = state_->evaluator.elements(value);
   for (const ExactWhile& condition : state_->evaluator.take_conditions()) {
     require({Require::Relation::AtMost, condition.value, condition.limit,
-             "a size is too large for the type that the model computes it in", true});
+             "arithmetic on sizes would wrap, round or divide by zero", true});
   }
   return elements;
 }

@@ -55,7 +55,7 @@ std::optional<Fraction> integer_division(ScalarOp op, const Index& a, const Inde
   if (!negative && !provably_nonnegative(b)) return std::nullopt;
   const Index divisor = negative ? -b : b;
   if (op == ScalarOp::Div) return Fraction{truncated_quotient(a, divisor) * (negative ? -1 : 1)};
-  return Fraction{(mod(max(a, 0), divisor) - mod(max(-a, 0), divisor)) * one_if_positive(divisor)};
+  return Fraction{(mod(max(a, 0), divisor) - mod(max(-a, 0), divisor))};
 }
 
 /// Only a quotient that is exact, so that the float does not round.
@@ -211,6 +211,11 @@ std::optional<Symbolic> apply_symbolically(ScalarOp op, DType result,
   if (!value) return std::nullopt;
   const std::span<const Term> terms = value->top.terms();
   if (terms.size() > kMostTerms || std::any_of(terms.begin(), terms.end(), is_long)) return {};
+  // Index arithmetic takes a symbolic divisor to be positive.
+  if ((op == ScalarOp::Div || op == ScalarOp::Rem) && !last.bits) {
+    if (provably_less(magnitude(x[1].top), 1)) return std::nullopt;
+    conditions.push_back({1, magnitude(x[1].top)});
+  }
   return to_symbolic(result, *value, conditions);
 }
 

@@ -20,10 +20,10 @@ struct Symbolic {
   static Symbolic of(DType dtype, const Index& value);
 };
 
-/// A result is exact, and neither wraps nor rounds, only while `value` is at most `limit`.
+/// A result neither wraps, rounds nor divides by zero while `value` is at most `limit`.
 struct ExactWhile {
   Index value;
-  int64_t limit = 0;
+  Index limit;
 };
 
 /// The result of an operation from Select on, if index arithmetic can express it. What that rests

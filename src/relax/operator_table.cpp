@@ -203,6 +203,7 @@ const OperatorTable& operator_table() {
     add_indexing_operators(table);
     add_window_operators(table);
     add_network_operators(table);
+    add_image_operators(table);
     return table;
   }();
   return kTable;

@@ -95,5 +95,6 @@ void add_movement_operators(OperatorTable& table);
 void add_indexing_operators(OperatorTable& table);
 void add_window_operators(OperatorTable& table);
 void add_network_operators(OperatorTable& table);
+void add_image_operators(OperatorTable& table);
 
 }  // namespace insitu::relax
