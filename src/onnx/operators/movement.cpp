@@ -10,6 +10,9 @@
 namespace insitu::onnx {
 namespace {
 
+/// Beyond any size, but far from overflow.
+constexpr int64_t kLongest = int64_t{1} << 40;
+
 Scalar int64(int64_t value) { return integer(DType::I64, value); }
 
 ValueId import_shape(Call& call) {
@@ -150,6 +153,40 @@ Items import_split(Call& call) {
   return {parts.begin(), parts.end()};
 }
 
+bool nonnegative_unless_empty(const Index& x) {
+  return provably_nonnegative(substitute(x, [](const Index& size) { return size + 1; }));
+}
+
+/// A bound such as n - 1 counts from the end only if n is 0. Allowing for that would make every
+/// later size a tangle, so the slice is taken to lie within the dimension if it does for n > 0.
+std::optional<ops::Span> assume_within(Builder& builder, const ops::Slice& slice,
+                                       const Index& size) {
+  const Index end = slice.end.constant_term() >= kLongest ? size : slice.end;
+  const Indices rising = {0, slice.begin, end, size};
+  const auto is_far = [](const Index& x) { return x.constant_term() < -kLongest; };
+  if (slice.step < 0 || std::all_of(rising.begin(), rising.end(), provably_nonnegative) ||
+      std::any_of(rising.begin(), rising.end(), is_far)) {
+    return {};
+  }
+  for (size_t i = 1; i < rising.size(); ++i) {
+    if (!nonnegative_unless_empty(rising[i] - rising[i - 1])) return {};
+  }
+  for (size_t i = 1; i < rising.size(); ++i) {
+    builder.require({Require::Relation::AtMost, rising[i - 1], rising[i],
+                     "the slice was taken to lie within its dimension", true});
+  }
+  return ops::Span{slice.begin, ceil_div(end - slice.begin, slice.step), slice.step};
+}
+
+ops::Span symbolic_span(Builder& builder, ops::Slice slice, const Index& size) {
+  if (const std::optional<ops::Span> span = assume_within(builder, slice, size)) return *span;
+  // Going backwards, ONNX moves a start that is too low to the first element; Python does not.
+  if (slice.step < 0 && slice.begin.is_constant() && slice.begin.constant_term() < 0) {
+    slice.begin = max(std::max(slice.begin.constant_term(), -kLongest) + size, 0);
+  }
+  return ops::resolve_slice(builder, slice, size);
+}
+
 /// For bounds that are known only when the program runs.
 ops::Span bind_span(Builder& builder, const Scalar& begin, const Scalar& end, int64_t step,
                     const Index& size) {
@@ -192,17 +229,12 @@ ValueId import_slice(Call& call) {
   for (const Index& size : shape) spans.push_back({0, size});
   for (size_t i = 0; i < count; ++i) {
     if (steps[i] == 0) call.fail("a step cannot be 0");
-    constexpr int64_t kLongest = int64_t{1} << 40;
     const int64_t step = std::clamp(steps[i], -kLongest, kLongest);
     const Index& size = shape[positions[i]];
-    std::optional<Index> begin = starts[i].index;
+    const std::optional<Index>& begin = starts[i].index;
     const std::optional<Index>& end = ends[i].index;
-    // Going backwards, ONNX moves a start that is too low to the first element; Python does not.
-    if (begin && step < 0 && provably_less(max(*begin, -kLongest), 0)) {
-      begin = max(max(*begin, -kLongest) + size, 0);
-    }
     spans[positions[i]] = begin && end
-                              ? ops::resolve_slice(builder, {axes[i], *begin, *end, step}, size)
+                              ? symbolic_span(builder, {axes[i], *begin, *end, step}, size)
                               : bind_span(builder, starts[i].scalar, ends[i].scalar, step, size);
   }
   return ops::crop(builder, x, spans);
