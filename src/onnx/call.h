@@ -24,6 +24,8 @@ class Surroundings {
   virtual Items inline_graph(const GraphProto& graph, const Items& arguments) = 0;
   /// The type of an input of the model, unless its contents are known already.
   virtual std::optional<TensorType> unknown_input(const std::string& name) const = 0;
+  /// Whether a symbolic size is a dimension of an input.
+  virtual bool is_input_size(const Index& size) const = 0;
 };
 
 /// One node being imported. It notes each input and attribute that is read, so that none can be

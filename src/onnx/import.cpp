@@ -19,6 +19,7 @@ struct Session {
   const Functions& functions;
   std::string path;
   std::map<std::string, TensorType> unknown_inputs;
+  std::set<Index> input_sizes;
   int64_t node_count = 0;
 };
 
@@ -66,6 +67,10 @@ class Scope final : public Surroundings {
   std::optional<TensorType> unknown_input(const std::string& name) const override {
     const auto found = session_.unknown_inputs.find(name);
     return found != session_.unknown_inputs.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+  bool is_input_size(const Index& size) const override {
+    return session_.input_sizes.contains(size);
   }
 
  private:
@@ -244,6 +249,7 @@ Graph import_model(const ModelProto& model, const std::string& path, const Impor
     if (scope.is_initializer(input.name)) continue;
     const TensorType type = input_type(builder, input, options);
     const ValueId value = builder.input(input.name, type);
+    session.input_sizes.insert(type.shape.begin(), type.shape.end());
     scope.define(input.name, value, {});
     if (!options.known_inputs.contains(input.name)) session.unknown_inputs[input.name] = type;
   }

@@ -83,6 +83,17 @@ std::optional<Index> try_index(Builder& builder, ValueId scalar) {
   return {};
 }
 
+int count_extremes(const Index& x) {
+  int count = 0;
+  for (const Term& term : x.terms()) {
+    for (const Atom& atom : term.atoms) {
+      count += static_cast<int>(atom->kind == AtomKind::Min || atom->kind == AtomKind::Max) +
+               count_extremes(atom->left) + count_extremes(atom->right);
+    }
+  }
+  return count;
+}
+
 Index element_as_size(Call& call, const Element& element, std::string_view what,
                       std::optional<Index> bound) {
   Builder& builder = call.builder();
@@ -137,6 +148,23 @@ void prefer_known(Call& call, ValueId value, std::string_view what) {
   ask_for_inputs(call, value, what, false);
 }
 
+Index tidied(Call& call, const Index& size) {
+  Indices symbols;
+  collect_sizes(size, symbols);
+  Index tidy = size;
+  for (const Index& symbol : symbols) {
+    if (!call.surroundings().is_input_size(symbol)) continue;
+    const Index simpler =
+        substitute(substitute(tidy, {symbol}, {symbol + 1}), {symbol}, {symbol - 1});
+    if (count_extremes(simpler) >= count_extremes(tidy)) continue;
+    call.builder().require({Require::Relation::AtMost, 1, symbol,
+                            fmt::format("the size '{}' was taken not to be 0", symbol.name()),
+                            true});
+    tidy = simpler;
+  }
+  return tidy;
+}
+
 std::vector<Element> elements_of(Call& call, ValueId value, std::string_view what) {
   Builder& builder = call.builder();
   require_integers(call, value, what);
@@ -145,7 +173,9 @@ std::vector<Element> elements_of(Call& call, ValueId value, std::string_view wha
   if (!all) prefer_known(call, value, what);
   for (int64_t i = 0; i < std::ssize(elements); ++i) {
     const Scalar scalar = cast(DType::I64, builder.at(value, delinearize(i, builder.shape(value))));
-    elements[i] = {all ? all->at(i) : try_index(builder, ops::full(builder, {}, scalar)), scalar};
+    const std::optional<Index> index =
+        all ? all->at(i) : try_index(builder, ops::full(builder, {}, scalar));
+    elements[i] = {index ? std::optional(tidied(call, *index)) : std::nullopt, scalar};
   }
   return elements;
 }

@@ -18,6 +18,10 @@ std::optional<double> constant_real(Builder& builder, ValueId value);
 /// Throws NeedsInputValues if `value` follows from a few small integer or bool inputs alone.
 void prefer_known(Call& call, ValueId value, std::string_view what);
 
+/// `size` without the minima and maxima that matter only if an input is empty, as in x[-1:] or
+/// (n - 1) / 2. They would make every later size a tangle. Each call checks that it is not.
+Index tidied(Call& call, const Index& size);
+
 /// The elements of a short integer vector: each as an Index if it follows from constants and
 /// sizes, and in any case as the int64 that the program will compute.
 struct Element {

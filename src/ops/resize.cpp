@@ -62,8 +62,11 @@ class AxisResizer {
   }
 
   Scalar unscaled(const Scalar& position) const {
-    if (target_.scale) return position / precise(*target_.scale);
-    return position * precise(length_) / precise(target_.size);
+    if (!target_.scale) return position * precise(length_) / precise(target_.size);
+    // A scale such as 0.6 arrives rounded to float32, and rounding likewise gives 3 / 0.6 = 5.
+    const Scalar quotient = position / precise(*target_.scale);
+    const bool picks = options_.interpolation == Interpolation::Nearest;
+    return picks ? cast(DType::F64, cast(DType::F32, quotient)) : quotient;
   }
 
   /// The position in the input for one in the result.

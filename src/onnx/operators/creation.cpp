@@ -78,7 +78,7 @@ ValueId import_range(Call& call) {
                                          : -ops::floor_quotient(-distance, cast(exact, delta));
     length = as_size(builder, max(cast(DType::I64, steps), integer(DType::I64, 0)));
   }
-  return builder.compute({*length}, [&](const Indices& i) {
+  return builder.compute({tidied(call, *length)}, [&](const Indices& i) {
     const Scalar offset = cast(working, index_value(i[0])) * cast(working, delta);
     return cast(dtype, cast(working, start) + offset);
   });

@@ -153,38 +153,13 @@ Items import_split(Call& call) {
   return {parts.begin(), parts.end()};
 }
 
-bool nonnegative_unless_empty(const Index& x) {
-  return provably_nonnegative(substitute(x, [](const Index& size) { return size + 1; }));
-}
-
-/// A bound such as n - 1 counts from the end only if n is 0. Allowing for that would make every
-/// later size a tangle, so the slice is taken to lie within the dimension if it does for n > 0.
-std::optional<ops::Span> assume_within(Builder& builder, const ops::Slice& slice,
-                                       const Index& size) {
-  const Index end = slice.end.constant_term() >= kLongest ? size : slice.end;
-  const Indices rising = {0, slice.begin, end, size};
-  const auto is_far = [](const Index& x) { return x.constant_term() < -kLongest; };
-  if (slice.step < 0 || std::all_of(rising.begin(), rising.end(), provably_nonnegative) ||
-      std::any_of(rising.begin(), rising.end(), is_far)) {
-    return {};
-  }
-  for (size_t i = 1; i < rising.size(); ++i) {
-    if (!nonnegative_unless_empty(rising[i] - rising[i - 1])) return {};
-  }
-  for (size_t i = 1; i < rising.size(); ++i) {
-    builder.require({Require::Relation::AtMost, rising[i - 1], rising[i],
-                     "the slice was taken to lie within its dimension", true});
-  }
-  return ops::Span{slice.begin, ceil_div(end - slice.begin, slice.step), slice.step};
-}
-
-ops::Span symbolic_span(Builder& builder, ops::Slice slice, const Index& size) {
-  if (const std::optional<ops::Span> span = assume_within(builder, slice, size)) return *span;
+ops::Span symbolic_span(Call& call, ops::Slice slice, const Index& size) {
   // Going backwards, ONNX moves a start that is too low to the first element; Python does not.
   if (slice.step < 0 && slice.begin.is_constant() && slice.begin.constant_term() < 0) {
     slice.begin = max(std::max(slice.begin.constant_term(), -kLongest) + size, 0);
   }
-  return ops::resolve_slice(builder, slice, size);
+  const ops::Span span = ops::resolve_slice(call.builder(), slice, size);
+  return {tidied(call, span.first), tidied(call, span.count), span.step};
 }
 
 /// For bounds that are known only when the program runs.
@@ -234,7 +209,7 @@ ValueId import_slice(Call& call) {
     const std::optional<Index>& begin = starts[i].index;
     const std::optional<Index>& end = ends[i].index;
     spans[positions[i]] = begin && end
-                              ? symbolic_span(builder, {axes[i], *begin, *end, step}, size)
+                              ? symbolic_span(call, {axes[i], *begin, *end, step}, size)
                               : bind_span(builder, starts[i].scalar, ends[i].scalar, step, size);
   }
   return ops::crop(builder, x, spans);
