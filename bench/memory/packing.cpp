@@ -16,8 +16,8 @@
 
 namespace {
 
-using insitu::memory::PackItem;
 using insitu::memory::Packing;
+using insitu::memory::PackItem;
 
 constexpr int64_t kDefaultSteps = 20'000'000'000;
 

@@ -67,22 +67,23 @@ std::optional<Footprint> Footprint::of_address(const Index& address, int64_t wid
 bool Footprint::interleaves(const Footprint& other, const Index& period,
                             const SizeFacts& facts) const {
   auto residue_length = [&](const Footprint& footprint) {
-    Index length = footprint.length_;
+    Index length = footprint.dimensions_[0].count;
     for (size_t d = 1; d < footprint.dimensions_.size(); ++d) {
       const Dimension& dimension = footprint.dimensions_[d];
-      if (exact_div(dimension.step, period)) length = length - extra_length(dimension);
+      if (dimension.step == period || exact_div(dimension.step, period)) continue;
+      length = length + extra_length(dimension);
     }
     return length;
   };
-  auto follows = [&](const Footprint& first, const Footprint& second) {
-    Index distance = second.start_ - first.start_;
-    auto clears = [&](const Index& shift) {
-      return facts.at_most(residue_length(first), shift) &&
-             facts.at_most(shift + residue_length(second), period);
-    };
-    return clears(distance) || clears(mod(distance, period));
+  auto clears = [&](const Index& first, const Index& shift, const Index& second) {
+    return facts.at_most(first, shift) && facts.at_most(shift + second, period);
   };
-  return follows(*this, other) || follows(other, *this);
+  Index mine = residue_length(*this);
+  Index theirs = residue_length(other);
+  Index distance = other.start_ - start_;
+  return clears(mine, distance, theirs) || clears(theirs, -distance, mine) ||
+         clears(mine, mod(distance, period), theirs) ||
+         clears(theirs, mod(-distance, period), mine);
 }
 
 /// Where each run starts, from `start_`, in order.
@@ -106,12 +107,12 @@ bool Footprint::is_apart_from(const Footprint& other, const SizeFacts& facts) co
   if (is_empty_ || other.is_empty_) return true;
   Index distance = other.start_ - start_;
   if (!is_rising_ || !other.is_rising_ || distance == 0) return false;
-  if (facts.at_most(length_, distance) || facts.at_most(other.length_, -distance)) return true;
   for (const Footprint* footprint : {this, &other}) {
     for (size_t d = 1; d < footprint->dimensions_.size(); ++d) {
       if (interleaves(other, footprint->dimensions_[d].step, facts)) return true;
     }
   }
+  if (facts.at_most(length_, distance) || facts.at_most(other.length_, -distance)) return true;
   auto mine = distance.is_constant() ? list_runs() : std::nullopt;
   auto theirs = mine ? other.list_runs() : std::nullopt;
   if (!mine || !theirs) return false;

@@ -95,6 +95,7 @@ Footprint PieceAddresses::read_by(const Load& load) const {
 }
 
 Footprint PieceAddresses::written() const {
+  if (kernel_.is_plain()) return footprint_of(plan_, node_.results[0]);
   auto exact = Footprint::of_address(store_address(), size_of(kernel_.result.dtype));
   return exact ? *exact : footprint_of(plan_, node_.results[0]);
 }
@@ -117,7 +118,8 @@ bool PieceAddresses::copies_nothing() const {
 bool PieceAddresses::precedes_stores(const Load& load) const {
   if (load.stage) return stays_in_its_tile(load);
   if (!piece_.lookups.empty() || !loads_what_it_stores(load)) return false;
-  // No other point may store there.
+  // No other point may store there. That a result has no repeats is checked for every write.
+  if (kernel_.is_plain()) return true;
   auto linear = as_affine(store_address(), piece_.axes);
   if (!linear) return false;
   std::vector<Footprint::Dimension> points;

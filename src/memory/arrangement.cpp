@@ -60,6 +60,7 @@ Arrangement::Arrangement(const Graph& graph, const IdVector<ValueId, KernelPlan>
       profile_(timeline_.length()),
       homes_(graph.values.size()),
       erased_(timeline_.length()),
+      written_(timeline_.length()),
       budget_(kLeastBudget + kMovesPerValue * static_cast<int64_t>(graph.values.size())) {
   add_interface_buffers();
   for_each_node(graph.body, [&](const Node& node) { add_node_buffers(node); });
@@ -168,6 +169,7 @@ void Arrangement::enter(ValueId value, Region region) {
   for (Time time = life.writing.first; time <= life.writing.last; ++time) {
     if (timeline_.step(time) == nullptr) break;
     if (!erased_[time]) buffer.writes.insert(time);
+    written_[time].reset();
   }
   homes_[value].bytes = bytes_of(graph_.type(value), region);
   homes_[value].region = std::move(region);
@@ -216,6 +218,14 @@ std::optional<Sweep> Arrangement::sweep(const Access& access) const {
 ByteSet Arrangement::footprint(const Access& access) const {
   auto found = sweep(access);
   return found ? bytes_of(*found, access.width) : bytes(access.value);
+}
+
+const ByteSet& Arrangement::written(Time time) const {
+  const Step& step = *timeline_.step(time);
+  const Kernel* kernel = step.node->kernel();
+  if (kernel == nullptr || kernel->is_plain()) return bytes(step.write.value);
+  if (!written_[time]) written_[time] = std::make_unique<ByteSet>(footprint(step.write));
+  return *written_[time];
 }
 
 bool Arrangement::have_one_address(const Access& a, const Access& b) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <set>
 #include <vector>
@@ -61,6 +62,8 @@ class Arrangement {
   std::optional<Sweep> sweep(const Access& access) const;
   /// The bytes that an access may touch.
   ByteSet footprint(const Access& access) const;
+  /// The footprint of a step's write.
+  const ByteSet& written(Time time) const;
   bool have_one_address(const Access& a, const Access& b) const;
   /// Whether `link.from` walks the whole of a buffer that can move.
   bool can_move(const Link& link) const;
@@ -107,6 +110,7 @@ class Arrangement {
   IdVector<StorageId, Buffer> buffers_;
   IdVector<ValueId, Home> homes_;
   std::vector<bool> erased_;
+  mutable std::vector<std::unique_ptr<ByteSet>> written_;  ///< Worked out when first asked.
   std::vector<Move> moves_;
   int64_t budget_ = 0;  ///< Values that large moves may still touch, which keeps planning linear.
 };

@@ -39,7 +39,7 @@ Index reach_of(const Span& span) { return (span.extent - 1) * span.stride; }
 Index length_within(const ByteSet& set, const Index& period) {
   Index length = set.run;
   for (const Span& span : set.spans) {
-    if (!exact_div(span.stride, period)) length = length + reach_of(span);
+    if (span.stride != period && !exact_div(span.stride, period)) length = length + reach_of(span);
   }
   return length;
 }
@@ -53,6 +53,13 @@ bool alternate(const ByteSet& a, const ByteSet& b, const Index& period, const Si
   Index gap = b.offset - a.offset;
   return separates(gap) || separates(gap + period) || separates(mod(gap, period)) ||
          separates(period - mod(-gap, period));
+}
+
+/// The commonest case of `alternate`, for which it is slow: parts of the same rows.
+bool are_side_by_side(const ByteSet& left, const ByteSet& right, const SizeFacts& facts) {
+  if (left.spans.size() != 1 || left.spans != right.spans) return false;
+  Index gap = right.offset - left.offset;
+  return facts.at_most(left.run, gap) && facts.at_most(gap + right.run, left.spans[0].stride);
 }
 
 bool is_small_and_static(const ByteSet& set) {
@@ -147,6 +154,7 @@ ByteSet make_byte_set(const Index& offset, const Index& run, const Indices& exte
 bool may_overlap(const ByteSet& a, const ByteSet& b, const SizeFacts& facts) {
   if (a.empty || b.empty) return false;
   if (a.unknown || b.unknown || a.offset == b.offset) return true;
+  if (are_side_by_side(a, b, facts) || are_side_by_side(b, a, facts)) return false;
   if (facts.at_most(a.end, b.offset) || facts.at_most(b.end, a.offset)) return false;
   for (const ByteSet* set : {&a, &b}) {
     for (const Span& span : set->spans) {

@@ -8,7 +8,7 @@ namespace {
 using Cause = Refusal::Cause;
 
 /// Past these limits the answer is "unproved", which keeps planning and checking near-linear.
-constexpr size_t kMostNeighbours = 512;
+constexpr size_t kMostNeighbours = 256;
 constexpr size_t kMostPartialReads = 8;
 constexpr size_t kMostWitnesses = 32;
 
@@ -26,9 +26,7 @@ class Write {
         facts_(arrangement.facts()),
         time_(time),
         step_(*arrangement.timeline().step(time)),
-        sweep_(arrangement.sweep(step_.write)),
-        bytes_(sweep_ ? bytes_of(*sweep_, step_.write.width)
-                      : arrangement.bytes(step_.write.value)) {}
+        bytes_(arrangement.written(time)) {}
 
   std::optional<Refusal> damage_to(ValueId value) const {
     if (arrangement_.timeline().life(value).writing.last >= time_) return std::nullopt;
@@ -70,26 +68,28 @@ class Write {
   }
 
   bool writes_each_element_once() const {
-    if (!sweep_ || !step_.node->kernel()->pieces[step_.piece].lookups.empty()) return false;
-    return sweep_->axes.size() == step_.axes.size() && is_injective(bytes_, facts_);
+    auto sweep = arrangement_.sweep(step_.write);
+    if (!sweep || !step_.node->kernel()->pieces[step_.piece].lookups.empty()) return false;
+    return sweep->axes.size() == step_.axes.size() && is_injective(bytes_, facts_);
   }
 
   /// Whether what a tile reads and writes lies in a cell that no other tile touches.
   bool tiles_keep_apart(const Access& read) const {
     auto source = arrangement_.sweep(read);
-    if (!source || !sweep_) return false;
-    Sweep target = *sweep_;
+    auto target = arrangement_.sweep(step_.write);
+    if (!source || !target) return false;
     std::vector<Span> cells;
     for (const Index& axis : step_.tiled) {
       auto tie = std::find_if(read.ties.begin(), read.ties.end(),
                               [&](const auto& pair) { return pair.second == axis; });
-      Index stride = target.stride_of(axis);
+      Index stride = target->stride_of(axis);
       if (tie == read.ties.end() || source->stride_of(tie->first) != stride) return false;
       cells.push_back({axis.extent(), stride});
       hold_still(*source, tie->first);
-      hold_still(target, axis);
+      hold_still(*target, axis);
     }
-    auto cell = enclose(bytes_of(*source, read.width), bytes_of(target, step_.write.width), facts_);
+    auto cell =
+        enclose(bytes_of(*source, read.width), bytes_of(*target, step_.write.width), facts_);
     if (!cell) return false;
     cells.insert(cells.end(), cell->spans.begin(), cell->spans.end());
     return is_injective(make_byte_set(cell->offset, cell->run, cells), facts_);
@@ -105,8 +105,7 @@ class Write {
   const SizeFacts& facts_;
   Time time_;
   const Step& step_;
-  std::optional<Sweep> sweep_;
-  ByteSet bytes_;
+  const ByteSet& bytes_;
 };
 
 /// What stops the steps that compute `value` from writing where it lies.
