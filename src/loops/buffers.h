@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+
+#include "loops/frame.h"
+
+namespace insitu::loops {
+
+/// Where a task finds one of its kernel's tensors.
+struct Buffer {
+  TensorType type;
+  Register base;
+  Index offset;     ///< Of the element at index zero, from `base`.
+  Indices strides;  ///< In bytes.
+  Register tag;     ///< The value's number, if the sanitizer watches it.
+};
+
+/// The lanes of the vectors in an expression.
+struct Lanes {
+  Index lane;  ///< The axis that stands for the lane numbers; 0 in scalar code.
+  int32_t count = 1;
+  Register mask;  ///< The lanes that are real; nothing if all are.
+};
+
+/// One place in a buffer, or one for each lane.
+struct Location {
+  Index bytes;     ///< From the buffer's base.
+  Index position;  ///< In row-major bytes. Only for the sanitizer.
+};
+
+Location locate(const Buffer& buffer, const Indices& indices);
+
+/// Gives a single lane where all lanes read one element. At least one lane must be real.
+/// `unchanging` says that the task writes none of these elements before it reads them.
+Register read(Frame& frame, const Buffer& buffer, const Location& at, const Lanes& lanes,
+              bool unchanging);
+void write(Frame& frame, const Buffer& buffer, const Location& at, const Lanes& lanes,
+           Register value);
+
+}  // namespace insitu::loops

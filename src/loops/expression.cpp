@@ -1,0 +1,267 @@
+#include "loops/expression.h"
+
+#include <algorithm>
+
+#include "loops/arithmetic.h"
+
+namespace insitu::loops {
+namespace {
+
+/// The most multiply-adds that the body of a reduction's innermost loop is unrolled to.
+constexpr int64_t kUnrolledSteps = 100;
+
+bool has_fused_multiply_add(DType dtype) { return dtype == DType::F32 || dtype == DType::F64; }
+
+Register start_of(Writer& w, const Scalar& reduction, int32_t lanes) {
+  return w.constant({register_dtype(reduction.dtype()), lanes},
+                    static_cast<int64_t>(identity(reduction->reducer, reduction.dtype())->bits));
+}
+
+}  // namespace
+
+Point Point::with(const Indices& more_axes, const Indices& more_values) const {
+  Point point{axes, values, lanes, known};
+  point.axes.insert(point.axes.end(), more_axes.begin(), more_axes.end());
+  point.values.insert(point.values.end(), more_values.begin(), more_values.end());
+  return point;
+}
+
+Evaluator::Evaluator(TaskScope& scope, const NestSchedule& nest, const Scalar& body)
+    : scope_(scope), frame_(scope.frame), writer_(scope.frame.writer()), nest_(nest) {
+  // Where a result is rounded to an integer, the last bit of a sum can change it by a whole step.
+  visit(body, [&](const Scalar& node) {
+    bool rounds = node->op >= ScalarOp::Floor && node->op <= ScalarOp::Trunc;
+    bool truncates = node->op == ScalarOp::Cast && is_float(node->args[0].dtype()) && !is_float(node.dtype());
+    if (rounds || truncates) may_fuse_ = false;
+  });
+}
+
+Lanes Evaluator::make_lanes(int64_t count, const std::optional<Index>& remaining) {
+  if (count == 1) return {};
+  auto lanes = static_cast<int32_t>(count);
+  auto [entry, fresh] = lane_axes_.try_emplace(count);
+  if (fresh) entry->second = frame_.bind(count, writer_.pure(Op::LaneNumbers, {DType::I64, lanes}, {}));
+  if (!remaining) return {entry->second, lanes};
+  Register real = writer_.convert(DType::I32, frame_.value(min(*remaining, count)));
+  return {entry->second, lanes, less(writer_.pure(Op::LaneNumbers, {DType::I32, lanes}, {}), real)};
+}
+
+Register Evaluator::evaluate(const Scalar& node, Point& point) {
+  if (auto found = point.known.find(node.get()); found != point.known.end()) return found->second;
+  Register value = compute(node, point);
+  return point.known[node.get()] = value;
+}
+
+Location Evaluator::location(const Scalar& load, const Point& point) {
+  auto [entry, fresh] = locations_.try_emplace(load.get());
+  if (fresh) entry->second = {load, locate(scope_.buffers.at(load->source), load->indices)};
+  const Location& general = entry->second.second;
+  return {point.resolve(general.bytes), point.resolve(general.position)};
+}
+
+Register Evaluator::compute(const Scalar& node, Point& point) {
+  const std::vector<Scalar>& args = node->args;
+  Type element{register_dtype(node.dtype())};
+  switch (node->op) {
+    case ScalarOp::Constant:
+      return writer_.constant(element, static_cast<int64_t>(node->bits));
+    case ScalarOp::IndexValue:
+      return frame_.value(point.resolve(node->indices[0]));
+    case ScalarOp::Load:
+      return read(frame_, scope_.buffers.at(node->source), location(node, point), point.lanes,
+                  node->source.kind != Source::Kind::Result);
+    case ScalarOp::LoadBytes: {
+      const TensorType& source = scope_.buffers.at(node->source).type;
+      Point inner = point;  // What it comes to know is of nodes that do not outlive this call.
+      return evaluate(expand_load_bytes(node, source.dtype, source.shape), inner);
+    }
+    case ScalarOp::Lookup: {
+      Register position = evaluate(args[0], point);
+      Register found = writer_.variable(writer_.constant({element.dtype, point.lanes.count}, 0));
+      look_up(node->indices[0], position, point, [&](Point& inner) {
+        writer_.store(writer_.widen(evaluate(args[1], inner), point.lanes.count), found);
+      });
+      return writer_.load({element.dtype, point.lanes.count}, found);
+    }
+    case ScalarOp::Reduce: {
+      std::vector<Point> points = {point};
+      reduce(node, points);
+      return points[0].known.at(node.get());
+    }
+    case ScalarOp::Select:
+    case ScalarOp::Guard:
+      return choose(node, point);
+    case ScalarOp::Cast:
+      return lower_cast(node.dtype(), args[0].dtype(), evaluate(args[0], point));
+    case ScalarOp::Bitcast:
+      return writer_.bitcast(element.dtype, evaluate(args[0], point));
+    default:
+      break;
+  }
+  if (node->op == ScalarOp::Add && may_fuse_ && has_fused_multiply_add(node.dtype())) {
+    size_t product = args[1]->op == ScalarOp::Mul ? 1 : 0;
+    return add_or_fuse(evaluate(args[1 - product], point), args[product], point);
+  }
+  std::vector<Register> values;
+  for (const Scalar& arg : args) values.push_back(evaluate(arg, point));
+  return lower_operation(node->op, args[0].dtype(), values);
+}
+
+Register Evaluator::add_or_fuse(Register sum, const Scalar& term, Point& point) {
+  if (term->op != ScalarOp::Mul) return sum + evaluate(term, point);
+  Register left = evaluate(term->args[0], point);
+  return writer_.apply(Op::MulAdd, {left, evaluate(term->args[1], point), sum});
+}
+
+void Evaluator::where(Register condition, const Point& point, const std::function<void(Point&)>& body) {
+  Point inner = point;
+  if (condition.is_vector()) {
+    inner.lanes.mask = point.lanes.mask ? point.lanes.mask & condition : condition;
+    condition = writer_.pure(Op::Any, {DType::Bool}, {inner.lanes.mask});
+  }
+  writer_.branch(condition, [&] { body(inner); });
+}
+
+Register Evaluator::choose(const Scalar& node, Point& point) {
+  Register condition = evaluate(node->args[0], point);
+  if (auto decided = writer_.known(condition)) return evaluate(node->args[*decided != 0 ? 1 : 2], point);
+  Type type{register_dtype(node.dtype()), point.lanes.count};
+  auto side = [&](const Scalar& choice, Register taken) {
+    if (node->op == ScalarOp::Select || choice->op == ScalarOp::Constant) return evaluate(choice, point);
+    Register value = writer_.variable(writer_.constant(type, 0));
+    where(taken, point, [&](Point& inner) {
+      writer_.store(writer_.widen(evaluate(choice, inner), type.lanes), value);
+    });
+    return writer_.load(type, value);
+  };
+  Register if_true = side(node->args[1], condition);
+  return select(condition, if_true, side(node->args[2], ~condition));
+}
+
+void Evaluator::look_up(const Index& axis, Register position, const Point& point,
+                        const std::function<void(Point&)>& body) {
+  Register extent = frame_.value(axis.extent());
+  Register valid = less(writer_.bitcast(DType::U64, position), writer_.bitcast(DType::U64, extent));
+  where(~valid, point, [&](Point& failed) {
+    writer_.loop(writer_.integer(0), writer_.integer(position.type.lanes), [&](Register lane) {
+      Register bad = position.is_vector() ? writer_.lane(failed.lanes.mask, lane) : ~valid;
+      writer_.branch(bad, [&] { frame_.fault(scope_.lookup_fault, writer_.lane(position, lane), extent); });
+    });
+  });
+  where(valid, point, [&](Point& found) {
+    Point inner = found.with({axis}, {frame_.bind(axis.extent(), position)});
+    body(inner);
+  });
+}
+
+void Evaluator::sweep(const Indices& axes, size_t unrolled_from, Indices values,
+                      const std::function<void(const Indices&)>& body) {
+  size_t next = values.size();
+  if (next == axes.size()) {
+    body(values);
+    return;
+  }
+  const Index& extent = axes[next].extent();
+  values.emplace_back();
+  auto at = [&](const Index& value) {
+    values[next] = value;
+    sweep(axes, unrolled_from, values, body);
+  };
+  if (next < unrolled_from) {
+    frame_.loop(extent, extent, at);
+    return;
+  }
+  for (int64_t value = 0; value < extent.constant_term(); ++value) at(value);
+}
+
+void Evaluator::accumulate(const Scalar& node, std::vector<Point>& points,
+                           const std::vector<Register>& sums, int32_t lanes) {
+  Type type{register_dtype(node.dtype()), lanes};
+  const Scalar& term = node->args[0];
+  for (size_t i = 0; i < points.size(); ++i) {
+    Register sum = writer_.load(type, sums[i]);
+    Register next = node->reducer == ScalarOp::Add && has_fused_multiply_add(node.dtype())
+                        ? add_or_fuse(sum, term, points[i])
+                        : lower_operation(node->reducer, node.dtype(), {sum, evaluate(term, points[i])});
+    bool partial = nest_.reduced_columns > 0 && points[i].lanes.mask;
+    writer_.store(partial ? select(points[i].lanes.mask, next, sum) : next, sums[i]);
+  }
+}
+
+void Evaluator::reduce(const Scalar& node, std::vector<Point>& points,
+                       const std::function<void()>& each_step) {
+  int32_t lanes = points[0].lanes.count;
+  if (lanes == 1 && nest_.reduced_columns > 0) {
+    reduce_along_lanes(node, points);
+    return;
+  }
+  const Indices& axes = node->indices;
+  size_t unrolled_from = axes.size();
+  for (auto steps = static_cast<int64_t>(points.size()); unrolled_from > 0; --unrolled_from) {
+    auto extent = axes[unrolled_from - 1].extent().as_constant();
+    if (!extent || *extent > 7 || steps * *extent > kUnrolledSteps) break;
+    steps *= *extent;
+  }
+  std::vector<Register> sums;
+  for (size_t i = 0; i < points.size(); ++i) sums.push_back(writer_.variable(start_of(writer_, node, lanes)));
+  sweep(axes, unrolled_from, {}, [&](const Indices& values) {
+    if (each_step) each_step();
+    std::vector<Point> inner;
+    for (const Point& point : points) inner.push_back(point.with(axes, values));
+    accumulate(node, inner, sums, lanes);
+  });
+  for (size_t i = 0; i < points.size(); ++i) {
+    points[i].known[node.get()] = writer_.load({register_dtype(node.dtype()), lanes}, sums[i]);
+  }
+}
+
+void Evaluator::reduce_along_lanes(const Scalar& node, std::vector<Point>& points) {
+  const Indices& axes = node->indices;
+  auto first_column = axes.end() - static_cast<int>(std::min(nest_.reduced_columns, axes.size()));
+  Indices extents = extents_of({first_column, axes.end()});
+  Index count = product(extents);
+  auto lanes = static_cast<int32_t>(nest_.lanes);
+  // Each point has several sums, so that no addition waits for the one before.
+  std::vector<std::vector<Register>> sums(nest_.vectors);
+  for (auto& group : sums) {
+    for (size_t i = 0; i < points.size(); ++i) group.push_back(writer_.variable(start_of(writer_, node, lanes)));
+  }
+  sweep({axes.begin(), first_column}, axes.size(), {}, [&](const Indices& outer) {
+    auto step = [&](const Index& first, const Lanes& real, const std::vector<Register>& group) {
+      Indices values = outer;
+      for (const Index& value : delinearize(first + real.lane, extents)) values.push_back(value);
+      std::vector<Point> inner;
+      for (const Point& point : points) {
+        inner.push_back(point.with(axes, values));
+        inner.back().lanes = real;
+      }
+      accumulate(node, inner, group, lanes);
+    };
+    int64_t block = lanes * nest_.vectors;
+    Index blocks = floor_div(count, block);
+    frame_.loop(blocks, blocks, [&](const Index& i) {
+      for (int64_t v = 0; v < nest_.vectors; ++v) step(i * block + v * lanes, make_lanes(lanes), sums[v]);
+    });
+    if (exact_div(count, block)) return;
+    frame_.loop(ceil_div(count, lanes) - blocks * nest_.vectors, nest_.vectors, [&](const Index& i) {
+      Index first = blocks * block + i * lanes;
+      step(first, exact_div(count, lanes) ? make_lanes(lanes) : make_lanes(lanes, count - first), sums[0]);
+    });
+  });
+  auto combine = [&](Register a, Register b) { return lower_operation(node->reducer, node.dtype(), {a, b}); };
+  for (size_t i = 0; i < points.size(); ++i) {
+    Register total;
+    for (const auto& group : sums) {
+      Register sum = writer_.load({register_dtype(node.dtype()), lanes}, group[i]);
+      total = total ? combine(total, sum) : sum;
+    }
+    while (total.is_vector()) {
+      Type half{total.type.dtype, total.type.lanes / 2};
+      Register low = writer_.pure(Op::Slice, half, {total}, 0);
+      total = combine(low, writer_.pure(Op::Slice, half, {total}, half.lanes));
+    }
+    points[i].known[node.get()] = total;
+  }
+}
+
+}  // namespace insitu::loops

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "loops/buffers.h"
+#include "schedule/tile_schedule.h"
+
+namespace insitu::loops {
+
+/// What the code of one task works with.
+struct TaskScope {
+  Frame& frame;
+  std::map<Source, Buffer> buffers;
+  Register lookup_fault;  ///< The number of the message for an index that is out of range.
+};
+
+/// One vector's worth of an iteration space: what its axes stand for, and what is known there.
+struct Point {
+  Indices axes;
+  Indices values;
+  Lanes lanes;
+  std::unordered_map<const ScalarNode*, Register> known;
+
+  Index resolve(const Index& index) const { return substitute(index, axes, values); }
+  /// The same point with more axes bound.
+  Point with(const Indices& more_axes, const Indices& more_values) const;
+};
+
+/// Lowers the expressions of one nest.
+class Evaluator {
+ public:
+  Evaluator(TaskScope& scope, const NestSchedule& nest, const Scalar& body);
+
+  Register evaluate(const Scalar& node, Point& point);
+  /// Computes a Reduce at all points in one loop, and notes the result at each.
+  void reduce(const Scalar& node, std::vector<Point>& points, const std::function<void()>& each_step = {});
+  /// Runs `body` where `position` is within the axis's extent, and records a fault elsewhere.
+  void look_up(const Index& axis, Register position, const Point& point,
+               const std::function<void(Point&)>& body);
+  Location location(const Scalar& load, const Point& point);
+  /// `count` lanes, all real, or only those below `remaining`.
+  Lanes make_lanes(int64_t count, const std::optional<Index>& remaining = {});
+
+ private:
+  Register compute(const Scalar& node, Point& point);
+  Register choose(const Scalar& node, Point& point);
+  Register add_or_fuse(Register sum, const Scalar& term, Point& point);
+  void where(Register condition, const Point& point, const std::function<void(Point&)>& body);
+  void accumulate(const Scalar& node, std::vector<Point>& points, const std::vector<Register>& sums,
+                  int32_t lanes);
+  void reduce_along_lanes(const Scalar& node, std::vector<Point>& points);
+  /// Calls `body` with values for the axes: once in a loop for each, or once for each unrolled point.
+  void sweep(const Indices& axes, size_t unrolled_from, Indices values,
+             const std::function<void(const Indices&)>& body);
+
+  TaskScope& scope_;
+  Frame& frame_;
+  Writer& writer_;
+  const NestSchedule& nest_;
+  bool may_fuse_ = true;
+  std::map<int64_t, Index> lane_axes_;
+  std::unordered_map<const ScalarNode*, std::pair<Scalar, Location>> locations_;
+};
+
+}  // namespace insitu::loops

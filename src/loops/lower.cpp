@@ -1,0 +1,294 @@
+#include "loops/lower.h"
+
+#include <algorithm>
+
+#include "loops/instruments.h"
+#include "loops/task.h"
+
+namespace insitu {
+namespace loops {
+namespace {
+
+bool may_fail(const Kernel& kernel) {
+  bool looks_up = std::any_of(kernel.pieces.begin(), kernel.pieces.end(),
+                              [](const Piece& piece) { return !piece.lookups.empty(); });
+  for_each_body(kernel, [&](const Scalar& body) {
+    visit(body, [&](const Scalar& node) { looks_up = looks_up || node->op == ScalarOp::Lookup; });
+  });
+  return looks_up;
+}
+
+/// Counts the arithmetic of reductions, and one operation for any other point.
+Index count_flops(const Indices& axes, const Scalar& body) {
+  Index each = 0;
+  visit(body, [&](const Scalar& node) {
+    if (node->op != ScalarOp::Reduce) return;
+    each = each + product(extents_of(node->indices)) * (node->args[0]->op == ScalarOp::Mul ? 2 : 1);
+  });
+  return product(extents_of(axes)) * (each == 0 ? 1 : each);
+}
+
+/// Writes one of the two entries.
+class EntryWriter {
+ public:
+  EntryWriter(const char* name, const Plan& plan, const LowerOptions& options, Module& module, Lowered& lowered)
+      : plan_(plan),
+        graph_(plan.graph),
+        options_(options),
+        module_(module),
+        lowered_(lowered),
+        frame_(name, {kPointer}, plan.graph.symbols),
+        writer_(frame_.writer()),
+        storage_(plan, frame_),
+        instruments_(plan, options, frame_, storage_) {}
+
+  Function prepare() {
+    for (const Node& node : graph_.body.nodes) {
+      if (is_checked_early(node)) require(node);
+    }
+    writer_.store(storage_.arena_bytes(), frame_.read_field(kPointer, offsetof(abi::Context, extents)));
+    store_extents(false);
+    return finish();
+  }
+
+  Function run() {
+    size_t most_words = 0;
+    for_each_node(graph_.body, [&](const Node& node) {
+      const auto* call = std::get_if<BuiltinCall>(&node.op);
+      most_words = std::max(most_words, kFirstTensor + 2 * (node.operands.size() + 1) +
+                                            (call != nullptr ? call->parameters.size() : 0));
+    });
+    words_ = writer_.slot(static_cast<int64_t>(8 * most_words + 8));
+    for (ValueId input : graph_.body.parameters) {
+      instruments_.adopt(input);
+      instruments_.show(input);
+    }
+    for (ValueId value : graph_.values.ids()) {
+      if (graph_.values[value].constant) instruments_.show(value);
+    }
+    for (const Node& node : graph_.body.nodes) {
+      if (!is_checked_early(node)) step(node);
+    }
+    store_extents(true);
+    lowered_.allocation_slots = storage_.allocation_slots();
+    return finish();
+  }
+
+ private:
+  Register fault_so_far() { return frame_.read_field(kInteger, offsetof(abi::Context, fault)); }
+
+  Function finish() {
+    writer_.effect(Op::Return, kInteger, {fault_so_far()});
+    return writer_.finish();
+  }
+
+  bool is_checked_early(const Node& node) const {
+    const auto* required = std::get_if<Require>(&node.op);
+    return required != nullptr && !storage_.depends_on_data(required->left) &&
+           !storage_.depends_on_data(required->right);
+  }
+
+  void store_extents(bool late) {
+    Register extents = frame_.read_field(kPointer, offsetof(abi::Context, extents));
+    size_t position = 1;
+    for (ValueId output : graph_.body.results) {
+      for (const Index& size : graph_.type(output).shape) {
+        bool unknown = storage_.depends_on_data(size);
+        if (unknown || !late) writer_.store(frame_.value(unknown && !late ? -1 : size), frame_.word(extents, position));
+        ++position;
+      }
+    }
+  }
+
+  Register add_fault(std::string text, const Node& node, bool assumed = false) {
+    lowered_.faults.push_back({std::move(text), node.place, assumed});
+    return writer_.integer(std::ssize(lowered_.faults));
+  }
+
+  void fail_if(Register condition, Register number, Register left, Register right) {
+    writer_.branch(condition, [&] {
+      frame_.fault(number, left, right);
+      writer_.effect(Op::Return, kInteger, {number});
+    });
+  }
+
+  void stop_on_fault() {
+    Register fault = fault_so_far();
+    writer_.branch(~equal(fault, writer_.integer(0)), [&] { writer_.effect(Op::Return, kInteger, {fault}); });
+  }
+
+  void require(const Node& node) {
+    const auto& required = std::get<Require>(node.op);
+    bool exact = required.relation == Require::Relation::Equal;
+    Register left = frame_.value(required.left);
+    Register right = frame_.value(required.right);
+    std::string text = required.message + (exact ? " ({0} is not {1})" : " ({0} is more than {1})");
+    fail_if(exact ? ~equal(left, right) : less(right, left), add_fault(text, node, required.assumed), left, right);
+  }
+
+  void allocate(StorageId storage) {
+    if (storage.valid() && storage_.allocate(storage)) stop_on_fault();
+  }
+
+  void step(const Node& node) {
+    for (ValueId result : node.results) allocate(plan_.regions[result].storage);
+    if (node.kernel() != nullptr) {
+      kernel(node);
+    } else if (const auto* call = std::get_if<BuiltinCall>(&node.op)) {
+      builtin(node, *call);
+    } else if (const auto* bound = std::get_if<BindSize>(&node.op)) {
+      bind_size(node, bound->size);
+    } else if (const auto* choice = std::get_if<If>(&node.op)) {
+      writer_.branch(scalar(node.operands[0]), [&] { block(choice->then_block, node.results); },
+                     [&] { block(choice->else_block, node.results); });
+    } else if (const auto* repeated = std::get_if<Loop>(&node.op)) {
+      loop(node, *repeated);
+    } else if (const auto* unknown = std::get_if<UnknownCall>(&node.op)) {
+      fail_at(node.place, "cannot run a call of the external function '{}'", unknown->callee);
+    } else {
+      require(node);
+    }
+    if (options_.sanitize) stop_on_fault();
+    for (ValueId result : node.results) instruments_.show(result);
+  }
+
+  Register scalar(ValueId value) { return writer_.load({graph_.type(value).dtype}, storage_.address(value)); }
+
+  void block(const insitu::Block& inner, const ValueIds& destinations) {
+    for (const Node& node : inner.nodes) step(node);
+    instruments_.rename(destinations, inner.results);
+  }
+
+  void loop(const Node& node, const Loop& repeated) {
+    const ValueIds& carried = repeated.body.parameters;
+    instruments_.rename(carried, {node.operands.begin() + 1, node.operands.end()});
+    writer_.loop(writer_.integer(0), scalar(node.operands[0]), [&](Register trip) {
+      writer_.branch(~scalar(carried[0]), [&] { writer_.effect(Op::Break, kInteger, {}); });
+      writer_.store(trip, frame_.size_address(repeated.trip));
+      block(repeated.body, carried);
+    });
+    instruments_.rename(node.results, carried);
+  }
+
+  void bind_size(const Node& node, const Index& size) {
+    Register value = scalar(node.operands[0]);
+    Register zero = writer_.integer(0);
+    fail_if(less(value, zero), add_fault(node.label + ": a size is negative: {0}", node), value, zero);
+    for (const Symbol& symbol : graph_.symbols) {
+      if (symbol.size != size) continue;
+      // Without a limit, a size read from data could overflow the count of a tensor's bytes.
+      Register most = frame_.value(symbol.bound.value_or(kLargestSize));
+      fail_if(less(most, value), add_fault(node.label + ": a size is {0}, and may be at most {1}", node), value, most);
+    }
+    writer_.store(value, frame_.size_address(size));
+  }
+
+  void builtin(const Node& node, const BuiltinCall& call) {
+    std::vector<Register> words;
+    for (const Index& parameter : call.parameters) words.push_back(frame_.value(parameter));
+    for (ValueId operand : node.operands) words.push_back(storage_.address(operand));
+    words.push_back(storage_.address(node.results[0]));
+    pass(words);
+    writer_.effect(Op::Call, kInteger,
+                   {frame_.read_field(kPointer, offsetof(abi::Context, builtin)), frame_.context(),
+                    writer_.integer(static_cast<int64_t>(call.builtin)), words_,
+                    frame_.word(words_, call.parameters.size())});
+    stop_on_fault();
+    instruments_.adopt(node.results[0]);
+  }
+
+  void pass(const std::vector<Register>& words) {
+    for (size_t i = 0; i < words.size(); ++i) {
+      if (words[i]) writer_.store(words[i], frame_.word(words_, i));
+    }
+  }
+
+  void kernel(const Node& node) {
+    const Kernel& kernel = *node.kernel();
+    const KernelPlan& planned = plan_.kernels[node.results[0]];
+    if (planned.scratch) allocate(*planned.scratch);
+    instruments_.define(node.results[0]);
+    for (size_t piece = 0; piece < kernel.pieces.size(); ++piece) {
+      if (planned.erased[piece]) {
+        instruments_.forward(node, kernel.pieces[piece]);
+      } else {
+        launch(node, planned, piece);
+      }
+    }
+  }
+
+  void launch(const Node& node, const KernelPlan& planned, size_t piece) {
+    const Kernel& kernel = *node.kernel();
+    Index tiles = tile_count(kernel.pieces[piece], planned.schedule.pieces[piece]);
+    if (tiles == 0) return;
+    bool fallible = may_fail(kernel);
+    std::vector<Register> words(kFirstTensor);
+    if (fallible) words[kLookupFault] = add_fault(node.label + ": an index is out of range: {0}, in a dimension of {1}", node);
+    if (planned.scratch) words[kScratch] = storage_.address(*planned.scratch);
+    ValueIds tensors = node.operands;
+    tensors.push_back(node.results[0]);
+    TaskRequest request{kernel, planned.schedule, piece};
+    for (ValueId tensor : tensors) {
+      words.push_back(storage_.address(tensor));
+      request.strides.push_back(plan_.regions[tensor].strides);
+      request.watched.push_back(instruments_.watches(tensor));
+    }
+    for (size_t i = 0; i < tensors.size() && options_.sanitize; ++i) words.push_back(writer_.integer(tensors[i].number));
+    pass(words);
+    writer_.effect(Op::Call, kInteger,
+                   {frame_.read_field(kPointer, offsetof(abi::Context, launch)), frame_.context(),
+                    writer_.pure(Op::TaskAddress, kPointer, {}, task(request)), words_, frame_.value(tiles),
+                    writer_.integer(std::ssize(lowered_.steps))});
+    lowered_.steps.push_back(describe(node, kernel.pieces[piece]));
+    if (fallible) stop_on_fault();
+  }
+
+  static StepInfo describe(const Node& node, const Piece& piece) {
+    const Kernel& kernel = *node.kernel();
+    StepInfo step{node.results[0], node.label, count_flops(piece.axes, piece.body)};
+    for (const Stage& stage : kernel.locals) step.flops = step.flops + count_flops(stage.axes, stage.body);
+    step.bytes = product(extents_of(piece.axes)) * size_of(kernel.result.dtype);
+    if (kernel.pieces.size() > 1) {  // Such a piece reads about as much as it writes.
+      step.bytes = step.bytes * 2;
+      return step;
+    }
+    for (const TensorType& operand : kernel.operands) step.bytes = step.bytes + operand.byte_count();
+    return step;
+  }
+
+  /// The number of the task for this request. Equal requests share one.
+  int64_t task(const TaskRequest& request) {
+    std::string key = fmt::format("{} {}", request.piece, to_string(request.kernel));
+    for (size_t i = 0; i < request.strides.size(); ++i) key += to_string(request.strides[i]) + (request.watched[i] ? "+" : "");
+    auto [entry, fresh] = tasks_.try_emplace(std::move(key), module_.tasks.size());
+    if (fresh) module_.tasks.push_back(lower_task(request, graph_.symbols, fmt::format("task{}", entry->second)));
+    return entry->second;
+  }
+
+  static constexpr int64_t kLargestSize = int64_t{1} << 40;
+
+  const Plan& plan_;
+  const Graph& graph_;
+  const LowerOptions& options_;
+  Module& module_;
+  Lowered& lowered_;
+  Frame frame_;
+  Writer& writer_;
+  StorageMap storage_;
+  Instruments instruments_;
+  Register words_;  ///< The arguments of the step in hand.
+  std::map<std::string, int64_t> tasks_;
+};
+
+}  // namespace
+}  // namespace loops
+
+Lowered lower(const Plan& plan, const Target& /*target*/, const LowerOptions& options) {
+  auto module = std::make_shared<loops::Module>();
+  Lowered lowered{module};
+  module->entries.push_back(loops::EntryWriter(abi::kPrepareSymbol, plan, options, *module, lowered).prepare());
+  module->entries.push_back(loops::EntryWriter(abi::kRunSymbol, plan, options, *module, lowered).run());
+  return lowered;
+}
+
+}  // namespace insitu

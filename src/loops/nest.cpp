@@ -1,0 +1,264 @@
+#include "loops/nest.h"
+
+#include <algorithm>
+#include <set>
+
+#include "loops/arithmetic.h"
+
+namespace insitu::loops {
+namespace {
+
+bool is_multiple(const Index& a, int64_t factor) {
+  auto atom_is_multiple = [&](const Atom& atom) {
+    return (atom->kind == AtomKind::Min || atom->kind == AtomKind::Max) &&
+           is_multiple(atom->left, factor) && is_multiple(atom->right, factor);
+  };
+  return a.constant_term() % factor == 0 &&
+         std::all_of(a.terms().begin(), a.terms().end(), [&](const Term& term) {
+           return term.coefficient % factor == 0 ||
+                  std::any_of(term.atoms.begin(), term.atoms.end(), atom_is_multiple);
+         });
+}
+
+/// The reductions that run wherever `node` does, and so can be computed for a whole register tile.
+void find_reductions(const Scalar& node, std::set<const ScalarNode*>& seen, std::vector<Scalar>& found) {
+  if (!seen.insert(node.get()).second) return;
+  if (node->op == ScalarOp::Reduce) {
+    found.push_back(node);
+  } else if (node->op != ScalarOp::Guard && node->op != ScalarOp::Lookup) {
+    for (const Scalar& arg : node->args) find_reductions(arg, seen, found);
+  }
+}
+
+class NestWriter {
+ public:
+  NestWriter(TaskScope& scope, const Piece& piece, Source destination, const std::vector<Span>& spans,
+             const NestSchedule& nest)
+      : scope_(scope),
+        frame_(scope.frame),
+        writer_(frame_.writer()),
+        piece_(piece),
+        spans_(spans),
+        nest_(nest),
+        destination_(scope.buffers.at(destination)),
+        written_(locate(destination_, piece.write)),
+        evaluator_(scope, nest, piece.body),
+        rows_(flatten(nest.rows)),
+        columns_(flatten(nest.columns)),
+        values_(piece.axes.size()) {
+    std::set<const ScalarNode*> seen;
+    if (piece.lookups.empty()) find_reductions(piece.body, seen, reductions_);
+  }
+
+  void outer_loops(size_t level = 0) {
+    if (level < nest_.outer.size()) {
+      const Span& span = spans_[nest_.outer[level]];
+      frame_.loop(span.count, span.most, [&](const Index& i) {
+        values_[nest_.outer[level]] = span.first + i;
+        outer_loops(level + 1);
+      });
+    } else if (nest_.rows_outside) {
+      each_row_tile([&](const Index& rows) { each_column_tile([&](const Columns& columns) { tile(rows, columns); }); });
+    } else {
+      each_column_tile([&](const Columns& columns) {
+        auto prefetch = start_prefetching(columns);
+        each_row_tile([&](const Index& rows) { tile(rows, columns, prefetch); });
+      });
+    }
+  }
+
+ private:
+  /// Several axes as one.
+  struct Group {
+    std::vector<size_t> axes;
+    Indices counts;
+    Index count = 1;
+    Index most = 1;
+  };
+  struct Columns {
+    Index first;
+    int64_t vectors = 1;
+    Lanes lanes;
+  };
+
+  Group flatten(const std::vector<size_t>& axes) const {
+    Group group{axes};
+    for (size_t axis : axes) {
+      group.counts.push_back(max(spans_[axis].count, 0));
+      group.most = group.most * spans_[axis].most;
+    }
+    group.count = product(group.counts);
+    return group;
+  }
+
+  void place(const Group& group, const Index& flat, Indices& values) const {
+    Indices offsets = delinearize(flat, group.counts);
+    for (size_t i = 0; i < offsets.size(); ++i) values[group.axes[i]] = spans_[group.axes[i]].first + offsets[i];
+  }
+
+  void each_row_tile(const std::function<void(const Index& first)>& body) {
+    int64_t step = nest_.row_count;
+    frame_.loop(ceil_div(rows_.count, step), ceil_div(rows_.most, step), [&](const Index& i) { body(i * step); });
+  }
+
+  /// Whole register tiles, then single vectors. The last is masked, never overlapped.
+  void each_column_tile(const std::function<void(const Columns&)>& body) {
+    if (nest_.columns.empty()) {
+      body({});
+      return;
+    }
+    int64_t lanes = nest_.lanes;
+    int64_t block = lanes * nest_.vectors;
+    const Index& count = columns_.count;
+    Index blocks = floor_div(count, block);
+    frame_.loop(blocks, floor_div(columns_.most, block), [&](const Index& i) {
+      body({i * block, nest_.vectors, evaluator_.make_lanes(lanes)});
+    });
+    if (is_multiple(count, block)) return;
+    frame_.loop(ceil_div(count, lanes) - blocks * nest_.vectors, nest_.vectors, [&](const Index& i) {
+      Index first = blocks * block + i * lanes;
+      bool whole = is_multiple(count, lanes);
+      body({first, 1, evaluator_.make_lanes(lanes, whole ? std::nullopt : std::optional(count - first))});
+    });
+  }
+
+  /// The points of one row of a register tile.
+  std::vector<Point> points_of(const Index& row, const Columns& columns) const {
+    std::vector<Point> points;
+    Indices values = values_;
+    place(rows_, row, values);
+    Group unrolled = flatten(nest_.unrolled);
+    for (int64_t u = 0; u < unrolled.count.constant_term(); ++u) {
+      place(unrolled, u, values);
+      for (int64_t v = 0; v < columns.vectors; ++v) {
+        place(columns_, columns.first + v * columns.lanes.count + columns.lanes.lane, values);
+        points.push_back({piece_.axes, values, columns.lanes});
+      }
+    }
+    return points;
+  }
+
+  /// Spreads the fetching of the next panel of weights evenly over the work on this one.
+  std::function<void()> start_prefetching(const Columns& columns) {
+    if (!nest_.prefetch || reductions_.size() != 1 || columns.vectors != nest_.vectors) return {};
+    const Scalar& reduction = reductions_[0];
+    const Indices& axes = reduction->indices;
+    int64_t step_bytes = columns.vectors * columns.lanes.count * size_of(reduction.dtype());
+    Point point = points_of(0, columns)[0];
+    Register start;
+    visit(reduction, [&](const Scalar& node) {
+      if (node->op != ScalarOp::Load || node->source.kind != Source::Kind::Operand) return;
+      Indices variables = axes;
+      variables.push_back(columns.lanes.lane);
+      auto affine = as_affine(evaluator_.location(node, point).bytes, variables);
+      if (affine && affine->strides[axes.size() - 1] == step_bytes && affine->strides.back() != 0 &&
+          node->indices.size() > 2 && reduction->args[0]->op == ScalarOp::Mul &&
+          (reduction->args[0]->args[0].get() == node.get() || reduction->args[0]->args[1].get() == node.get())) {
+        start = frame_.address(scope_.buffers.at(node->source).base,
+                               affine->offset + product(extents_of(axes)) * step_bytes);
+      }
+    });
+    if (!start) return {};
+    Register stride = frame_.value(ceil_div(step_bytes, max(ceil_div(rows_.count, nest_.row_count), 1)));
+    Register next = writer_.variable(start);
+    return [this, next, stride] {
+      Register address = writer_.load(kPointer, next);
+      writer_.effect(Op::Prefetch, kPointer, {address});
+      writer_.store(writer_.offset(address, stride), next);
+    };
+  }
+
+  void tile(const Index& first_row, const Columns& columns, const std::function<void()>& prefetch = {}) {
+    bool even = is_multiple(rows_.count, nest_.row_count);
+    std::vector<Point> points;
+    for (int64_t r = 0; r < nest_.row_count; ++r) {
+      Index row = first_row + r;
+      // Rows past the end repeat the last one, and are not stored.
+      if (!even && r > 0) row = frame_.bind(rows_.most, frame_.value(min(row, rows_.count - 1)));
+      for (Point& point : points_of(row, columns)) points.push_back(std::move(point));
+    }
+    for (const Scalar& reduction : reductions_) evaluator_.reduce(reduction, points, prefetch);
+    size_t width = points.size() / nest_.row_count;
+    if (nest_.roll_epilogue) {
+      finish_in_loop(points, first_row, even ? nest_.row_count : min(rows_.count - first_row, nest_.row_count), columns);
+      return;
+    }
+    for (int64_t r = 0; r < nest_.row_count; ++r) {
+      auto begin = points.begin() + static_cast<int>(r * width);
+      std::vector<Point> row(begin, begin + static_cast<int>(width));
+      if (even || r == 0) {
+        finish(row);
+      } else {
+        writer_.branch(less(frame_.value(first_row + r), frame_.value(rows_.count)), [&] { finish(row); });
+      }
+    }
+  }
+
+  void finish_in_loop(const std::vector<Point>& points, const Index& first_row, const Index& rows,
+                      const Columns& columns) {
+    auto width = static_cast<int64_t>(points.size()) / nest_.row_count;
+    struct Parked {
+      Register slot;
+      Type type;
+      int64_t bytes;
+    };
+    std::vector<Parked> parked;
+    for (const Scalar& reduction : reductions_) {
+      Type type = points[0].known.at(reduction.get()).type;
+      int64_t bytes = size_of(type.dtype) * type.lanes;
+      parked.push_back({writer_.slot(bytes * std::ssize(points)), type, bytes});
+      for (int64_t i = 0; i < std::ssize(points); ++i) {
+        writer_.store(points[i].known.at(reduction.get()), frame_.address(parked.back().slot, i * bytes));
+      }
+    }
+    frame_.loop(rows, nest_.row_count, [&](const Index& r) {
+      std::vector<Point> row = points_of(first_row + r, columns);
+      for (size_t k = 0; k < parked.size(); ++k) {
+        for (int64_t i = 0; i < width; ++i) {
+          Register address = frame_.address(parked[k].slot, (r * width + i) * parked[k].bytes);
+          row[i].known[reductions_[k].get()] = writer_.load(parked[k].type, address);
+        }
+      }
+      finish(row);
+    });
+  }
+
+  void finish(std::vector<Point>& points) {
+    for (Point& point : points) store(point, 0);
+  }
+
+  void store(Point& point, size_t lookups_done) {
+    if (lookups_done < piece_.lookups.size()) {
+      const LookupAxis& next = piece_.lookups[lookups_done];
+      Register position = writer_.convert(DType::I64, evaluator_.evaluate(next.position, point));
+      evaluator_.look_up(next.axis, position, point, [&](Point& found) { store(found, lookups_done + 1); });
+      return;
+    }
+    Register value = evaluator_.evaluate(piece_.body, point);
+    write(frame_, destination_, {point.resolve(written_.bytes), point.resolve(written_.position)}, point.lanes, value);
+  }
+
+  TaskScope& scope_;
+  Frame& frame_;
+  Writer& writer_;
+  const Piece& piece_;
+  const std::vector<Span>& spans_;
+  const NestSchedule& nest_;
+  const Buffer& destination_;
+  Location written_;
+  Evaluator evaluator_;
+  Group rows_;
+  Group columns_;
+  Indices values_;  ///< Of the outer loops' axes.
+  std::vector<Scalar> reductions_;
+};
+
+}  // namespace
+
+void lower_nest(TaskScope& scope, const Piece& piece, Source destination,
+                const std::vector<Span>& spans, const NestSchedule& nest) {
+  if (std::any_of(spans.begin(), spans.end(), [](const Span& span) { return provably_at_most(span.count, 0); })) return;
+  NestWriter(scope, piece, destination, spans, nest).outer_loops();
+}
+
+}  // namespace insitu::loops

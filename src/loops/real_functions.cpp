@@ -1,0 +1,122 @@
+// exp, log, tanh and erf of float32 are written out as vector code, to a relative error under
+// 5e-7. The rest are calls to libm, a lane at a time.
+
+#include <limits>
+#include <numbers>
+
+#include "loops/arithmetic.h"
+
+namespace insitu::loops {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+// ln 2 in two parts, the first of which has so few bits that its multiples are exact.
+constexpr double kLn2High = 0.693359375;
+constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
+
+Register real_like(Register x, double value) { return x.writer->real(x.type, value); }
+
+Register mul_add(Register a, Register b, Register c) {
+  return a.writer->apply(Op::MulAdd, {a, b, c});
+}
+
+/// Coefficients from the highest power down.
+Register horner(Register x, const std::vector<double>& coefficients) {
+  Register sum;
+  for (double coefficient : coefficients) {
+    sum = sum ? mul_add(sum, x, real_like(x, coefficient)) : real_like(x, coefficient);
+  }
+  return sum;
+}
+
+/// x = n ln 2 + r, so exp x = 2^n exp r.
+Register vector_exp(Register x) {
+  Writer& w = *x.writer;
+  Type word = x.type.with(DType::I32);
+  Register capped = select(less(real_like(x, 89), x), real_like(x, 89), x);
+  // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
+  Register magic = real_like(x, 12582912.0 + 254);
+  Register shifted = mul_add(capped, real_like(x, std::numbers::log2e), magic);
+  Register n = shifted - magic;
+  Register r = mul_add(n, real_like(x, -kLn2Low), mul_add(n, real_like(x, -kLn2High), capped));
+  Register power = horner(r, {0.00139337096, 0.00836322061, 0.0416664644, 0.166665767, 0.5, 1, 1});
+  // 2^n goes in two factors, since it need not fit in one even where the result does.
+  Register biased = w.bitcast(DType::I32, shifted);
+  Register half = w.apply(Op::ShiftRight, {biased, w.constant(word, 1)});
+  for (Register exponent : {half, biased - half}) {
+    power = power * w.bitcast(DType::F32, w.apply(Op::ShiftLeft, {exponent, w.constant(word, 23)}));
+  }
+  return select(less(x, real_like(x, -104)), real_like(x, 0), power);
+}
+
+/// x = 2^n m with m near 1, and log m = 2 atanh((m - 1) / (m + 1)).
+Register vector_log(Register x) {
+  Writer& w = *x.writer;
+  Type word = x.type.with(DType::I32);
+  Register tiny = less(x, real_like(x, std::numeric_limits<float>::min()));
+  Register bits = w.bitcast(DType::I32, select(tiny, x * real_like(x, 1 << 24), x));
+  constexpr int64_t kBitsOfRootHalf = 0x3F3504F3;
+  Register exponent = w.apply(Op::ShiftRight, {bits - w.constant(word, kBitsOfRootHalf), w.constant(word, 23)});
+  Register m = w.bitcast(DType::F32, bits - w.apply(Op::ShiftLeft, {exponent, w.constant(word, 23)}));
+  Register n = w.convert(DType::F32, exponent) - select(tiny, real_like(x, 24), real_like(x, 0));
+  Register s = (m - real_like(x, 1)) / (m + real_like(x, 1));
+  Register series = s * horner(s * s, {2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3, 2});
+  Register result = mul_add(n, real_like(x, kLn2High), mul_add(n, real_like(x, kLn2Low), series));
+  Register not_positive = select(equal(x, real_like(x, 0)), real_like(x, -kInfinity),
+                                 real_like(x, std::numeric_limits<double>::quiet_NaN()));
+  return select(less(real_like(x, 0), x), select(less(x, real_like(x, kInfinity)), result, x), not_positive);
+}
+
+/// x P(x^2) / Q(x^2), a minimax fit up to `limit`, past which the function rounds to 1.
+Register odd_sigmoid(Register x, double limit, const std::vector<double>& numerator,
+                     const std::vector<double>& denominator) {
+  Writer& w = *x.writer;
+  Register square = x * x;
+  Register size = w.apply(Op::Intrinsic, {x}, "fabs");
+  Register fit = size * horner(square, numerator) / horner(square, denominator);
+  Register one = real_like(x, 1);
+  Register capped = select(less(real_like(x, limit), size), one, select(less(one, fit), one, fit));
+  Type word = x.type.with(DType::U32);
+  Register sign = w.bitcast(DType::U32, x) & w.constant(word, int64_t{1} << 31);
+  return w.bitcast(DType::F32, w.bitcast(DType::U32, capped) | sign);
+}
+
+Register call_each_lane(ScalarOp op, const std::vector<Register>& args) {
+  Writer& w = *args[0].writer;
+  Type type{args[0].type.dtype, std::max(args.front().type.lanes, args.back().type.lanes)};
+  std::string name = op == ScalarOp::Rem ? "fmod" : to_string(op);
+  if (type.dtype == DType::F32) name += "f";
+  Register results = w.slot(type.lanes * size_of(type.dtype));
+  w.loop(w.integer(0), w.integer(type.lanes), [&](Register lane) {
+    std::vector<Register> elements;
+    for (Register arg : args) elements.push_back(w.lane(arg, lane));
+    w.store(w.effect(Op::CallLibrary, {type.dtype}, elements, name),
+            w.offset(results, lane * w.integer(size_of(type.dtype))));
+  });
+  return w.load(type, results);
+}
+
+}  // namespace
+
+Register lower_real_function(ScalarOp op, const std::vector<Register>& args) {
+  Register x = args[0];
+  if (x.type.dtype != DType::F32) return call_each_lane(op, args);
+  switch (op) {
+    case ScalarOp::Exp:
+      return vector_exp(x);
+    case ScalarOp::Log:
+      return vector_log(x);
+    case ScalarOp::Tanh:
+      return odd_sigmoid(x, 9, {1.33546507e-08, 2.06090735e-05, 0.0034955875, 0.133810252, 1},
+                         {7.77655373e-07, 0.000328563387, 0.0258769803, 0.467143416, 1});
+    case ScalarOp::Erf:
+      return odd_sigmoid(
+          x, 3.92,
+          {2.05008405e-06, 0.000284883805, 0.00376565405, 0.0527488366, 0.190407291, 1.12837911},
+          {3.80917409e-05, 0.00116254494, 0.0149692902, 0.114109457, 0.502076805, 1});
+    default:
+      return call_each_lane(op, args);
+  }
+}
+
+}  // namespace insitu::loops

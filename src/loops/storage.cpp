@@ -1,0 +1,87 @@
+#include "loops/storage.h"
+
+#include <algorithm>
+
+namespace insitu::loops {
+
+StorageMap::StorageMap(const Plan& plan, Frame& frame)
+    : plan_(plan),
+      frame_(frame),
+      writer_(frame.writer()),
+      places_(plan.storages.size()),
+      next_slot_(plan.graph.body.results.size()) {
+  frame.keep_size(thread_count());
+  for (const Symbol& symbol : plan.graph.symbols) {
+    if (symbol.origin == Symbol::Origin::Input) frame.keep_size(symbol.size);
+  }
+  auto higher = [&](Register a, Register b) {
+    auto left = writer_.known(a);
+    auto right = writer_.known(b);
+    if (left && right) return *left < *right ? b : a;
+    return left == 0 ? b : writer_.apply(Op::Max, {a, b});
+  };
+  arena_bytes_ = writer_.integer(0);
+  IdVector<StorageId, Register> ends(plan.storages.size());
+  for (StorageId id : plan.storages.ids()) {
+    const Storage& storage = plan.storages[id];
+    if (storage.kind != Storage::Kind::Arena) continue;
+    places_[id] = writer_.integer(0);
+    for (StorageId lower : storage.below) places_[id] = higher(places_[id], ends[lower]);
+    ends[id] = places_[id] + frame.value(ceil_div(storage.bytes, abi::kArenaAlignment) * abi::kArenaAlignment);
+    arena_bytes_ = higher(arena_bytes_, ends[id]);
+  }
+}
+
+bool StorageMap::depends_on_data(const Index& size) const {
+  const std::vector<Symbol>& symbols = plan_.graph.symbols;
+  return std::any_of(symbols.begin(), symbols.end(), [&](const Symbol& symbol) {
+    return symbol.origin != Symbol::Origin::Input && size.uses(symbol.size);
+  });
+}
+
+bool StorageMap::allocate(StorageId id) {
+  const Storage& storage = plan_.storages[id];
+  bool is_output = storage.kind == Storage::Kind::Output;
+  bool is_late = storage.kind == Storage::Kind::Heap;
+  if (is_output) {
+    const Indices& shape = plan_.graph.type(plan_.graph.body.results[storage.number]).shape;
+    is_late = std::any_of(shape.begin(), shape.end(), [&](const Index& size) { return depends_on_data(size); });
+  }
+  if (!is_late || places_[id]) return false;
+  auto slot = static_cast<int64_t>(is_output ? storage.number : next_slot_++);
+  Register memory = writer_.effect(Op::Call, kPointer,
+                                   {frame_.read_field(kPointer, offsetof(abi::Context, allocate)),
+                                    frame_.context(), writer_.integer(slot), frame_.value(storage.bytes)});
+  places_[id] = writer_.variable(memory);
+  if (is_output) {
+    Register outputs = frame_.read_field(kPointer, offsetof(abi::Context, outputs));
+    writer_.store(memory, frame_.word(outputs, storage.number));
+  }
+  return true;
+}
+
+Register StorageMap::address(StorageId id) {
+  const Storage& storage = plan_.storages[id];
+  auto field = [&](size_t offset) { return frame_.read_field(kPointer, offset); };
+  auto entry = [&](size_t table) { return writer_.load(kPointer, frame_.word(field(table), storage.number)); };
+  switch (storage.kind) {
+    case Storage::Kind::Input:
+      return entry(offsetof(abi::Context, inputs));
+    case Storage::Kind::Output:
+      return entry(offsetof(abi::Context, outputs));
+    case Storage::Kind::Constant:
+      return entry(offsetof(abi::Context, constants));
+    case Storage::Kind::Arena:
+      return writer_.offset(field(offsetof(abi::Context, arena)), places_[id]);
+    default:
+      ensure(static_cast<bool>(places_[id]), "a storage is allocated before its use");
+      return writer_.load(kPointer, places_[id]);
+  }
+}
+
+Register StorageMap::address(ValueId value) {
+  const Region& region = plan_.regions[value];
+  return frame_.address(address(region.storage), region.offset);
+}
+
+}  // namespace insitu::loops
