@@ -122,7 +122,7 @@ class EntryWriter {
     bool exact = required.relation == Require::Relation::Equal;
     Register left = frame_.value(required.left);
     Register right = frame_.value(required.right);
-    std::string text = required.message + (exact ? " ({0} is not {1})" : " ({0} is more than {1})");
+    std::string text = required.message + (exact ? ": {0} is not {1}" : ": {0} is more than {1}");
     fail_if(exact ? ~equal(left, right) : less(right, left), add_fault(text, node, required.assumed), left, right);
   }
 
