@@ -298,6 +298,7 @@ void Evaluator::fold(ValueId value) {
   Facts& facts = facts_.at(value.number);
   facts = {.opaque = true};
   const Node* node = program_.definition(value);
+  if (node == nullptr) return;  // Its block has ended.
   std::vector<Tensor> operands;
   for (const ValueId operand : node->operands) {
     const std::optional<Tensor>& tensor = facts_.at(operand.number).tensor;
