@@ -13,7 +13,6 @@
 #include "graph/interpreter.h"
 
 namespace insitu {
-namespace {
 
 struct OpenBlock {
   Block block;
@@ -26,6 +25,8 @@ struct DraftValue {
   size_t depth = 0;   ///< Its block, among those that are open.
   std::optional<size_t> node;
 };
+
+namespace {
 
 /// "R.nn.relu" gives "relu".
 std::string name_stem(const std::string& label) {

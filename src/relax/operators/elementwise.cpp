@@ -6,8 +6,8 @@
 namespace insitu::relax {
 namespace {
 
-using UnaryFormula = Scalar (*)(const Scalar&);
-using BinaryFormula = Scalar (*)(const Scalar&, const Scalar&);
+using ElementFormula = Scalar (*)(const Scalar&);
+using PairFormula = Scalar (*)(const Scalar&, const Scalar&);
 
 Scalar truth(const Scalar& x) { return cast(DType::Bool, x); }
 
@@ -49,7 +49,7 @@ void add_primitives(OperatorTable& table) {
 }
 
 void add_unary_formulas(OperatorTable& table) {
-  const auto add = [&](std::string_view name, UnaryFormula formula) {
+  const auto add = [&](std::string_view name, ElementFormula formula) {
     const char* operand = name.starts_with("nn.") ? "data" : "x";
     table.add(fmt::format("{}({})", name, operand), [=](Builder& b, const Arguments& a) {
       return ops::elementwise(b, a.tensor(operand), formula);
@@ -73,7 +73,7 @@ void add_unary_formulas(OperatorTable& table) {
 }
 
 void add_binary_formulas(OperatorTable& table) {
-  const auto add = [&](std::string_view name, BinaryFormula formula) {
+  const auto add = [&](std::string_view name, PairFormula formula) {
     table.add(fmt::format("{}(x1, x2)", name), [=](Builder& b, const Arguments& a) {
       return ops::elementwise(b, a.tensor("x1"), a.tensor("x2"), formula);
     });
