@@ -46,7 +46,7 @@ class TileSearch {
     std::iota(order.begin(), order.end(), 0);
     bool fixed = product(extents_of(piece_.axes)).is_constant();
     if (fixed && kernel_.locals.empty() && model_.cycles(extents_) < kSmallPieceCycles) {
-      return {std::vector<std::optional<Index>>(order.size()), order};
+      return {std::vector<std::optional<Index>>(order.size()), order, model_.cycles(extents_)};
     }
     list_candidates();
     trace_footprints();
@@ -60,7 +60,7 @@ class TileSearch {
       auto [cost, tile] = descend(moved);
       if (cost < best_cost * 0.99) std::tie(best_cost, best, best_order) = std::tie(cost, tile, moved);
     }
-    return {generalize(best), best_order};
+    return {generalize(best), best_order, best_cost};
   }
 
  private:

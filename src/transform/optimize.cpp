@@ -1,10 +1,16 @@
 #include "transform/optimize.h"
 
+#include "transform/passes.h"
+
 namespace insitu {
 
 const std::vector<Pass>& optimization_passes() {
-  static const std::vector<Pass> passes = {};
-  return passes;
+  static const std::vector<Pass> list = {
+      {"simplify", passes::simplify}, {"merge", passes::merge},       {"fuse", passes::fuse},
+      {"layout", passes::layout},     {"winograd", passes::winograd}, {"pack", passes::pack},
+      {"fuse", passes::fuse},         {"group", passes::group},
+  };
+  return list;
 }
 
 }  // namespace insitu

@@ -1,0 +1,216 @@
+#include "transform/expressions.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <map>
+#include <set>
+
+#include "kernel/interpreter.h"
+
+namespace insitu {
+namespace {
+
+using Visited = std::set<std::tuple<const ScalarNode*, size_t, bool>>;
+
+void find_reads(const Scalar& node, const Indices& reduced, bool conditional, Visited& seen, std::vector<Read>& reads) {
+  if (!seen.emplace(node.get(), reduced.size(), conditional).second) return;
+  if (reads_operand(node)) reads.push_back({node, reduced, conditional});
+  if (node->op == ScalarOp::Reduce) {
+    Indices inner = reduced;
+    inner.insert(inner.end(), node->indices.begin(), node->indices.end());
+    find_reads(node->args[0], inner, conditional, seen, reads);
+    return;
+  }
+  bool is_lazy = node->op == ScalarOp::Guard || node->op == ScalarOp::Lookup;
+  for (size_t i = 0; i < node->args.size(); ++i) {
+    find_reads(node->args[i], reduced, conditional || (is_lazy && i > 0), seen, reads);
+  }
+}
+
+bool is_constant_node(const Scalar& node) { return node->op == ScalarOp::Constant; }
+
+bool is_one(const Scalar& node) { return is_constant_node(node) && node->bits == integer(node.dtype(), 1)->bits; }
+
+Scalar evaluate_constant(const Scalar& node) {
+  Tensor value = interpret(Kernel{.result = {node.dtype(), {}}, .pieces = {{.body = node}}}, {});
+  uint64_t bits = 0;
+  std::memcpy(&bits, value.data, size_of(node.dtype()));
+  return constant_bits(node.dtype(), bits);
+}
+
+/// An int64 as an index, if its numbers are so small that sums of such cannot wrap.
+std::optional<Index> small_index(const Scalar& node) {
+  if (node.dtype() != DType::I64 || (!is_constant_node(node) && node->op != ScalarOp::IndexValue)) return std::nullopt;
+  Index index = is_constant_node(node) ? static_cast<int64_t>(node->bits) : node->indices[0];
+  auto is_small = [](int64_t number) { return number > -(1 << 24) && number < 1 << 24; };
+  bool small = is_small(index.constant_term()) &&
+               std::all_of(index.terms().begin(), index.terms().end(),
+                           [&](const Term& term) { return is_small(term.coefficient) && term.atoms.size() <= 2; });
+  return small ? std::optional(index) : std::nullopt;
+}
+
+Scalar simplify_arithmetic(const Scalar& node) {
+  const Scalar& a = node->args[0];
+  const Scalar& b = node->args[1];
+  if ((node->op == ScalarOp::Mul || node->op == ScalarOp::Div) && is_one(b)) return a;
+  if (node->op == ScalarOp::Mul && is_one(a)) return b;
+  auto left = small_index(a);
+  auto right = small_index(b);
+  if (!left || !right || node->op == ScalarOp::Div) return node;
+  if (node->op == ScalarOp::Mul) return index_value(*left * *right);
+  return index_value(node->op == ScalarOp::Add ? *left + *right : *left - *right);
+}
+
+Scalar drop_unit_axes(const Scalar& sum) {
+  ScalarNode changed = *sum;
+  Indices units;
+  std::erase_if(changed.indices, [&](const Index& axis) {
+    if (axis.extent() == 1) units.push_back(axis);
+    return axis.extent() == 1;
+  });
+  if (units.empty()) return sum;
+  changed.args[0] = substitute(changed.args[0], units, Indices(units.size()));
+  return changed.indices.empty() ? changed.args[0] : Scalar(std::move(changed));
+}
+
+Scalar strip_casts(Scalar node) {
+  while (node->op == ScalarOp::Cast) node = node->args[0];
+  return node;
+}
+
+bool load_uses(const Scalar& load, const Index& axis) {
+  return std::any_of(load->indices.begin(), load->indices.end(), [&](const Index& index) { return index.uses(axis); });
+}
+
+/// Whether it reads at a sum of a parallel axis and a reduced one, as a sliding window does.
+bool is_windowed(const Scalar& load, const Indices& reduced) {
+  return std::any_of(load->indices.begin(), load->indices.end(), [&](const Index& index) {
+    Indices axes;
+    collect_axes(index, axes);
+    auto inner = std::count_if(reduced.begin(), reduced.end(), [&](const Index& axis) { return index.uses(axis); });
+    return inner > 0 && inner < std::ssize(axes) && count_divisions(index) == 0;
+  });
+}
+
+}  // namespace
+
+std::vector<Read> reads_in(const Scalar& body) {
+  Visited seen;
+  std::vector<Read> reads;
+  find_reads(body, {}, false, seen, reads);
+  return reads;
+}
+
+size_t count_nodes(const Scalar& body) {
+  size_t count = 0;
+  visit(body, [&](const Scalar&) { ++count; });
+  return count;
+}
+
+bool contains(const Scalar& body, ScalarOp op) {
+  bool found = false;
+  visit(body, [&](const Scalar& node) { found = found || node->op == op; });
+  return found;
+}
+
+int count_divisions(const Index& index) {
+  int count = 0;
+  for (const Term& term : index.terms()) {
+    for (const Atom& atom : term.atoms) {
+      if (atom->uses_axes && atom->kind != AtomKind::Axis) count += 1 + count_divisions(atom->left);
+    }
+  }
+  return count;
+}
+
+void inline_value(Kernel& reader, ValueId value, const Piece& definition) {
+  std::map<Indices, Scalar> elements;
+  rewrite_bodies(reader, [&](const Scalar& node) {
+    if (node->op != ScalarOp::Load || !reads_operand(node) || value_read(node) != value) return node;
+    auto [entry, fresh] = elements.try_emplace(node->indices);
+    if (fresh) entry->second = substitute(definition.body, definition.axes, node->indices);
+    return entry->second;
+  });
+}
+
+Scalar simplify_node(const Scalar& node) {
+  const std::vector<Scalar>& args = node->args;
+  if (node->op >= ScalarOp::Select && std::all_of(args.begin(), args.end(), is_constant_node)) {
+    return evaluate_constant(node);
+  }
+  switch (node->op) {
+    case ScalarOp::Add:
+    case ScalarOp::Sub:
+    case ScalarOp::Mul:
+    case ScalarOp::Div:
+      return simplify_arithmetic(node);
+    case ScalarOp::Reduce:
+      return drop_unit_axes(node);
+    case ScalarOp::Lookup: {
+      auto position = small_index(args[0]);
+      bool safe = position && provably_nonnegative(*position) && provably_less(*position, node->indices[0].extent());
+      return safe ? substitute(args[1], node->indices, {*position}) : node;
+    }
+    case ScalarOp::Guard: {
+      const Scalar& inner = args[1];
+      bool nested = inner->op == ScalarOp::Guard && is_constant_node(args[2]) && is_constant_node(inner->args[2]) &&
+                    args[2]->bits == inner->args[2]->bits && reads_in(inner->args[0]).empty() &&
+                    !contains(inner->args[0], ScalarOp::Lookup);
+      return nested ? guard(args[0] & inner->args[0], inner->args[1], args[2]) : node;
+    }
+    case ScalarOp::Erf:
+    case ScalarOp::Tanh: {
+      const Scalar& inner = args[0];
+      if (node.dtype() != DType::F32 || inner->op != ScalarOp::Div || !is_constant_node(inner->args[1])) return node;
+      auto reciprocal = static_cast<float>(1 / decode_float(inner->args[1]->bits, DType::F32));
+      return std::isnormal(reciprocal) ? unary(node->op, inner->args[0] * number(DType::F32, reciprocal)) : node;
+    }
+    default:
+      return node;
+  }
+}
+
+std::optional<Contraction> find_contraction(const Editor& editor, const Piece& piece) {
+  std::vector<Scalar> sums;
+  visit(piece.body, [&](const Scalar& node) {
+    if (node->op == ScalarOp::Reduce) sums.push_back(node);
+  });
+  if (sums.size() != 1 || sums[0]->reducer != ScalarOp::Add || sums[0]->args[0]->op != ScalarOp::Mul) return std::nullopt;
+  // The axes that a load uses must be the sum's and the piece's, and valid all over.
+  for (const Read& read : reads_in(piece.body)) {
+    if (!read.reduced.empty() && read.conditional) return std::nullopt;
+  }
+  Contraction found{sums[0], strip_casts(sums[0]->args[0]->args[0]), strip_casts(sums[0]->args[0]->args[1])};
+  for (const Scalar& factor : {found.data, found.shared}) {
+    if (factor->op != ScalarOp::Load || !reads_operand(factor)) return std::nullopt;
+  }
+  std::vector<size_t> axes;
+  for (size_t i = 0; i < piece.axes.size(); ++i) {
+    if (load_uses(found.data, piece.axes[i]) || load_uses(found.shared, piece.axes[i])) axes.push_back(i);
+  }
+  if (axes.empty()) return std::nullopt;
+
+  bool has_weights = editor.is_constant(value_read(found.shared)) || is_windowed(found.data, found.sum->indices);
+  if (!has_weights && (editor.is_constant(value_read(found.data)) || !load_uses(found.shared, piece.axes[axes.back()]))) {
+    std::swap(found.data, found.shared);
+    has_weights = editor.is_constant(value_read(found.shared));
+  }
+  found.lane_axis = axes.back();
+  if (!has_weights) return found;
+  // Of the axes of the weights, take one that the data lacks, and then the longest.
+  std::erase_if(axes, [&](size_t i) { return !load_uses(found.shared, piece.axes[i]); });
+  if (axes.empty()) return std::nullopt;
+  auto merit = [&](size_t i) {
+    int64_t extent = editor.typical(piece.axes[i].extent());
+    return std::tuple(extent >= 8, !load_uses(found.data, piece.axes[i]), extent, i);
+  };
+  found.lane_axis = *std::max_element(axes.begin(), axes.end(), [&](size_t a, size_t b) { return merit(a) < merit(b); });
+  return found;
+}
+
+Scalar replace_node(const Scalar& body, const Scalar& node, const Scalar& replacement) {
+  return rewrite(body, [&](const Scalar& each) { return each.get() == node.get() ? replacement : each; });
+}
+
+}  // namespace insitu

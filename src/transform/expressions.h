@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "transform/editor.h"
+
+namespace insitu {
+
+/// A load of an operand, and where it stands.
+struct Read {
+  Scalar load;
+  Indices reduced;  ///< The axes of the reductions around it.
+  bool conditional = false;
+};
+std::vector<Read> reads_in(const Scalar& body);
+
+size_t count_nodes(const Scalar& body);
+bool contains(const Scalar& body, ScalarOp op);
+/// How many quotients and remainders of axes the index holds.
+int count_divisions(const Index& index);
+
+/// Replaces each load of `value` by the expression that defines that element.
+void inline_value(Kernel& reader, ValueId value, const Piece& definition);
+/// Rewrites that change no result, but for a reciprocal in the argument of erf and tanh.
+Scalar simplify_node(const Scalar& node);
+
+/// A sum of products of two loads, each perhaps converted: a matmul or a convolution.
+struct Contraction {
+  Scalar sum;
+  /// `shared` is the one that a register tile loads as vectors and reuses: the weights, if there
+  /// are any. `data` is the other.
+  Scalar data;
+  Scalar shared;
+  /// The position among the piece's axes of the one that the lanes of `shared` should run along.
+  size_t lane_axis = 0;
+};
+std::optional<Contraction> find_contraction(const Editor& editor, const Piece& piece);
+
+/// `body` with one of its nodes replaced.
+Scalar replace_node(const Scalar& body, const Scalar& node, const Scalar& replacement);
+
+}  // namespace insitu

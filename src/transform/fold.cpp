@@ -1,0 +1,59 @@
+#include "transform/fold.h"
+
+#include "kernel/interpreter.h"
+
+namespace insitu {
+namespace {
+
+/// A constant may always be this large. A larger one may be a few times its operands, as when
+/// quantised weights become floats.
+constexpr int64_t kFreeBytes = 1 << 18;
+constexpr int64_t kMostGrowth = 8;
+/// The steps that are allowed, beyond a few for each byte of the operands.
+constexpr double kFreeSteps = 1 << 24;
+
+double count_steps(const Kernel& kernel) {
+  double steps = 0;
+  for (const Piece& piece : kernel.pieces) {
+    double each = 1;
+    visit(piece.body, [&](const Scalar& node) {
+      if (node->op == ScalarOp::Reduce) each *= static_cast<double>(product(extents_of(node->indices)).constant_term());
+    });
+    steps += each * static_cast<double>(product(extents_of(piece.axes)).constant_term());
+  }
+  return steps;
+}
+
+}  // namespace
+
+bool fold_node(Editor& editor, Node& node) {
+  std::vector<Tensor> operands;
+  int64_t operand_bytes = 0;
+  for (ValueId operand : node.operands) {
+    if (!editor.is_constant(operand)) return false;
+    operands.push_back(*editor.graph().values[operand].constant);
+    operand_bytes += operands.back().byte_count();
+  }
+  Kernel kernel = editor.closed(node);
+  if (!sizes_of(kernel).empty() ||
+      kernel.result.byte_count().constant_term() > kFreeBytes + kMostGrowth * operand_bytes ||
+      count_steps(kernel) > kFreeSteps + static_cast<double>(kMostGrowth * operand_bytes)) {
+    return false;
+  }
+  try {
+    editor.graph().values[node.results[0]].constant = interpret(kernel, operands);
+  } catch (const Error&) {  // A bad index is a fault of the call that reaches it, if any does.
+    return false;
+  }
+  ValueIds sources = node.operands;
+  editor.retire(node);
+  for (ValueId source : sources) {
+    // Weights go as soon as they are replaced, so that two copies of all of them never coexist.
+    if (editor.users(source) == 0 && editor.graph().values[source].constant->byte_count() > kFreeBytes) {
+      editor.graph().values[source].constant.reset();
+    }
+  }
+  return true;
+}
+
+}  // namespace insitu

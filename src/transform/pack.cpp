@@ -1,0 +1,170 @@
+#include <algorithm>
+#include <map>
+
+#include "schedule/nest.h"
+#include "support/arithmetic.h"
+#include "transform/expressions.h"
+#include "transform/fold.h"
+#include "transform/passes.h"
+
+namespace insitu::passes {
+namespace {
+
+/// A copy made at each call must serve at least this many rows to pay for itself.
+constexpr int64_t kFewestRowsForCopy = 8;
+
+Indices concatenated(Indices a, const Indices& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+Indices axes_used_by(const Scalar& load, Indices axes) {
+  std::erase_if(axes, [&](const Index& axis) {
+    return std::none_of(load->indices.begin(), load->indices.end(), [&](const Index& index) { return index.uses(axis); });
+  });
+  return axes;
+}
+
+class Packer {
+ public:
+  Packer(Editor& editor, const Target& target, Node& node, std::vector<Node>& before,
+         std::map<std::string, ValueId>& packed_weights)
+      : editor_(editor), target_(target), node_(node), before_(before), packed_weights_(packed_weights) {}
+
+  void run(const Contraction& contraction) {
+    Piece& piece = node_.kernel()->pieces[0];
+    Scalar shared = pack_shared(piece, contraction);
+    Scalar data = straighten_data(piece, contraction);
+    piece.body = rewrite(piece.body, [&](const Scalar& each) {
+      if (each.get() == contraction.shared.get()) return shared;
+      return each.get() == contraction.data.get() ? data : each;
+    });
+    editor_.update_operands(node_);
+    if (release_.valid() && editor_.users(release_) == 0) editor_.graph().values[release_].constant.reset();
+  }
+
+ private:
+  Index position_of(const Scalar& load) const { return linearize(load->indices, editor_.type(value_read(load)).shape); }
+
+  /// As wide as the register tile that the schedule will choose.
+  int64_t panel_width(DType dtype, int64_t columns) const {
+    int64_t lanes = lanes_for(dtype, target_);
+    int64_t vectors = ceil_divide(columns, lanes);
+    return lanes * (vectors <= 3 ? vectors : target_.vector_registers >= 32 ? 4 : 2);
+  }
+
+  Scalar pack_shared(const Piece& piece, const Contraction& contraction) {
+    const Scalar& shared = contraction.shared;
+    const Index& column = piece.axes[contraction.lane_axis];
+    Indices outer = axes_used_by(shared, piece.axes);
+    Indices reduced = axes_used_by(shared, contraction.sum->indices);
+    if (reduced.empty() || std::find(outer.begin(), outer.end(), column) == outer.end()) return shared;
+    Index rows = 1;
+    for (const Index& axis : piece.axes) {
+      if (std::find(outer.begin(), outer.end(), axis) == outer.end()) rows = rows * axis.extent();
+    }
+    bool is_weight = editor_.is_constant(value_read(shared)) && product(extents_of(concatenated(outer, reduced))).is_constant();
+    if (!is_weight && editor_.typical(rows) < kFewestRowsForCopy) return shared;
+    // A copy of a sliding window would be many times the size of its source.
+    if (editor_.typical(product(extents_of(concatenated(outer, reduced)))) >
+        editor_.typical(editor_.type(value_read(shared)).element_count())) {
+      return shared;
+    }
+
+    // With too few columns, or no rows to share them, the lanes run along the sum instead.
+    int64_t columns = editor_.typical(column.extent());
+    auto along_sum = as_affine(position_of(shared), {reduced.back()});
+    bool is_dot = rows == 1 && along_sum && along_sum->strides[0] == 1 && editor_.typical(reduced.back().extent()) >= 64;
+    if (is_dot || 2 * columns < lanes_for(contraction.sum.dtype(), target_)) {
+      return is_weight ? copy(shared, concatenated(outer, reduced)) : shared;
+    }
+    std::erase(outer, column);
+    int64_t width = panel_width(contraction.sum.dtype(), columns);
+    if (is_weight || exact_div(column.extent(), width)) return copy_to_panels(shared, outer, column, reduced, width, is_weight);
+    return copy(shared, concatenated(concatenated(outer, reduced), {column}));
+  }
+
+  /// Data that the inner loop would have to find by division is copied out first.
+  Scalar straighten_data(const Piece& piece, const Contraction& contraction) {
+    const Scalar& data = contraction.data;
+    Indices axes = concatenated(axes_used_by(data, piece.axes), axes_used_by(data, contraction.sum->indices));
+    bool is_straight = as_affine(position_of(data), {contraction.sum->indices.back()}).has_value();
+    bool grows = editor_.typical(product(extents_of(axes))) > editor_.typical(editor_.type(value_read(data)).element_count());
+    return is_straight || grows ? data : copy(data, axes);
+  }
+
+  /// `load`, read from a tensor that has a dimension for each of `axes`.
+  Scalar copy(const Scalar& load, const Indices& axes) {
+    Indices shape = extents_of(axes);
+    if (!(position_of(load) - linearize(axes, shape)).uses_axes()) return load;
+    Indices fresh = make_axes(shape);
+    return editor_.at(add({load.dtype(), shape}, {{fresh, fresh, substitute(load, axes, fresh)}}), axes);
+  }
+
+  Scalar copy_to_panels(const Scalar& load, const Indices& outer, const Index& column, const Indices& reduced,
+                        int64_t width, bool is_weight) {
+    Indices indices = concatenated(concatenated(outer, {floor_div(column, width)}), concatenated(reduced, {mod(column, width)}));
+    auto shape_with = [&](const Index& panels, const Index& lanes) {
+      return concatenated(concatenated(extents_of(outer), {panels}), concatenated(extents_of(reduced), {lanes}));
+    };
+    Indices shape = shape_with(ceil_div(column.extent(), width), width);
+    if (!is_weight && position_of(load) == linearize(indices, shape)) return load;
+    auto part = [&](const Index& first_panel, const Index& panels, const Index& lanes, bool zero) {
+      Indices axes = make_axes(shape_with(panels, lanes));
+      Indices write = axes;
+      write[outer.size()] = write[outer.size()] + first_panel;
+      Indices read(write.begin(), write.end() - 1);
+      read[outer.size()] = write[outer.size()] * width + write.back();
+      Scalar body = substitute(load, concatenated(concatenated(outer, {column}), reduced), read);
+      return Piece{axes, write, zero ? integer(load.dtype(), 0) : body};
+    };
+    Index whole = floor_div(column.extent(), width);
+    std::vector<Piece> pieces;
+    if (whole != 0) pieces.push_back(part(0, whole, width, false));
+    if (Index rest = mod(column.extent(), width); rest != 0) {
+      pieces.push_back(part(whole, 1, width, true));
+      pieces.push_back(part(whole, 1, rest, false));
+    }
+    return editor_.at(add({load.dtype(), shape}, std::move(pieces)), indices);
+  }
+
+  ValueId add(TensorType type, std::vector<Piece> pieces) {
+    Node copier = editor_.make_node(node_, "packed", std::move(type), std::move(pieces));
+    ValueId value = copier.results[0];
+    if (!copier.operands.empty() && editor_.is_constant(copier.operands[0])) {
+      release_ = copier.operands[0];
+      std::string key = to_string(*copier.kernel());
+      if (auto found = packed_weights_.find(key); found != packed_weights_.end()) {
+        editor_.retire(copier);
+        return found->second;
+      }
+      if (fold_node(editor_, copier)) return packed_weights_[key] = value;
+    }
+    copier.keep_copy = true;
+    before_.push_back(std::move(copier));
+    return value;
+  }
+
+  Editor& editor_;
+  const Target& target_;
+  Node& node_;
+  std::vector<Node>& before_;
+  std::map<std::string, ValueId>& packed_weights_;
+  ValueId release_;  ///< Weights that go at once if nothing else reads them, to keep the peak low.
+};
+
+}  // namespace
+
+void pack(Graph& graph, const OptimizeOptions& options) {
+  Editor editor(graph);
+  std::map<std::string, ValueId> packed_weights;
+  editor.expand_kernels([&](Node& node, std::vector<Node>& before) {
+    const Piece* piece = plain_piece(node);
+    if (auto contraction = piece != nullptr ? find_contraction(editor, *piece) : std::nullopt) {
+      Packer(editor, options.target, node, before, packed_weights).run(*contraction);
+    }
+  });
+  editor.finish();
+}
+
+}  // namespace insitu::passes

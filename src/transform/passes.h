@@ -1,0 +1,49 @@
+#pragma once
+
+#include "transform/optimize.h"
+
+/// The pure passes, each in the file of its name. Leaving a kernel as it is is always correct.
+namespace insitu::passes {
+
+/// Folds constants, and reads through copies to their sources.
+///
+///   t = copy a[j, i];  c = t[i, j] * (2 + 1)   =>   c = a[j, i] * 3
+///
+/// A large copy of a constant stays, so that `pack` reads the original.
+void simplify(Graph& graph, const OptimizeOptions& options);
+
+/// Keeps one of each set of equal constants, and of equal kernels with equal operands.
+///
+///   a = exp x;  b = exp x;  c = a + b   =>   a = exp x;  c = a + a
+void merge(Graph& graph, const OptimizeOptions& options);
+
+/// Moves an expression into its only reader, where no element is then computed twice.
+///
+///   s = sum(a[i, k] * b[k, j]);  r = max(s[i, j], 0)   =>   r = max(sum(a[i, k] * b[k, j]), 0)
+void fuse(Graph& graph, const OptimizeOptions& options);
+
+/// Orders each value's dimensions, and each reduction's axes, so that loops run along memory.
+///
+///   y[n, o, h, w] = sum(x[n, c, h + r, w + s] * ...)   =>   y[n, h, w, o] = sum(x[n, h + r, w + s, c] * ...)
+void layout(Graph& graph, const OptimizeOptions& options);
+
+/// Computes 3x3 convolutions on tiles, with a quarter to a half of the multiplications.
+///
+///   y = conv(x, w)   =>   v = B' x B;  m = sum(v * (G w G'));  y = A' m A
+///
+/// The transformed weights are larger. All weights together stay within 1.5 times the model's.
+void winograd(Graph& graph, const OptimizeOptions& options);
+
+/// Copies the operand that a register tile loads as vectors into panels, in the order of use.
+///
+///   sum(a[i, k] * w[k, j])   =>   sum(a[i, k] * p[j / 16, k, j % 16])
+///
+/// Weights are copied now; other operands get a kernel that copies them.
+void pack(Graph& graph, const OptimizeOptions& options);
+
+/// Makes producers into stages of their reader, where computing both a tile at a time is faster.
+///
+///   s = q k;  p = softmax s;  o = p v   =>   o = {s = q k;  p = softmax s;  p v}
+void group(Graph& graph, const OptimizeOptions& options);
+
+}  // namespace insitu::passes

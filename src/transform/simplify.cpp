@@ -1,0 +1,114 @@
+#include <cstring>
+#include <map>
+
+#include "transform/expressions.h"
+#include "transform/fold.h"
+#include "transform/passes.h"
+
+namespace insitu::passes {
+namespace {
+
+/// An expression over indices alone is as cheap as a load while it has no more nodes than this.
+constexpr size_t kCheapNodes = 12;
+constexpr int kMostDivisions = 12;
+
+class Simplifier {
+ public:
+  explicit Simplifier(Graph& graph) : editor_(graph), transparent_(graph.values.size()) {}
+
+  void run() {
+    for_each_node(editor_.graph().body, [&](Node& node) {
+      if (node.kernel() != nullptr) simplify_kernel(node);
+    });
+    editor_.finish();
+  }
+
+ private:
+  void simplify_kernel(Node& node) {
+    Kernel& kernel = *node.kernel();
+    for (Piece& piece : kernel.pieces) zero_unit_axes(piece);
+    for (ValueId operand : node.operands) {
+      if (transparent_[operand]) inline_value(kernel, operand, *transparent_[operand]);
+    }
+    // Equal loads become one node, which lets later passes see that an element is read once.
+    std::map<std::pair<Source, Indices>, Scalar> loads;
+    rewrite_bodies(kernel, [&](const Scalar& each) {
+      if (each->op != ScalarOp::Load) return simplify_node(each);
+      return loads.try_emplace({each->source, each->indices}, constant_element(each)).first->second;
+    });
+    editor_.update_operands(node);
+    const Piece* piece = plain_piece(node);
+    if (piece != nullptr && !node.keep_copy && is_free(piece->body)) {
+      transparent_[node.results[0]] = *piece;
+      if (!editor_.is_pinned(node.results[0])) return;
+      if (!node.operands.empty()) return;
+    }
+    if (!fold_node(editor_, node) && piece != nullptr) collapse(node);
+  }
+
+  static void zero_unit_axes(Piece& piece) {
+    Indices units;
+    for (const Index& axis : piece.axes) {
+      if (axis.extent() == 1) units.push_back(axis);
+    }
+    if (!units.empty() && piece.lookups.empty()) piece.body = substitute(piece.body, units, Indices(units.size()));
+  }
+
+  /// The load itself, unless it reads one known element.
+  Scalar constant_element(const Scalar& load) {
+    if (!reads_operand(load) || !editor_.is_constant(value_read(load))) return load;
+    const Tensor& tensor = *editor_.graph().values[value_read(load)].constant;
+    auto position = linearize(load->indices, editor_.type(value_read(load)).shape).as_constant();
+    if (!position || *position < 0 || *position >= tensor.element_count()) return load;
+    uint64_t bits = 0;
+    std::memcpy(&bits, tensor.data + *position * size_of(tensor.dtype), size_of(tensor.dtype));
+    return constant_bits(tensor.dtype, tensor.dtype == DType::Bool && bits != 0 ? 1 : bits);
+  }
+
+  static bool is_free(const Scalar& body) {
+    if (body->op == ScalarOp::Load) {
+      int divisions = 0;
+      for (const Index& index : body->indices) divisions += count_divisions(index);
+      return divisions <= kMostDivisions;
+    }
+    bool cheap = count_nodes(body) <= kCheapNodes;
+    visit(body, [&](const Scalar& each) {
+      cheap = cheap && !each->is_load() && each->op != ScalarOp::Reduce && each->op != ScalarOp::Lookup &&
+              (each->op < ScalarOp::Exp || each->op > ScalarOp::Atanh);
+    });
+    return cheap;
+  }
+
+  /// Keeps a single element along each dimension that the value does not vary with.
+  void collapse(Node& node) {
+    ValueId value = node.results[0];
+    if (editor_.is_pinned(value)) return;
+    Piece& piece = node.kernel()->pieces[0];
+    Indices used;
+    visit(piece.body, [&](const Scalar& each) {
+      for (const Index& index : each->indices) collect_axes(index, used);
+    });
+    Indices kept = piece.axes;
+    Indices read = piece.axes;
+    for (size_t d = 0; d < kept.size(); ++d) {
+      if (std::find(used.begin(), used.end(), kept[d]) != used.end() || provably_at_most(kept[d].extent(), 1)) continue;
+      kept[d] = Index::axis(min(kept[d].extent(), 1));
+      read[d] = 0;
+    }
+    if (kept == piece.axes) return;
+    transparent_[value] = Piece{piece.axes, piece.axes, editor_.at(value, read)};
+    piece.axes = piece.write = kept;
+    node.kernel()->result.shape = editor_.graph().values[value].type.shape = extents_of(kept);
+    editor_.add_suffix(value, "collapsed");
+  }
+
+  Editor editor_;
+  /// For a value that costs nothing to read through: what its readers read instead.
+  IdVector<ValueId, std::optional<Piece>> transparent_;
+};
+
+}  // namespace
+
+void simplify(Graph& graph, const OptimizeOptions& /*options*/) { Simplifier(graph).run(); }
+
+}  // namespace insitu::passes
