@@ -290,7 +290,7 @@ Index Builder::bind_size(ValueId scalar, std::optional<Index> bound) {
       state_->add_symbol("size", {.origin = Symbol::Origin::Data, .bound = std::move(bound)});
   state_->size_sources[size.name()] = scalar;
   add({.op = BindSize{size}, .operands = {scalar}}, {});
-  return size;
+  return provably_at_most(size, 0) ? 0 : size;
 }
 
 Index Builder::trip_size() { return state_->add_symbol("trip", {.origin = Symbol::Origin::Trip}); }

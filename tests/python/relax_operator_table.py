@@ -299,7 +299,6 @@ GROUPS = {
         ),
         {
             "R.gather_elements(x, R.negative(i))": lambda x, i, **_: x[-i, [0, 1]],
-            "R.masked_fill(u, R.equal(u, u), R.max(x))": lambda x, **_: np.full((2, 2), x.max()),
         },
         fixed=("i", "j", "steps"),
     ),

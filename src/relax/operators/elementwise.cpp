@@ -180,11 +180,6 @@ void add_elementwise_operators(OperatorTable& table) {
   table.add("where(condition, x1, x2)", [](Builder& b, const Arguments& a) {
     return ops::where(b, a.tensor("condition"), a.tensor("x1"), a.tensor("x2"));
   });
-  table.add("masked_fill(x, mask, value)", [](Builder& b, const Arguments& a) {
-    const Scalar fill = a.scalar("value", b.dtype(a.tensor("x")));
-    return ops::elementwise(b, ValueIds{a.tensor("x"), a.tensor("mask")},
-                            [&](const ops::Scalars& x) { return select(truth(x[1]), fill, x[0]); });
-  });
   table.add("astype(x, dtype)", [](Builder& b, const Arguments& a) {
     return ops::cast(b, a.tensor("x"), a.dtype("dtype"));
   });
