@@ -14,7 +14,9 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 # The time goes into generated code and LLVM, so -O1 costs little and builds much faster.
 set(CMAKE_CXX_FLAGS_RELEASE -O1)
-add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -ffp-contract=off)
+# Another compiler's new warnings should not stop a user's build.
+add_compile_options(-Wall -Wextra $<$<VERSION_LESS:$<CXX_COMPILER_VERSION>,13>:-Werror>
+                    -Wno-missing-field-initializers -ffp-contract=off)
 
 include(cmake/Dependencies.cmake)
 include(cmake/Layer.cmake)
@@ -41,9 +43,10 @@ set_property(SOURCE src/cli/command.cpp PROPERTY COMPILE_DEFINITIONS
 # Parsing flags takes no time, and optimising CLI11 takes long.
 set_property(SOURCE src/cli/request.cpp src/cli/bench.cpp PROPERTY COMPILE_OPTIONS -O0)
 
-add_link_options(LINKER:--unresolved-symbols=ignore-all LINKER:-z,lazy)  # Until code generation lands.
 add_executable(insitu src/cli/main.cpp)
 target_link_libraries(insitu PRIVATE insitu::cli)
+install(TARGETS insitu COMPONENT command)
+include(cmake/Runtime.cmake)
 include(cmake/Python.cmake)
 
 option(INSITU_TESTS "Build the unit tests" ON)

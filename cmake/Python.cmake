@@ -28,3 +28,22 @@ file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/insitu
 foreach(module IN LISTS modules)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/insitu/${module} ${package}/${module} SYMBOLIC)
 endforeach()
+
+if(SKBUILD)
+  # A wheel also carries the two small libraries that a bare system lacks.
+  set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+  install(TARGETS _core LIBRARY DESTINATION insitu COMPONENT python)
+  get_target_property(LIBFMT fmt::fmt LOCATION)
+  foreach(library ${LIBFMT} ${LIBZIP})
+    file(REAL_PATH ${library} library)
+    string(REGEX MATCH "lib[a-z]+\\.so\\.[0-9]+" soname ${library})
+    install(FILES ${library} DESTINATION insitu/lib RENAME ${soname} COMPONENT python)
+  endforeach()
+  foreach(name llvm-19-dev libfmt-dev libzip-dev libzstd-dev libxxhash-dev libcli11-dev
+               libprotozero-dev nlohmann-json3-dev)
+    install(FILES /usr/share/doc/${name}/copyright DESTINATION insitu/licenses RENAME ${name}.txt
+            COMPONENT python OPTIONAL)
+  endforeach()
+  install(FILES ${nanobind_DIR}/../LICENSE DESTINATION insitu/licenses RENAME nanobind.txt
+          COMPONENT python OPTIONAL)
+endif()

@@ -7,31 +7,50 @@ outputs = model.run({"x": x})
 import importlib
 from types import ModuleType
 
-import os, sys  # Until code generation lands.
-_flags = sys.getdlopenflags(); sys.setdlopenflags(os.RTLD_LAZY)
 from insitu import _core
-sys.setdlopenflags(_flags)
 from insitu._compile import compile, explain, interpret, load
 from insitu._errors import Error, InternalError, UnsafeError
 from insitu._explanation import Explanation
 from insitu._model import Model, Port, State
+from insitu._session import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    ModelMetadata,
+    NodeArg,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
 from insitu._trace import Tensor, shares_storage
 
 __version__: str = _core.version
 
 __all__ = [
     "Error",
+    "ExecutionMode",
     "Explanation",
+    "GraphOptimizationLevel",
+    "InferenceSession",
     "InternalError",
     "Model",
+    "ModelMetadata",
+    "NodeArg",
     "Port",
+    "RunOptions",
+    "SessionOptions",
     "State",
     "Tensor",
     "UnsafeError",
     "compile",
     "explain",
+    "get_available_providers",
+    "get_device",
     "interpret",
     "load",
+    "set_default_logger_severity",
     "shares_storage",
 ]
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from insitu import _core
 from insitu._arrays import Array
+from insitu._cache import compile_with_cache
 from insitu._errors import Error
 from insitu._explanation import Explanation
 from insitu._model import Model
@@ -55,7 +56,7 @@ def compile(
         entry, cpu, passes,
     )  # fmt: skip
     opened = open_source(source)
-    return Model(_core.Model(opened, options, False, None), opened, options)
+    return Model(compile_with_cache(opened, options, cache), opened, options)
 
 
 def load(

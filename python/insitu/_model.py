@@ -125,5 +125,17 @@ class Model:
         """Writes a `.insitu` artifact, whole or not at all."""
         self._core.save(os.fsdecode(path))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The code travels, and so does the source, for tracing and for calls that need a variant."""
+        needs_code = self._core.is_compiled and self._source.format != "artifact"
+        code = self._core.to_bytes() if needs_code else None
+        return _unpickle_model, (self._source.fields(), self._options, code)
+
     def __repr__(self) -> str:
         return f"<insitu.Model: {self.input_names} -> {self.output_names}>"
+
+
+def _unpickle_model(fields: tuple[Any, ...], options: Options, code: bytes | None) -> Model:
+    source = _core.Source(*fields)
+    compiled = None if code is None else _core.Source.from_bytes(code, "the pickled model", [])
+    return Model(_core.Model(source, options, False, compiled), source, options)

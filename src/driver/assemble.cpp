@@ -111,7 +111,8 @@ void add_tables(Program& program, const Graph& graph, const Lowered& lowered) {
                              formula_of(graph, step.flops), formula_of(graph, step.bytes)});
   }
   for_each_node(graph.body, [&](const Node& node) {
-    program.calls_builtins = program.calls_builtins || std::holds_alternative<BuiltinCall>(node.op);
+    const auto* call = std::get_if<BuiltinCall>(&node.op);
+    if (call != nullptr) program.builtins |= int64_t{1} << static_cast<int>(call->builtin);
   });
 }
 

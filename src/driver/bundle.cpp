@@ -24,6 +24,13 @@ void write_bundle(Graph graph, const CompileOptions& options, const std::string&
   if (!is_c_identifier(name)) fail("a bundle's name must be a C identifier, not '{}'", name);
   if (options.sanitize) fail("a bundle cannot be sanitized; use an artifact");
   if (!options.carry.empty()) fail("a bundle cannot carry state; use an artifact");
+  for_each_node(graph.body, [](const Node& node) {
+    const auto* call = std::get_if<BuiltinCall>(&node.op);
+    if (call == nullptr || call->builtin == Builtin::ArgSort) return;
+    fail_at(node.place,
+            "{} needs the runtime library, so it cannot be in a bundle; use an artifact",
+            node.label);
+  });
   const Program program = compile_graph(std::move(graph), options, name + "_");
   const std::string header = bundle_header(program, name);
 

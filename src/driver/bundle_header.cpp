@@ -273,7 +273,7 @@ int64_t fill_in_offsets(std::string& text, const Program& program) {
 
 std::string bundle_header(const Program& program, const std::string& name) {
   const auto& [inputs, outputs] = program.signature;
-  std::string body = std::string(kBundleInterface) + (program.calls_builtins ? kBundleSort : "") +
+  std::string body = std::string(kBundleInterface) + (program.builtins != 0 ? kBundleSort : "") +
                      kBundleHeap + kBundleFunctions;
   size_t dimensions = 0;
   for (const Program::Port& output : outputs) dimensions += output.shape.size();
@@ -281,7 +281,7 @@ std::string bundle_header(const Program& program, const std::string& name) {
   replace_all(body, "%INPUT_NAMES%", c_literals(names_of(inputs)));
   replace_all(body, "%OUTPUT_NAMES%", c_literals(names_of(outputs)));
   replace_all(body, "%SLOTS%", std::to_string(program.allocation_slots));
-  replace_all(body, "%BUILTIN%", program.calls_builtins ? "@_builtin" : "NULL");
+  replace_all(body, "%BUILTIN%", program.builtins != 0 ? "@_builtin" : "NULL");
   fill_in_faults(body, program);
   const size_t sizes = fill_in_sizes(body, program);
   const int64_t weight_bytes = fill_in_offsets(body, program);

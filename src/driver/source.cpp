@@ -6,7 +6,6 @@
 #include <cctype>
 #include <filesystem>
 
-#include "onnx/import.h"
 #include "relax/import.h"
 #include "runtime/artifact.h"
 
@@ -99,10 +98,20 @@ Graph import_source(const ModelSource& source, const ImportOptions& options) {
                            source.bytes.owner);
 }
 
-Program::Signature declared_signature(const ModelSource& source) {
-  ensure(source.format == ModelSource::Format::Onnx, "only ONNX leaves structure to input values");
+OnnxInterface declared_interface(const ModelSource& source) {
+  ensure(source.format == ModelSource::Format::Onnx, "only ONNX declares an interface");
   const Bytes bytes = source.path.empty() ? source.bytes : map_file(path_to_read(source));
-  const OnnxInterface declared = read_onnx_interface(std::as_bytes(std::span(bytes.view)));
+  try {
+    return read_onnx_interface(std::as_bytes(std::span(bytes.view)));
+  } catch (const Error& error) {
+    Place place = error.place();
+    place.file = source.name;
+    throw Error(error.message(), place);
+  }
+}
+
+Program::Signature declared_signature(const ModelSource& source) {
+  const OnnxInterface declared = declared_interface(source);
   const auto ports_of = [](const auto& tensors) {
     std::vector<Program::Port> ports;
     for (const auto& tensor : tensors) {

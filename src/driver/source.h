@@ -1,11 +1,11 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "graph/graph.h"
 #include "graph/import_options.h"
+#include "onnx/import.h"
 #include "runtime/program.h"
 #include "support/file.h"
 
@@ -30,6 +30,8 @@ ModelSource source_from_bytes(Bytes bytes, std::string name);
 /// Runs the format's reader.
 Graph import_source(const ModelSource& source, const ImportOptions& options);
 
+/// What an ONNX model declares about itself.
+OnnxInterface declared_interface(const ModelSource& source);
 /// The inputs and outputs that an ONNX model declares, for when it cannot be imported yet.
 Program::Signature declared_signature(const ModelSource& source);
 

@@ -9,6 +9,7 @@ namespace insitu::python {
 CompileOptions options_from(nb::handle options);
 
 /// Each adds its part of `insitu._core`, which python/insitu/_core.pyi describes.
+void bind_source(nb::module_& module);
 void bind_model(nb::module_& module);
 
 }  // namespace insitu::python

@@ -105,16 +105,16 @@ nb::dict interpret_from_python(const ModelSource& source, nb::handle python_opti
   return named;
 }
 
-/// `cached` is the path of an artifact that the same source and options gave, or None.
+/// `compiled` is an artifact that the same source and options gave earlier, or null.
 void construct_model(Model* self, const ModelSource& source, nb::handle python_options,
-                     bool check_weights, nb::handle cached) {
+                     bool check_weights, const ModelSource* compiled) {
   const CompileOptions options = options_from(python_options);
-  const std::string path = cached.is_none() ? "" : from_str(cached);
+  const WeightCheck check = check_weights ? WeightCheck::Always : WeightCheck::IfSmall;
   without_gil([&] {
-    if (path.empty()) {
-      new (self) Model(source, options, check_weights ? WeightCheck::Always : WeightCheck::IfSmall);
+    if (compiled == nullptr) {
+      new (self) Model(source, options, check);
     } else {
-      new (self) Model(source, options, read_artifact(map_file(path), path, WeightCheck::Always));
+      new (self) Model(source, options, read_artifact(compiled->bytes, compiled->name, check));
     }
   });
 }

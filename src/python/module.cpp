@@ -1,5 +1,4 @@
 #include "cli/command.h"
-#include "driver/source.h"
 #include "emit/target.h"
 #include "onnx/import.h"
 #include "python/bindings.h"
@@ -32,13 +31,6 @@ void translate_exception(const std::exception_ptr& thrown, void* /*unused*/) {
 void stop_if_interrupted(std::string_view /*stage*/) {
   const nb::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
-
-ModelSource source_from_python(const nb::bytes& bytes, nb::handle name, const nb::list& constants) {
-  ModelSource source =
-      source_from_bytes(Bytes::holding(std::string(bytes.c_str(), bytes.size())), from_str(name));
-  for (const nb::handle constant : constants) source.constants.push_back(tensor_from(constant));
-  return source;
 }
 
 nb::list onnx_operators() {
@@ -89,12 +81,6 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(translate_exception);
   module.attr("version") = cli::version();
 
-  nb::class_<ModelSource>(module, "Source")
-      .def_static("open", [](nb::handle path) { return open_source(from_str(path)); })
-      .def_static("from_bytes", source_from_python)
-      .def_prop_ro("format", [](const ModelSource& source) {
-        return std::array{"onnx", "relax", "artifact"}.at(static_cast<size_t>(source.format));
-      });
   module.def("describe_target", [](nb::handle cpu) {
     const Target target = find_target("", from_str(cpu), 1);
     return to_str(fmt::format("{} {} {} {} {}", target.triple, target.cpu, target.features,
@@ -102,6 +88,7 @@ NB_MODULE(_core, module) {
   });
   module.def("onnx_operators", onnx_operators);
   module.def("run_command", run_command_from_python);
+  bind_source(module);
   bind_model(module);
 }
 

@@ -164,11 +164,34 @@ bool Call::wants_buffer(size_t output) const {
 
 void Call::set_output(size_t output, void* data) {
   frame_->outputs[output] = data;
-  if (!options_.poison) return;
-  const Argument written{.dtype = program_.signature.outputs[output].dtype,
-                         .data = static_cast<std::byte*>(data),
-                         .shape = output_shape(output)};
-  poison(data, std::ssize(written.footprint()));
+  if (options_.poison) poison(data, std::ssize(output_bytes(output)));
+}
+
+std::span<const std::byte> Call::output_bytes(size_t output) const {
+  if (frame_->outputs[output] == nullptr) return {};
+  return Argument{.dtype = program_.signature.outputs[output].dtype,
+                  .data = static_cast<std::byte*>(frame_->outputs[output]),
+                  .shape = output_shape(output)}
+      .footprint();
+}
+
+void Call::check_buffers_are_apart(std::span<const std::byte> workspace) const {
+  const auto& [inputs, outputs] = program_.signature;
+  for (size_t i = 0; i <= outputs.size(); ++i) {
+    const std::span<const std::byte> written = i < outputs.size() ? output_bytes(i) : workspace;
+    const auto refuse = [&](const char* kind, const std::string& name) {
+      fail("{} overlaps {} '{}'",
+           i < outputs.size() ? fmt::format("output '{}'", outputs[i].name) : "the workspace", kind,
+           name);
+    };
+    for (size_t j = 0; j < inputs.size(); ++j) {
+      const std::optional<Argument>& argument = frame_->arguments[j];
+      if (argument && overlap(written, argument->footprint())) refuse("input", inputs[j].name);
+    }
+    for (size_t j = 0; j < i; ++j) {
+      if (overlap(written, output_bytes(j))) refuse("output", outputs[j].name);
+    }
+  }
 }
 
 void* Call::address_of_input(size_t input) {

@@ -59,6 +59,9 @@ class Call {
   bool wants_buffer(size_t output) const;
   void set_output(size_t output, void* data);
 
+  /// Throws Error if an output or the workspace overlaps another buffer of the call.
+  void check_buffers_are_apart(std::span<const std::byte> workspace) const;
+
   /// `workspace` has `workspace_bytes`, aligned to 64. If it is null, an arena is supplied.
   void run(void* workspace = nullptr);
   /// Whether the call allocated this output itself, and if so the tensor.
@@ -69,6 +72,7 @@ class Call {
   void bind_dimension(size_t size, int64_t extent, int64_t input);
   void bind_state();
   void* address_of_input(size_t input);
+  std::span<const std::byte> output_bytes(size_t output) const;
   void commit_state();
   void poison(void* data, int64_t bytes) const;
   [[noreturn]] void throw_fault(bool preparing) const;

@@ -89,7 +89,7 @@ struct Program {
   std::vector<Step> steps;
   std::vector<Value> values;  ///< Only for code that is traced or sanitized.
   bool sanitize = false;
-  bool calls_builtins = false;
+  int64_t builtins = 0;  ///< A bit for each Builtin that the code calls.
   int64_t allocation_slots = 0;
   Bytes code;         ///< A shared object with the entries of runtime/abi.h.
   Bytes description;  ///< Of the plan, for `explain`.

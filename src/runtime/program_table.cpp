@@ -38,7 +38,7 @@ auto stored_fields(Record& r) {
     return std::tie(r.name, r.dtype, r.rank);
   } else {
     return std::tie(r.triple, r.cpu, r.features, r.signature.inputs, r.signature.outputs, r.sizes,
-                    r.carries, r.faults, r.steps, r.values, r.sanitize, r.calls_builtins,
+                    r.carries, r.faults, r.steps, r.values, r.sanitize, r.builtins,
                     r.allocation_slots, r.code, r.description);
   }
 }

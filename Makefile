@@ -1,0 +1,97 @@
+# Each target first installs what it lacks: Debian packages, and Python ones into $(VENV).
+
+VENV ?= .venv
+# PyTorch is large and pins other versions, so the benchmarks have an environment of their own.
+BENCH_VENV ?= $(VENV)-bench
+PYTHON ?= python3
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc)
+
+BUILD_PACKAGES := g++ cmake ninja-build ccache llvm-19-dev liblld-19-dev lld-19 libfmt-dev \
+  libcli11-dev nlohmann-json3-dev libprotozero-dev libzip-dev libxxhash-dev libdlpack-dev \
+  zlib1g-dev libzstd-dev libgtest-dev
+PYTHON_PACKAGES := python3-dev python3-venv ca-certificates
+LINT_PACKAGES := clang-format-19 clang-tidy-19
+TEST_PACKAGES := pkgconf qemu-user
+ifneq ($(shell uname -m),aarch64)
+TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+endif
+
+python := $(abspath $(VENV))/bin/python
+configure := cmake -S . -B build -G Ninja --log-level=WARNING
+ninja := ninja -C build -j $(JOBS)
+with_module := PYTHONPATH=$(CURDIR)/build/python
+
+.PHONY: all packages python-build demo test lint format bench wheel install clean
+
+all: packages
+	@test -f build/build.ninja || $(configure)
+	$(ninja) insitu
+
+packages:
+	@tools/install_packages.sh $(BUILD_PACKAGES)
+
+$(sort $(VENV)/bin/python $(BENCH_VENV)/bin/python):
+	@tools/install_packages.sh $(PYTHON_PACKAGES)
+	$(PYTHON) -m venv $(@:/bin/python=)
+
+define install_requirements
+	@echo "Installing the Python packages of $< into $(@D)"
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+endef
+
+.PRECIOUS: $(VENV)/%.installed
+$(VENV)/%.installed: requirements/%.txt $(wildcard requirements/*.txt) | $(VENV)/bin/python
+	$(install_requirements)
+
+$(BENCH_VENV)/bench.installed: requirements/bench.txt | $(BENCH_VENV)/bin/python
+	$(install_requirements)
+
+python-build: packages $(VENV)/build.installed
+	@$(configure) -DPython_EXECUTABLE=$(python)
+
+demo: python-build $(VENV)/demo.installed
+	$(ninja) insitu _core
+	@$(python) -c "import numpy; numpy.save('build/x.npy', numpy.float32([1, 2, 3, 4]))"
+	@echo; cat examples/two_views.relax; echo
+	build/bin/insitu run examples/two_views.relax --input x=build/x.npy
+	@echo
+	build/bin/insitu explain examples/two_views.relax -O0
+	@echo
+	$(with_module) $(python) examples/sentence_embeddings.py
+
+test: python-build $(VENV)/test.installed
+	@tools/install_packages.sh $(TEST_PACKAGES)
+	$(ninja)
+	ctest --test-dir build --output-on-failure -j $(JOBS)
+	$(python) -m pytest -q -n $(JOBS)
+
+lint: python-build $(VENV)/test.installed
+	@tools/install_packages.sh $(LINT_PACKAGES)
+	$(python) -m ruff format --check
+	$(python) -m ruff check
+	$(python) -m mypy
+	$(python) tools/lint_cpp.py --jobs $(JOBS)
+
+format: $(VENV)/test.installed
+	@tools/install_packages.sh $(LINT_PACKAGES)
+	$(python) -m ruff format
+	$(python) tools/lint_cpp.py --format
+
+bench: python-build $(BENCH_VENV)/bench.installed
+	$(ninja) insitu _core
+	$(with_module) $(BENCH_VENV)/bin/python bench/run.py $(ARGS)
+
+wheel: packages | $(VENV)/bin/python
+	$(python) -m pip wheel --no-deps --wheel-dir dist .
+
+install: all
+	$(ninja) insitu_runtime
+	cmake --install build --prefix $(PREFIX)
+
+clean:
+	rm -rf build build-* dist
+
+# Two installs or two builds at once would get in each other's way.
+.NOTPARALLEL:

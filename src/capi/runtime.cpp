@@ -1,0 +1,269 @@
+#include "insitu/runtime.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <list>
+
+#include "capi/dlpack.h"
+#include "runtime/artifact.h"
+#include "runtime/call.h"
+
+struct insitu_model {
+  std::shared_ptr<const insitu::Executable> executable;
+  std::vector<insitu_port> inputs;
+  std::vector<insitu_port> outputs;
+  std::list<std::vector<int64_t>> shapes;  ///< What the ports point to.
+  std::list<std::vector<const char*>> dim_names;
+};
+
+struct insitu_state : insitu::State {
+  using State::State;
+};
+
+namespace insitu {
+namespace {
+
+/// Fixed in size, so that running out of memory can be reported.
+thread_local std::array<char, 1024> last_error;
+
+template <typename Work>
+insitu_status reporting_errors(const Work& work) noexcept {
+  const auto report = [](insitu_status status, const char* message) {
+    std::snprintf(last_error.data(), last_error.size(), "%s", message);
+    return status;
+  };
+  try {
+    work();
+    return INSITU_OK;
+  } catch (const Error& error) {
+    return report(INSITU_ERROR, error.what());
+  } catch (const std::bad_alloc&) {
+    return report(INSITU_ERROR, "out of memory");
+  } catch (const std::exception& error) {
+    return report(INSITU_INTERNAL_ERROR, error.what());
+  }
+}
+
+template <typename T>
+T* present(T* pointer, const char* parameter) {
+  if (pointer == nullptr) fail("the argument '{}' is NULL", parameter);
+  return pointer;
+}
+
+insitu_port describe_port(const Program::Port& port, insitu_model& model) {
+  std::vector<int64_t>& shape = model.shapes.emplace_back();
+  std::vector<const char*>& names = model.dim_names.emplace_back();
+  for (const Program::Dimension& dimension : port.shape) {
+    shape.push_back(dimension.extent);
+    names.push_back(dimension.text.c_str());
+  }
+  return {port.name.c_str(), to_dlpack(port.dtype), static_cast<int>(shape.size()), shape.data(),
+          names.data(),      port.donated ? 1 : 0,  port.carry >= 0 ? 1 : 0};
+}
+
+void load_model(const Bytes& bytes, const char* name, int threads, insitu_model** loaded) {
+  auto model = std::make_unique<insitu_model>();
+  model->executable =
+      std::make_shared<Executable>(read_artifact(bytes, name, WeightCheck::IfSmall), threads);
+  const auto& [inputs, outputs] = model->executable->program().signature;
+  for (const Program::Port& port : inputs) model->inputs.push_back(describe_port(port, *model));
+  for (const Program::Port& port : outputs) model->outputs.push_back(describe_port(port, *model));
+  *loaded = model.release();
+}
+
+/// Gives `use` a call that is prepared at these sizes.
+template <typename Use>
+insitu_status at_sizes(const insitu_model* model, const insitu_size* given, size_t count,
+                       const Use& use) {
+  return reporting_errors([&] {
+    const Executable& executable = *present(model, "model")->executable;
+    const std::vector<Program::Size>& sizes = executable.program().sizes;
+    const CallOptions plain;
+    Call call(executable, plain);
+    for (size_t i = 0; i < count; ++i) {
+      const char* name = present(present(given, "sizes")[i].name, "sizes[i].name");
+      const auto found = std::find_if(sizes.begin(), sizes.end(), [&](const Program::Size& size) {
+        return size.from_input && size.name == name;
+      });
+      if (found == sizes.end()) fail("the model has no symbolic size named '{}'", name);
+      call.bind_size(found - sizes.begin(), given[i].value);
+    }
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      if (sizes[i].from_input && call.sizes()[i] < 0) fail("size '{}' is missing", sizes[i].name);
+    }
+    call.prepare();
+    use(call);
+  });
+}
+
+void set_caller_output(Call& call, size_t index, const Program::Port& port, const Argument& given) {
+  if (!call.wants_buffer(index)) {
+    fail("the shape of output '{}' depends on data; use insitu_model_run_allocating", port.name);
+  }
+  const std::span<const int64_t> shape = call.output_shape(index);
+  if (given.dtype != port.dtype ||
+      !std::equal(shape.begin(), shape.end(), given.shape.begin(), given.shape.end())) {
+    fail("output '{}' is {}, but its buffer is {}", port.name, type_text(port.dtype, shape),
+         type_text(given.dtype, given.shape));
+  }
+  if (!given.is_native()) fail("the buffer of output '{}' is not row-major and aligned", port.name);
+  call.set_output(index, given.data);
+}
+
+void run_in_caller_memory(const Executable& executable, const DLTensor* inputs,
+                          const DLTensor* outputs, std::span<std::byte> workspace, State* state) {
+  const Program::Signature& signature = executable.program().signature;
+  const CallOptions options{.state = state};
+  if (state == nullptr && !executable.program().carries.empty()) {
+    fail("the model carries tensors, so the call needs a state");
+  }
+  DlpackReader reader;
+  Call call(executable, options);
+  for (size_t i = 0; i < signature.inputs.size(); ++i) {
+    if (signature.inputs[i].carry >= 0) continue;
+    call.bind(i, reader.read(present(inputs, "inputs")[i], signature.inputs[i].name));
+  }
+  call.prepare();
+  for (size_t i = 0; i < signature.outputs.size(); ++i) {
+    const Program::Port& port = signature.outputs[i];
+    if (port.carry >= 0) continue;
+    set_caller_output(call, i, port, reader.read(present(outputs, "outputs")[i], port.name));
+  }
+  if (workspace.data() != nullptr) {
+    if (std::ssize(workspace) < call.workspace_bytes()) {
+      fail("the workspace has {} bytes, but this call needs {}", workspace.size(),
+           call.workspace_bytes());
+    }
+    if (reinterpret_cast<uintptr_t>(workspace.data()) % INSITU_WORKSPACE_ALIGNMENT != 0) {
+      fail("the workspace is not aligned to 64 bytes");
+    }
+  }
+  call.check_buffers_are_apart(workspace.first(workspace.empty() ? 0 : call.workspace_bytes()));
+  call.run(workspace.data());
+}
+
+void run_allocating(const insitu_model& model, const DLTensor* inputs, DLManagedTensor** outputs,
+                    State* state) {
+  DlpackReader reader;
+  std::vector<Argument> arguments;
+  for (size_t i = 0; i < model.inputs.size(); ++i) {
+    if (state != nullptr && model.inputs[i].carried != 0) continue;
+    arguments.push_back(reader.read(present(inputs, "inputs")[i],
+                                    model.executable->program().signature.inputs[i].name));
+  }
+  std::fill_n(outputs, model.outputs.size(), nullptr);
+  std::vector<Tensor> results;
+  call(model.executable, arguments, results, {.state = state});
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (results[i].data != nullptr) outputs[i] = to_dlpack(std::move(results[i]));
+  }
+}
+
+}  // namespace
+}  // namespace insitu
+
+using insitu::present;
+using insitu::reporting_errors;
+
+const char* insitu_version() { return INSITU_VERSION; }
+
+const char* insitu_last_error() { return insitu::last_error.data(); }
+
+insitu_status insitu_model_load(const char* path, int threads, insitu_model** model) {
+  return reporting_errors([&] {
+    *present(model, "model") = nullptr;
+    insitu::load_model(insitu::map_file(present(path, "path")), path, threads, model);
+  });
+}
+
+insitu_status insitu_model_load_memory(const void* bytes, size_t size, int threads,
+                                       insitu_model** model) {
+  return reporting_errors([&] {
+    *present(model, "model") = nullptr;
+    const std::string_view view(static_cast<const char*>(present(bytes, "bytes")), size);
+    insitu::load_model({view}, "", threads, model);
+  });
+}
+
+void insitu_model_free(insitu_model* model) { delete model; }
+
+size_t insitu_model_input_count(const insitu_model* model) {
+  return model != nullptr ? model->inputs.size() : 0;
+}
+
+size_t insitu_model_output_count(const insitu_model* model) {
+  return model != nullptr ? model->outputs.size() : 0;
+}
+
+const insitu_port* insitu_model_input(const insitu_model* model, size_t index) {
+  return index < insitu_model_input_count(model) ? &model->inputs[index] : nullptr;
+}
+
+const insitu_port* insitu_model_output(const insitu_model* model, size_t index) {
+  return index < insitu_model_output_count(model) ? &model->outputs[index] : nullptr;
+}
+
+insitu_status insitu_model_workspace_size(const insitu_model* model, const insitu_size* sizes,
+                                          size_t size_count, size_t* bytes) {
+  return insitu::at_sizes(model, sizes, size_count, [&](const insitu::Call& call) {
+    *present(bytes, "bytes") = call.workspace_bytes();
+  });
+}
+
+insitu_status insitu_model_output_shape(const insitu_model* model, const insitu_size* sizes,
+                                        size_t size_count, size_t index, int64_t* shape) {
+  return insitu::at_sizes(model, sizes, size_count, [&](const insitu::Call& call) {
+    if (index >= model->outputs.size()) insitu::fail("the model has no output {}", index);
+    const std::span<const int64_t> found = call.output_shape(index);
+    if (!found.empty()) std::copy(found.begin(), found.end(), present(shape, "shape"));
+  });
+}
+
+insitu_status insitu_model_run(const insitu_model* model, const DLTensor* inputs,
+                               const DLTensor* outputs, void* workspace, size_t workspace_bytes,
+                               insitu_state* state) {
+  return reporting_errors([&] {
+    insitu::run_in_caller_memory(
+        *present(model, "model")->executable, inputs, outputs,
+        {static_cast<std::byte*>(workspace), workspace != nullptr ? workspace_bytes : 0}, state);
+  });
+}
+
+insitu_status insitu_model_run_allocating(const insitu_model* model, const DLTensor* inputs,
+                                          DLManagedTensor** outputs, insitu_state* state) {
+  return reporting_errors([&] {
+    insitu::run_allocating(*present(model, "model"), inputs, present(outputs, "outputs"), state);
+  });
+}
+
+insitu_status insitu_state_new(const insitu_model* model, insitu_state** state) {
+  return reporting_errors([&] {
+    *present(state, "state") = nullptr;
+    *state = new insitu_state(present(model, "model")->executable);
+  });
+}
+
+void insitu_state_free(insitu_state* state) { delete state; }
+
+insitu_status insitu_state_write(insitu_state* state, const char* name, const DLTensor* tensor) {
+  return reporting_errors([&] {
+    insitu::DlpackReader reader;
+    present(state, "state")->assign(reader.read(*present(tensor, "tensor"), present(name, "name")));
+  });
+}
+
+insitu_status insitu_state_read(insitu_state* state, const char* name, DLManagedTensor** tensor) {
+  return reporting_errors([&] {
+    *present(tensor, "tensor") = nullptr;
+    *tensor = insitu::to_dlpack(present(state, "state")->read(present(name, "name")));
+  });
+}
+
+int64_t insitu_state_length(const insitu_state* state) {
+  return state != nullptr ? state->length() : 0;
+}
+
+insitu_status insitu_state_rewind(insitu_state* state, int64_t length) {
+  return reporting_errors([&] { present(state, "state")->rewind(length); });
+}
