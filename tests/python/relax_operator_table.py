@@ -232,7 +232,7 @@ GROUPS = {
         R.one_hot(i, R.prim_value(T.float32(2)), R.prim_value(T.float32(-1)), 3)
         R.one_hot(i, R.prim_value(1), R.prim_value(0), 4, axis=0)
         R.meshgrid((v, u))
-        R.meshgrid((v, u, v), "xy")
+        R.meshgrid((v, v, u), "xy")
         R.hamming_window(5, True, 0.54, 0.46, "float32")
         R.hamming_window(1, False, 0.54, 0.46, "float32")
         """,
@@ -274,6 +274,7 @@ GROUPS = {
             "j": ints([1, 3], "int32"),
             "far": ints([-7, 2, 9]),
             "lengths": ints([5, 1, 3, 2]),
+            "ends": ints([9, -9]),
             "steps": ints([1, -2]),
         },
         """
@@ -291,7 +292,7 @@ GROUPS = {
         R.scatter_nd(x, i, R.sum(u, axis=0), "max")
         R.slice_scatter(x, rows, 0, 4, 2)
         R.reverse_sequence(x, lengths)
-        R.dynamic_strided_slice(x, R.astype(j, "int64"), R.const([9, -9], "int64"), steps)
+        R.dynamic_strided_slice(x, R.astype(j, "int64"), ends, steps)
         """
         + "".join(
             f'R.scatter_elements(x, i, u, reduction="{reduction}")\n'
@@ -300,7 +301,7 @@ GROUPS = {
         {
             "R.gather_elements(x, R.negative(i))": lambda x, i, **_: x[-i, [0, 1]],
         },
-        fixed=("i", "j", "steps"),
+        fixed=("i", "j", "ends", "steps"),
     ),
     "convolution": Group(
         ("float32", "float64", "float16", "int32"),

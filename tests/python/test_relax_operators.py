@@ -99,7 +99,7 @@ def in_interpreter(calls, inputs, symbolic):
 
 def as_tvm_prints_it(calls, inputs, symbolic):
     module = tvm.script.from_source(program(calls, inputs))
-    return insitu.compile(module.script(show_meta=True), opt_level=0).run(inputs)
+    return insitu.compile(module.script(), opt_level=0).run(inputs)
 
 
 def optimised(calls, inputs, symbolic):
