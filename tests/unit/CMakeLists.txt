@@ -18,4 +18,5 @@ insitu_unit_test(ops insitu::ops)
 
 insitu_unit_test(relax insitu::relax)
 
-insitu_unit_test(memory insitu::memory insitu::check insitu::relax)
+insitu_unit_test(memory insitu::driver)
+target_compile_definitions(memory_test PRIVATE INSITU_CASES="${PROJECT_SOURCE_DIR}/tests/cases")

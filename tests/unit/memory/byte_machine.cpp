@@ -17,6 +17,7 @@ using Numbers = std::vector<int64_t>;
 using Kind = Verdict::Kind;
 
 constexpr int64_t kThreads = 2;
+constexpr int64_t kLargestNumber = 1000;
 
 /// Calls `body` with each point of a box, in row-major order.
 void for_each_point(const Numbers& extents, const std::function<void(const Numbers&)>& body) {
@@ -30,8 +31,10 @@ void for_each_point(const Numbers& extents, const std::function<void(const Numbe
 
 class ByteMachine {
  public:
-  explicit ByteMachine(const Plan& plan)
-      : plan_(plan),
+  /// A `lenient` machine carries on past stale and racy loads.
+  ByteMachine(const Plan& plan, bool lenient)
+      : lenient_(lenient),
+        plan_(plan),
         graph_(plan.graph),
         blocks_(plan.storages.size()),
         held_(graph_.values.size()) {}
@@ -74,7 +77,8 @@ class ByteMachine {
     bool is_tile = false;
   };
 
-  [[noreturn]] void stop(Kind kind, ValueId value, const char* what) const {
+  void stop(Kind kind, ValueId value, const char* what) const {
+    if (lenient_ && kind != Kind::Stray) return;
     throw Verdict{kind, fmt::format("{}: {}", graph_.values[value].name, what)};
   }
 
@@ -128,6 +132,12 @@ class ByteMachine {
   /// An address outside the storage is -1.
   Held& define(ValueId value) {
     const Region& region = plan_.regions[value];
+    Indices sizes;
+    collect_sizes(region.offset, sizes);
+    for (const Index& stride : region.strides) collect_sizes(stride, sizes);
+    for (const Index& size : sizes) {
+      if (!sizes_.contains(size.name())) stop(Kind::Stray, value, "its place is not known yet");
+    }
     const Extent& block = blocks_[region.storage];
     Held held{evaluate(graph_.type(value).shape, sizes_)};
     Numbers strides = evaluate(region.strides, sizes_);
@@ -259,7 +269,7 @@ class ByteMachine {
   void forward_piece(const Node& node, const Piece& piece) {
     Scalar source = piece.body->op == ScalarOp::Bitcast ? piece.body->args[0] : piece.body;
     ValueId result = node.results[0];
-    if (!source->is_load()) stop(Kind::Stale, result, "an erased piece is no copy");
+    if (!source->is_load()) stop(Kind::Stray, result, "an erased piece is no copy");
     ValueId operand = node.operands[source->source.number];
     bind_each(piece.axes, [&] {
       int64_t from = source->op == ScalarOp::Load ? position(source->indices, graph_.type(operand))
@@ -330,6 +340,7 @@ class ByteMachine {
       return interpret(kernel, operands, sizes_);
     } catch (const Error&) {
       stop(Kind::Stale, result, "an index that it reads is overwritten");
+      throw Verdict{Kind::Stale};
     }
   }
 
@@ -354,6 +365,7 @@ class ByteMachine {
     for (int64_t trip = 0;
          trip < read_number(node.operands[0]) && read_number(loop.body.parameters[0]) != 0;
          ++trip) {
+      if (trip > kLargestNumber) stop(Kind::Stray, node.operands[0], "a wild count of trips");
       sizes_[loop.trip.name()] = trip;
       run_block(loop.body);
       hand_over(loop.body.results, loop.body.parameters);
@@ -369,7 +381,8 @@ class ByteMachine {
       } else if (const auto* call = std::get_if<BuiltinCall>(&node.op)) {
         run_builtin(node, *call);
       } else if (const auto* bind = std::get_if<BindSize>(&node.op)) {
-        sizes_[bind->size.name()] = read_number(node.operands[0]);
+        int64_t size = sizes_[bind->size.name()] = read_number(node.operands[0]);
+        if (size < 0 || size > kLargestNumber) stop(Kind::Stray, node.operands[0], "a wild size");
       } else if (const auto* loop = std::get_if<Loop>(&node.op)) {
         run_loop(node, *loop);
       } else if (std::holds_alternative<If>(node.op)) {
@@ -380,6 +393,7 @@ class ByteMachine {
     }
   }
 
+  bool lenient_;
   const Plan& plan_;
   const Graph& graph_;
   SizeValues sizes_;
@@ -398,9 +412,18 @@ class ByteMachine {
 
 Verdict follow_plan(const Plan& plan, const std::vector<Tensor>& inputs) {
   try {
-    return {.outputs = ByteMachine(plan).run(inputs)};
+    return {.outputs = ByteMachine(plan, false).run(inputs)};
   } catch (const Verdict& verdict) {
     return verdict;
+  }
+}
+
+bool stays_in_bounds(const Plan& plan, const std::vector<Tensor>& inputs) {
+  try {
+    ByteMachine(plan, true).run(inputs);
+    return true;
+  } catch (const Verdict&) {
+    return false;
   }
 }
 

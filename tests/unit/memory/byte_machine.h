@@ -23,4 +23,8 @@ struct Verdict {
 /// on each. It lists every load and store one by one, and reasons about no strides.
 Verdict follow_plan(const Plan& plan, const std::vector<Tensor>& inputs);
 
+/// Whether the plan, right or wrong, would touch only what the program may, so that a test can run
+/// it.
+bool stays_in_bounds(const Plan& plan, const std::vector<Tensor>& inputs);
+
 }  // namespace insitu::testing

@@ -7,8 +7,14 @@
 
 #include "byte_machine.h"
 #include "check/checker.h"
+#include "driver/assemble.h"
+#include "driver/pipeline.h"
+#include "emit/codegen.h"
+#include "emit/link.h"
+#include "emit/target.h"
 #include "graph/interpreter.h"
 #include "plan/report.h"
+#include "runtime/call.h"
 
 namespace insitu::testing {
 
@@ -18,7 +24,7 @@ int64_t count_from_environment(const char* name, int64_t usual) {
 }
 
 const Target& test_target() {
-  static const Target kTarget{.threads = 2};
+  static const Target kTarget = find_target("", "", 2);
   return kTarget;
 }
 
@@ -46,6 +52,31 @@ Plan expect_sound_plan(const Graph& graph, const std::vector<Tensor>& inputs,
     ADD_FAILURE() << problem << "\n" << to_string(plan) << to_string(plan.graph);
   }
   return plan;
+}
+
+Graph optimized(Graph graph) {
+  optimize_graph(graph, test_target(), {});
+  return graph;
+}
+
+std::vector<Tensor> run_generated_code(const Plan& plan, const std::vector<Tensor>& inputs,
+                                       bool sanitize) {
+  const Target& target = test_target();
+  CompileOptions options{.threads = target.threads, .sanitize = sanitize};
+  Lowered lowered = lower_plan(plan, target, options);
+  std::string code = link_objects(emit_objects(*lowered.module, target), LinkOutput::SharedObject);
+  auto executable = std::make_shared<const Executable>(
+      assemble_program(plan, lowered, std::move(code), target, options), target.threads);
+  std::vector<Tensor> copies;
+  std::vector<Argument> arguments;
+  copies.reserve(inputs.size());
+  for (ValueId input : plan.graph.body.parameters) {
+    copies.push_back(inputs[copies.size()].clone());
+    arguments.push_back(Argument::of(plan.graph.values[input].name, copies.back(), true));
+  }
+  std::vector<Tensor> outputs;
+  call(executable, arguments, outputs, {.poison = true});
+  return outputs;
 }
 
 }  // namespace insitu::testing

@@ -20,6 +20,9 @@ bool same_bytes(const std::vector<Tensor>& a, const std::vector<Tensor>& b);
 Plan expect_sound_plan(const Graph& graph, const std::vector<Tensor>& inputs,
                        const PlanOptions& options);
 
+/// After the passes of an optimised build.
+Graph optimized(Graph graph);
+
 /// Compiles a plan without checking it, and calls it on copies of the inputs with a poisoned arena.
 std::vector<Tensor> run_generated_code(const Plan& plan, const std::vector<Tensor>& inputs,
                                        bool sanitize);
