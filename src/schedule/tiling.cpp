@@ -196,7 +196,7 @@ class TileSearch {
     double whole = footprint.model->cycles(extents);
     usage.cycles = usage.visits * whole;
     auto outermost = std::find_if(extents.begin(), extents.end(), [](int64_t n) { return n > 1; });
-    if (outermost == extents.end() || !moved[fastest]) return usage;
+    if (outermost == extents.end() || moved.empty() || !moved[fastest]) return usage;
     for (const auto& [axis, step] : footprint.movers[outermost - extents.begin()]) {
       int64_t fresh = value_of(step, tile);
       if (axis != fastest || fresh <= 0 || fresh >= *outermost) continue;
