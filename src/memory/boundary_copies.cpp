@@ -1,7 +1,9 @@
 #include "memory/boundary_copies.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
+#include <utility>
 
 #include "plan/facts.h"
 
@@ -16,12 +18,14 @@ class CopyAdder {
     }
   }
 
-  void add_to_body() {
+  void add_to_body(const std::vector<bool>& early) {
     Block& body = graph_.body;
     add_within(body);
     std::vector<bool> is_carried(body.results.size());
     for (const Carry& carry : graph_.carried) is_carried[carry.output] = true;
+    copy_early_outputs(early);
     for (size_t i = 0; i < body.results.size(); ++i) {
+      if (early[i]) continue;
       copy(body.results[i], is_carried[i] ? "carry" : "return", {}, body.nodes);
     }
     for (const Carry& carry : graph_.carried) {
@@ -39,6 +43,24 @@ class CopyAdder {
     ValueId result = graph_.values.add({std::move(name), type});
     nodes.push_back({copy_kernel(type), {value}, {result}, label, place});
     value = result;
+  }
+
+  void copy_early_outputs(const std::vector<bool>& early) {
+    Block& body = graph_.body;
+    std::multimap<ValueId, size_t> outputs;
+    for (size_t i = 0; i < early.size(); ++i) {
+      if (early[i]) outputs.emplace(body.results[i], i);
+    }
+    if (outputs.empty()) return;
+    for (Node& node : std::exchange(body.nodes, {})) {
+      ValueIds results = node.results;
+      body.nodes.push_back(std::move(node));
+      for (ValueId result : results) {
+        for (auto [it, end] = outputs.equal_range(result); it != end; ++it) {
+          copy(body.results[it->second], "return", {}, body.nodes);
+        }
+      }
+    }
   }
 
   void add_within(Block& block) {
@@ -127,12 +149,12 @@ void drop_within(Block& block, Plan& plan, IdVector<ValueId, ValueId>& replaceme
 
 }  // namespace
 
-void add_boundary_copies(Graph& graph) {
+void add_boundary_copies(Graph& graph, const std::vector<bool>& early) {
   std::vector<Node> requirements;
   SizeFacts facts(graph);
   for (const Carry& carry : graph.carried) require_room(graph, carry, facts, requirements);
   graph.body.nodes.insert(graph.body.nodes.begin(), requirements.begin(), requirements.end());
-  CopyAdder(graph).add_to_body();
+  CopyAdder(graph).add_to_body(early);
 }
 
 void drop_idle_boundary_copies(Plan& plan) {

@@ -14,7 +14,9 @@ namespace insitu::memory {
 /// The values that a loop or the state hands on are copied twice, all out and then all in, so they
 /// may swap. With these copies a buffer for each value is a right plan, and all reuse is erasure.
 /// Throws Error if the types of a carried pair rule out one storage for both.
-void add_boundary_copies(Graph& graph);
+///
+/// Outputs are copied at the end, but those marked `early` as soon as their values exist.
+void add_boundary_copies(Graph& graph, const std::vector<bool>& early);
 
 /// Removes each added copy that lies exactly on its source.
 void drop_idle_boundary_copies(Plan& plan);

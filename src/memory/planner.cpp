@@ -43,50 +43,103 @@ void schedule_kernels(const Graph& graph, const Target& target, size_t first,
 
 /// A graph in one order, with its reuse chosen.
 struct Draft {
-  Draft(Graph graph, KernelPlans kernels, const Target& target, const PlanOptions& options)
-      : plan{.graph = std::move(graph), .kernels = std::move(kernels)} {
-    size_t written = plan.graph.values.size();
-    memory::add_boundary_copies(plan.graph);
-    schedule_kernels(plan.graph, target, written, plan.kernels);
-    plan.decisions.resize(written);
-    while (plan.decisions.size() < plan.graph.values.size()) plan.decisions.add({.added = true});
-    arrangement = std::make_unique<Arrangement>(
-        plan.graph, plan.kernels, Arrangement::Options{options.reorder, target.threads});
-    if (options.reuse) memory::choose_reuse(*arrangement, plan.decisions);
-  }
-
   Plan plan;
   std::unique_ptr<Arrangement> arrangement;  ///< Points into `plan`.
 };
 
-std::unique_ptr<Draft> best_draft(Graph graph, const Target& target, const PlanOptions& options) {
-  KernelPlans kernels;
-  schedule_kernels(graph, target, 0, kernels);
-  std::vector<Order> orders;
-  if (options.reorder && options.reuse) orders = memory::propose_orders(graph);
-  if (orders.size() > 1 && graph.values.size() > kMostValuesToPlanEachOrder) {
-    std::vector<int64_t> peaks;
-    peaks.reserve(orders.size());
-    for (const Order& order : orders) peaks.push_back(memory::estimate_peak(graph, order));
-    memory::apply_order(graph,
-                        orders[std::min_element(peaks.begin(), peaks.end()) - peaks.begin()]);
-    orders.clear();
+/// Makes drafts, and keeps the one with the lowest peak.
+class Drafter {
+ public:
+  Drafter(const Graph& graph, const Target& target, const PlanOptions& options)
+      : target_(target), options_(options) {
+    schedule_kernels(graph, target, 0, kernels_);
   }
-  if (orders.size() <= 1) {
-    return std::make_unique<Draft>(std::move(graph), std::move(kernels), target, options);
-  }
-  std::unique_ptr<Draft> best;
-  int64_t lowest = INT64_MAX;
-  for (const Order& order : orders) {
-    Graph ordered = graph;
-    memory::apply_order(ordered, order);
-    auto draft = std::make_unique<Draft>(std::move(ordered), kernels, target, options);
-    if (int64_t peak = memory::arena_peak(*draft->arrangement); peak < lowest) {
-      lowest = peak;
-      best = std::move(draft);
+
+  void consider(Graph graph) {
+    std::vector<bool> early(graph.body.results.size());
+    if (!options_.reuse || !may_copy_outputs(graph)) {
+      keep_if_best(draft(std::move(graph), early));
+      return;
     }
+    // Copying at the end lets a value be built in its output. Where that fails, the copy is better
+    // made at once, so that it keeps nothing alive.
+    std::unique_ptr<Draft> late = draft(graph, early);
+    for (size_t i = 0; i < early.size(); ++i) early[i] = waits_in_arena(*late, graph, i);
+    keep_if_best(std::move(late));
+    if (std::count(early.begin(), early.end(), true) > 0)
+      keep_if_best(draft(std::move(graph), early));
   }
-  return best;
+
+  std::unique_ptr<Draft> take_best() { return std::move(best_); }
+
+ private:
+  /// Whether any output would wait for the end.
+  static bool may_copy_outputs(const Graph& graph) {
+    const Block& body = graph.body;
+    return !body.nodes.empty() && body.results != body.nodes.back().results;
+  }
+
+  static bool waits_in_arena(const Draft& draft, const Graph& written, size_t output) {
+    const Arrangement& arrangement = *draft.arrangement;
+    bool is_carried = std::any_of(written.carried.begin(), written.carried.end(),
+                                  [&](const Carry& carry) { return carry.output == output; });
+    StorageId home = arrangement.region(written.body.results[output]).storage;
+    return !is_carried && arrangement.buffers()[home].is_movable;
+  }
+
+  std::unique_ptr<Draft> draft(Graph graph, const std::vector<bool>& early) const {
+    auto draft = std::make_unique<Draft>(Plan{.graph = std::move(graph), .kernels = kernels_});
+    Plan& plan = draft->plan;
+    size_t written = plan.graph.values.size();
+    memory::add_boundary_copies(plan.graph, early);
+    schedule_kernels(plan.graph, target_, written, plan.kernels);
+    plan.decisions.resize(written);
+    while (plan.decisions.size() < plan.graph.values.size()) plan.decisions.add({.added = true});
+    draft->arrangement = std::make_unique<Arrangement>(
+        plan.graph, plan.kernels, Arrangement::Options{options_.reorder, target_.threads});
+    if (options_.reuse) memory::choose_reuse(*draft->arrangement, plan.decisions);
+    return draft;
+  }
+
+  void keep_if_best(std::unique_ptr<Draft> draft) {
+    if (best_ && !lowest_) lowest_ = memory::arena_peak(*best_->arrangement);
+    if (best_) {
+      int64_t peak = memory::arena_peak(*draft->arrangement);
+      if (peak >= lowest_) return;
+      lowest_ = peak;
+    }
+    best_ = std::move(draft);
+  }
+
+  const Target& target_;
+  PlanOptions options_;
+  KernelPlans kernels_;
+  std::unique_ptr<Draft> best_;
+  std::optional<int64_t> lowest_;  ///< Worked out once there is a rival.
+};
+
+std::vector<Order> orders_to_try(const Graph& graph) {
+  std::vector<Order> orders = memory::propose_orders(graph);
+  if (orders.size() == 1 || graph.values.size() <= kMostValuesToPlanEachOrder) return orders;
+  std::vector<int64_t> peaks;
+  peaks.reserve(orders.size());
+  for (const Order& order : orders) peaks.push_back(memory::estimate_peak(graph, order));
+  return {orders[std::min_element(peaks.begin(), peaks.end()) - peaks.begin()]};
+}
+
+std::unique_ptr<Draft> best_draft(Graph graph, const Target& target, const PlanOptions& options) {
+  Drafter drafter(graph, target, options);
+  if (options.reorder && options.reuse) {
+    std::vector<Order> orders = orders_to_try(graph);
+    for (size_t i = 0; i + 1 < orders.size(); ++i) {
+      Graph ordered = graph;
+      memory::apply_order(ordered, orders[i]);
+      drafter.consider(std::move(ordered));
+    }
+    memory::apply_order(graph, orders.back());
+  }
+  drafter.consider(std::move(graph));
+  return drafter.take_best();
 }
 
 /// State of a fixed size may be copied back at the end. State that grows may not: each step would

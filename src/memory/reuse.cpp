@@ -46,7 +46,7 @@ class Chooser {
     for (ValueId result : results_) deferred.emplace_back(result, try_free_overwrite(result));
     place_whole_copies(Limit::Nearby);
     for (const auto& family : families()) place_family(family);
-    for (const auto& [result, candidates] : deferred) try_costly_overwrite(result, candidates);
+    for (const auto& [result, candidates] : deferred) try_costly_overwrites(result, candidates);
     for (auto time = copies_.rbegin(); time != copies_.rend(); ++time) {
       if (too_costly_.contains(*time)) try_placement(*time, Limit::Overall);
     }
@@ -74,6 +74,10 @@ class Chooser {
 
   bool writes_whole_result(const Step& step) const {
     return product(extents_of(step.axes)) == graph_.type(step.write.value).element_count();
+  }
+
+  bool have_equal_counts(ValueId a, ValueId b) const {
+    return graph_.type(a).element_count() == graph_.type(b).element_count();
   }
 
   void undo(size_t count) {
@@ -184,8 +188,12 @@ class Chooser {
       add(link_rows(arrangement_, step, read, false));
       add(link_rows(arrangement_, step, read, true));
     } else {
-      add(step.node->kernel()->pieces.size() == 1 ? link_points(arrangement_, step, read)
-                                                  : link_whole_result(arrangement_, step, read));
+      bool is_part = step.node->kernel()->pieces.size() > 1 && !writes_whole_result(step);
+      if (is_part && have_equal_counts(step.write.value, read.value)) {
+        add(link_whole_result(arrangement_, step, read));
+      } else {
+        add(link_points(arrangement_, step, read));
+      }
       if (links.empty()) add(link_alike(arrangement_, step.write.value, read.value));
     }
     std::erase_if(links, [](const Link& link) {  // A broadcast operand is no candidate.
@@ -264,21 +272,32 @@ class Chooser {
     return deferred;
   }
 
-  void try_costly_overwrite(ValueId result, const std::vector<Candidate>& candidates) {
-    if (is_all_erased(result)) return;
+  /// Each piece may overwrite an operand of its own.
+  void try_costly_overwrites(ValueId result, const std::vector<Candidate>& candidates) {
+    std::set<Time> done;
     for (const Candidate& candidate : candidates) {
+      if (done.contains(candidate.time) || arrangement_.is_erased(candidate.time)) continue;
+      auto refusal = try_either_way(result, candidate);
       ValueId operand = candidate.read->value;
-      Choice choice{0, &Decision::overwrites, result, operand};
-      Refusal best{.cause = Cause::Settled};
-      for (const Link& link : links_of(candidate)) {
-        for (const Link& way : {link, link.reversed()}) {
-          auto refusal = attempt(way, Limit::Nearby, choice);
-          if (!refusal) return;
-          best = refusal->cause < best.cause ? *refusal : best;
-        }
+      if (!refusal) {
+        done.insert(candidate.time);
+      } else if (refusal->witness.valid() || have_equal_counts(result, operand)) {
+        refuse(result, Wish::Overwrite, operand, *refusal);
       }
-      refuse(result, Wish::Overwrite, operand, best);
     }
+  }
+
+  std::optional<Refusal> try_either_way(ValueId result, const Candidate& candidate) {
+    Choice choice{0, &Decision::overwrites, result, candidate.read->value};
+    Refusal plainest{.cause = Cause::Settled};
+    for (const Link& link : links_of(candidate)) {
+      for (const Link& way : {link, link.reversed()}) {
+        auto refusal = attempt(way, Limit::Nearby, choice);
+        if (!refusal) return std::nullopt;
+        if (refusal->cause < plainest.cause) plainest = *refusal;
+      }
+    }
+    return plainest;
   }
 
   // Placement.

@@ -110,6 +110,9 @@ std::string describe_home(const Plan& plan, ValueId value, const Node* node) {
   if (decision.view_of.valid()) {
     ValueId base = first_in_chain(plan, value);
     std::string text = "a view of " + name_of(plan, decision.view_of);
+    if (plan.kernels[value].erased.size() > 1) {
+      return fmt::format("a view of its parts, which lie side by side in {}", home);
+    }
     if (base != decision.view_of) text += ", and so of " + name_of(plan, base);
     return fmt::format("{}, in {}", text, home);
   }

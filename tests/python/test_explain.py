@@ -1,5 +1,6 @@
 """What `explain` says: figures, decisions with their witnesses, and the page."""
 
+import itertools
 import json
 import re
 import shutil
@@ -111,6 +112,16 @@ def test_an_output_is_working_space_before_it_is_written():
     assert report["arena_bytes"] == 64 * 4
 
 
+def test_an_output_that_is_a_slice_does_not_keep_its_base_alive():
+    body = """
+        a = R.tanh(x)
+        row = R.strided_slice(a, axes=[0], begin=[0], end=[1])
+        b = R.subtract(x, R.max(a))
+        return (row, R.max(b))
+    """
+    assert explain_text(module(body, x=(64, 64)), opt_level=0)["arena_bytes"] < 1.1 * 64 * 64 * 4
+
+
 class TestCarriedState:
     @staticmethod
     def explain(body, **options):
@@ -144,7 +155,7 @@ HOSTILE = '</script><img src=x onerror="document.title=1"><!--\u2028&amp;'
 def hostile_model(count):
     """A chain of products, whose names would be markup if they were not kept as text."""
     names = ["x", *(f"{HOSTILE}{i}" for i in range(count)), "y"]
-    steps = zip(names, names[1:], strict=False)
+    steps = itertools.pairwise(names)
     nodes = [helper.make_node("MatMul", [a, a], [b], name=b) for a, b in steps]
     ports = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, (8, 8))] for name in "xy"]
     return helper.make_model(helper.make_graph(nodes, HOSTILE, *ports))

@@ -243,7 +243,8 @@ class TestWrongSizeOrOffset:
             a = R.tanh(x)
             b = R.strided_slice(a, axes=[0, 1], begin=[1, 3], end=[7, 70], strides=[2, 1])
             c = R.strided_slice(b, axes=[0, 1], begin=[1, 2], end=[3, 65])
-            d = R.concat((R.strided_slice(b, axes=[0, 1], begin=[0, 0], end=[2, 1]), R.exp(c)), axis=1)
+            first = R.strided_slice(b, axes=[0, 1], begin=[0, 0], end=[2, 1])
+            d = R.concat((first, R.exp(c)), axis=1)
             return (R.sum(d, axis=[0]), R.negative(b))
         """
         check(module(body, x=(7, 71)), mode)

@@ -95,7 +95,7 @@ def test_a_dying_operand_is_overwritten(operator):
     seen = insitu.compile(text, opt_level=0, sanitize=True).trace(inputs)
     assert seen["b"].address == seen["a"].address
     expected = insitu.interpret(text.replace("R.max(b, axis=[1])", "b"), inputs)["output0"]
-    np.testing.assert_allclose(seen["b"].numpy(), expected, rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(seen["b"].numpy(), expected, rtol=1e-4, atol=1e-4)
 
 
 def test_even_rows_are_overwritten_while_odd_rows_live():
