@@ -237,7 +237,9 @@ Graph import_model(const ModelProto& model, const std::string& path, const Impor
   require_supported(model, functions);
   if (model.graph.outputs.empty()) fail("the model has no outputs");
   for (const ValueInfo& output : model.graph.outputs) {
-    if (output.element_type != 0) declared_dtype(output, "output");
+    const bool left_open =
+        output.element_type == 0 && (output.kind.empty() || output.kind == "tensor");
+    if (!left_open) declared_dtype(output, "output");
   }
 
   Builder builder(options);

@@ -23,6 +23,7 @@ const OperatorTable& operator_table() {
     add_linear_algebra_operators(built);
     add_loop_operators(built);
     add_loss_operators(built);
+    add_microsoft_operators(built);
     add_movement_operators(built);
     add_normalization_operators(built);
     add_quantization_operators(built);
@@ -30,6 +31,7 @@ const OperatorTable& operator_table() {
     add_reduction_operators(built);
     add_sequence_operators(built);
     add_signal_operators(built);
+    add_text_operators(built);
     return built;
   }();
   return table;

@@ -45,6 +45,7 @@ void add_indexing_operators(OperatorTable& table);
 void add_linear_algebra_operators(OperatorTable& table);
 void add_loop_operators(OperatorTable& table);
 void add_loss_operators(OperatorTable& table);
+void add_microsoft_operators(OperatorTable& table);
 void add_movement_operators(OperatorTable& table);
 void add_normalization_operators(OperatorTable& table);
 void add_quantization_operators(OperatorTable& table);
@@ -52,5 +53,6 @@ void add_recurrent_operators(OperatorTable& table);
 void add_reduction_operators(OperatorTable& table);
 void add_sequence_operators(OperatorTable& table);
 void add_signal_operators(OperatorTable& table);
+void add_text_operators(OperatorTable& table);
 
 }  // namespace insitu::onnx

@@ -83,6 +83,13 @@ std::optional<Index> try_index(Builder& builder, ValueId scalar) {
   return {};
 }
 
+template <typename T>
+Tensor tensor_holding(DType dtype, const std::vector<T>& items, bool is_scalar) {
+  Tensor tensor = Tensor::allocate(dtype, is_scalar ? Integers{} : Integers{std::ssize(items)});
+  if (!items.empty()) std::memcpy(tensor.data, items.data(), tensor.byte_count());
+  return tensor;
+}
+
 int count_extremes(const Index& x) {
   int count = 0;
   for (const Term& term : x.terms()) {
@@ -223,6 +230,14 @@ std::optional<Integers> attribute_or_input(Call& call, const std::string& name, 
   }
   if (!call.has_input(position)) return {};
   return known_integers(call, call.input(position), name);
+}
+
+Tensor tensor_of(const Integers& items, bool is_scalar) {
+  return tensor_holding(DType::I64, items, is_scalar);
+}
+
+Tensor tensor_of(const std::vector<float>& items, bool is_scalar) {
+  return tensor_holding(DType::F32, items, is_scalar);
 }
 
 int64_t fixed_size(const Call& call, const Index& size, std::string_view what) {

@@ -42,6 +42,10 @@ Index as_size(Builder& builder, const Scalar& count, std::optional<Index> bound 
 std::optional<Integers> attribute_or_input(Call& call, const std::string& name, size_t position,
                                            int64_t moved_in);
 
+/// A vector of these elements, or a scalar of the only one.
+Tensor tensor_of(const Integers& items, bool is_scalar = false);
+Tensor tensor_of(const std::vector<float>& items, bool is_scalar = false);
+
 inline Indices to_indices(const Integers& list) { return {list.begin(), list.end()}; }
 /// The constant that a dimension has to be.
 int64_t fixed_size(const Call& call, const Index& size, std::string_view what);

@@ -212,6 +212,41 @@ ValueId roi_align(Builder& builder, ValueId x, ValueId boxes, ValueId images,
   });
 }
 
+ValueId roi_max_pool(Builder& builder, ValueId x, ValueId regions, const Indices& bins,
+                     double spatial_scale) {
+  require_float(builder, x);
+  require_same_dtype(builder, {x, regions});
+  require_rank(builder, x, 4, "the input");
+  require_rank(builder, regions, 2, "the regions");
+  same_size(builder, builder.shape(regions)[1], 5, "a region and its five numbers");
+  const Indices& shape = builder.shape(x);
+  return builder.compute(
+      joined({builder.shape(regions)[0], shape[1]}, bins), [&](const Indices& i) {
+        const auto edge = [&](int64_t column) {
+          const Scalar stored = widen(builder.at(regions, {i[0], column}));
+          const Scalar scaled = stored * like(stored, spatial_scale);
+          return unary(ScalarOp::Trunc, scaled + sign(scaled) * like(scaled, 0.5));
+        };
+        const auto in_bin = [&](int64_t d, const Index& pixel) {
+          const Scalar start = edge(2 - d);
+          const Scalar one = like(start, 1);
+          const Scalar bin = max(edge(4 - d) - start + one, one) / size_like(one, bins[d]);
+          const Scalar offset = size_like(one, pixel) - start;
+          return less_equal(unary(ScalarOp::Floor, size_like(one, i[d + 2]) * bin), offset) &
+                 less(offset, unary(ScalarOp::Ceil, size_like(one, i[d + 2] + 1) * bin));
+        };
+        const Scalar lowest = identity(ScalarOp::Max, builder.dtype(x));
+        const Scalar entry = cast(DType::I64, builder.at(regions, {i[0], 0}));
+        const Scalar largest = lookup(entry, shape[0], [&](const Index& image) {
+          return reduce(ScalarOp::Max, {shape[2], shape[3]}, [&](const Indices& k) {
+            return select(in_bin(0, k[0]) & in_bin(1, k[1]),
+                          builder.at(x, {image, i[1], k[0], k[1]}), lowest);
+          });
+        });
+        return select(equal(largest, lowest), like(lowest, 0), largest);
+      });
+}
+
 ValueId deformable_convolution(Builder& builder, ValueId x, ValueId weight, ValueId offsets,
                                std::optional<ValueId> mask, const Convolution& options,
                                int64_t offset_groups) {

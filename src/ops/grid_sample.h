@@ -33,6 +33,11 @@ struct RoiAlign {
 ValueId roi_align(Builder& builder, ValueId x, ValueId boxes, ValueId images,
                   const RoiAlign& options);
 
+/// The largest pixel in each bin of each region. `regions` is [count, 5]: the batch entry, and then
+/// x1, y1, x2, y2, which are scaled and rounded to whole pixels. An empty bin gives 0.
+ValueId roi_max_pool(Builder& builder, ValueId x, ValueId regions, const Indices& bins,
+                     double spatial_scale);
+
 /// A convolution whose taps are moved by `offsets`, [batch, offset groups * taps * rank,
 /// outputs...], and weighted by `mask`, [batch, offset groups * taps, outputs...].
 ValueId deformable_convolution(Builder& builder, ValueId x, ValueId weight, ValueId offsets,

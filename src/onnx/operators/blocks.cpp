@@ -32,6 +32,13 @@ ValueId restate_shape(Builder& builder, ValueId x, const Indices& shape, const c
   return builder.compute(shape, [&](const Indices& i) { return builder.at(x, i); });
 }
 
+int64_t at_ordinary_sizes(const Index& x) {
+  static constexpr int64_t kOrdinarySize = 128;
+  return evaluate(x, [](const AtomNode& size) {
+    return std::min(kOrdinarySize, size.at_most.value_or(kOrdinarySize));
+  });
+}
+
 std::vector<TensorType> types_of(const Builder& builder, const ValueIds& values) {
   std::vector<TensorType> types;
   for (const ValueId value : values) types.push_back(builder.type(value));

@@ -16,6 +16,9 @@ bool uses_inner_size(const Block& block, const Indices& shape);
 /// `x`, with its shape spelt as `shape`. A call fails with `message` if the two then differ.
 ValueId restate_shape(Builder& builder, ValueId x, const Indices& shape, const char* message);
 
+/// The value of `x` when each symbolic size is 128, or its bound if that is less.
+int64_t at_ordinary_sizes(const Index& x);
+
 std::vector<TensorType> types_of(const Builder& builder, const ValueIds& values);
 ValueIds as_tensors(const Call& call, const Items& items);
 /// The one element of `x`, as a bool scalar.

@@ -85,10 +85,7 @@ Items import_both_branches(Call& call, ValueId condition) {
 
 /// Takes the branch that ordinary sizes choose, and has each call check that its sizes do too.
 Items assume_branch(Call& call, const Index& condition) {
-  static constexpr int64_t kOrdinarySize = 128;
-  const int64_t usual = evaluate(condition, [](const AtomNode& size) {
-    return std::min(kOrdinarySize, size.at_most.value_or(kOrdinarySize));
-  });
+  const int64_t usual = at_ordinary_sizes(condition);
   call.builder().require({.left = condition,
                           .right = usual,
                           .message = "these sizes choose a branch whose result has another rank",

@@ -12,26 +12,18 @@
 namespace insitu::onnx {
 namespace {
 
-template <typename T>
-Tensor tensor_holding(DType dtype, const std::vector<T>& items, bool is_list) {
-  Tensor tensor = Tensor::allocate(dtype, is_list ? Integers{std::ssize(items)} : Integers{});
-  if (!items.empty()) std::memcpy(tensor.data, items.data(), tensor.byte_count());
-  return tensor;
-}
-
 Tensor constant_attribute(Call& call) {
   if (call.has("value_string") || call.has("value_strings")) {
     call.fail("the type string is not supported");
   }
   if (call.has("value_int")) {
-    return tensor_holding(DType::I64, Integers{call.integer("value_int")}, false);
+    return tensor_of(Integers{call.integer("value_int")}, true);
   }
-  if (call.has("value_ints")) return tensor_holding(DType::I64, call.integers("value_ints"), true);
+  if (call.has("value_ints")) return tensor_of(call.integers("value_ints"));
   if (call.has("value_float")) {
-    return tensor_holding(DType::F32, std::vector{static_cast<float>(call.real("value_float"))},
-                          false);
+    return tensor_of(std::vector{static_cast<float>(call.real("value_float"))}, true);
   }
-  if (call.has("value_floats")) return tensor_holding(DType::F32, call.reals("value_floats"), true);
+  if (call.has("value_floats")) return tensor_of(call.reals("value_floats"));
   return call.tensor(call.has("sparse_value") ? "sparse_value" : "value");
 }
 

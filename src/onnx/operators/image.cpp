@@ -162,6 +162,13 @@ ValueId import_roi_align(Call& call) {
                          half_pixel, call.choice("mode", {"avg", "max"}) == "max"});
 }
 
+ValueId import_max_roi_pool(Call& call) {
+  const Indices bins = to_indices(call.integers("pooled_shape"));
+  if (bins.size() != 2) call.fail("pooled_shape needs 2 entries, not {}", bins.size());
+  return ops::roi_max_pool(call.builder(), call.input(0), call.input(1), bins,
+                           call.real("spatial_scale", 1));
+}
+
 ValueId import_deform_conv(Call& call) {
   Builder& builder = call.builder();
   const ValueId x = call.input(0);
@@ -257,6 +264,7 @@ void add_image_operators(OperatorTable& table) {
   table.add("GridSample", import_grid_sample).limits = "At most 4 spatial dimensions.";
   table.add("AffineGrid", import_affine_grid);
   table.add("RoiAlign", import_roi_align);
+  table.add("MaxRoiPool", import_max_roi_pool).limits = "Reads the whole map for each bin.";
   table.add("DeformConv", import_deform_conv).limits = "At most 4 spatial dimensions.";
   table.add("Col2Im", import_col2im);
   table.add("NonMaxSuppression", import_non_max_suppression);

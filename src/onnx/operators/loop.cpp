@@ -35,6 +35,7 @@ class LoopDraft {
       never_stops_ = next[0] == carried[0] || constant_real(builder_, next[0]) == 1.0;
       for (size_t i = 0; i < next.size(); ++i) {
         ops::require_same_dtype(builder_, {carried[i], next[i]});
+        if (grows(types[i], builder_.type(next[i]))) call_.fail("{}", kShapeChanges);
         next[i] = restate_shape(builder_, next[i], types[i].shape, kShapeChanges);
       }
       return next;
@@ -85,6 +86,13 @@ class LoopDraft {
   }
 
  private:
+  /// Growth by a symbolic size could be none, but that is not what the model means.
+  bool grows(const TensorType& before, const TensorType& after) const {
+    const Index growth =
+        substitute(after.element_count() - before.element_count(), {loop_.trip}, {0});
+    return provably_nonnegative(growth) && at_ordinary_sizes(growth) > 0;
+  }
+
   void carry_also(const ValueIds& initial, const std::function<ValueIds(const ValueIds&)>& step) {
     initial_.insert(initial_.end(), initial.begin(), initial.end());
     extend_block(builder_, loop_.body, types_of(builder_, initial), [&](const ValueIds& carried) {

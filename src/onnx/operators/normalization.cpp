@@ -187,6 +187,7 @@ void add_normalization_operators(OperatorTable& table) {
   table.add("Hardmax", import_hardmax);
   table.add("LayerNormalization", import_layer_norm);
   table.add("RMSNormalization", import_rms_norm);
+  table.add("SimplifiedLayerNormalization", import_rms_norm);
   Operator& batch_norm = table.add("BatchNormalization", import_batch_norm);
   batch_norm.oldest_opset = 7;
   batch_norm.limits = "`spatial=0` is refused, and so is training before opset 14.";
