@@ -56,7 +56,9 @@ std::string LoopLibrary::call(const Graph& graph, const KernelGroup& group,
   if (name.empty()) {
     const std::string& label = group.nodes.back()->label;
     // A plain "exp" or "tanh" would clash with the C library's when TVM links the module.
-    name = names_.fresh(label.substr(label.rfind('.') + 1) + (destination ? "_inplace" : "_loops"));
+    const std::string stem = label.substr(label.rfind('.') + 1);
+    name = names_.fresh((stem.starts_with("tir_") ? "" : "tir_") + stem +
+                        (destination ? "_inplace" : ""));
     functions_.push_back(verbatim_statement("@T.prim_func(private=True, s_tir=True)\n    def " +
                                             name + function.definition));
     size_count_ = std::max(size_count_, function.size_count);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <string_view>
+#include <unordered_map>
 
 #include "kernel/interpreter.h"
 
@@ -11,14 +13,10 @@ namespace {
 /// A chain of strided views adds a home at each step; past this many, precision is given up.
 constexpr size_t kMaxHomes = 8;
 
-Indices dense_strides(const TensorType& type) {
-  Indices strides = row_major_strides(type.shape);
-  for (Index& stride : strides) stride = stride * size_of(type.dtype);
-  return strides;
-}
+Indices strides_when_dense(const TensorType& type) { return dense_strides(type.dtype, type.shape); }
 
 bool is_dense(const Home& home, const TensorType& type) {
-  const Indices dense = dense_strides(type);
+  const Indices dense = strides_when_dense(type);
   for (size_t d = 0; home.is_exact && d < dense.size(); ++d) {
     if (type.shape[d] != 1 && home.strides[d] != dense[d]) return false;
   }
@@ -96,7 +94,7 @@ Scalar plain_body(const Graph& graph, const Node& node) {
 /// Whether a position that the simplifier could not make plain is the row-major one even so.
 bool acts_as_reshape(const Graph& graph, const Index& position, const Node& node) {
   const Indices& axes = node.kernel()->pieces[0].axes;
-  const Index gap = position - dot(axes, dense_strides(node.kernel()->result));
+  const Index gap = position - dot(axes, strides_when_dense(node.kernel()->result));
   const std::vector<Indices> points = sample_points(axes);
   return std::all_of(points.begin(), points.end(),
                      [&](const Indices& point) { return value_at(graph, gap, axes, point) == 0; });
@@ -105,7 +103,14 @@ bool acts_as_reshape(const Graph& graph, const Index& position, const Node& node
 }  // namespace
 
 Home own_home(const Graph& graph, ValueId value) {
-  return {value, 0, dense_strides(graph.type(value))};
+  return {value, 0, strides_when_dense(graph.type(value))};
+}
+
+bool same_position(const Index& a, const Index& b) {
+  return substitute(a - b, [](const Index& variable) {
+           return variable.is_axis() && variable.extent() == 1 ? std::optional(Index(0))
+                                                               : std::nullopt;
+         }) == 0;
 }
 
 bool is_identity_copy(const Node& node, const Piece& piece, ValueId operand) {
@@ -113,7 +118,7 @@ bool is_identity_copy(const Node& node, const Piece& piece, ValueId operand) {
   if (body->op != ScalarOp::Load || body->source.kind != Source::Kind::Operand) return false;
   const Indices strides = row_major_strides(node.kernel()->result.shape);
   return node.operands[static_cast<size_t>(body->source.number)] == operand &&
-         dot(body->indices, strides) == dot(piece.write, strides);
+         same_position(dot(body->indices, strides), dot(piece.write, strides));
 }
 
 Scalar copied_load(const Graph& graph, const Node& node) {
@@ -161,7 +166,7 @@ Homes homes_of_copy(const Graph& graph, const Node& node, const Scalar& load, co
       homes.push_back({home.owner, affine->offset, affine->strides});
     } else if (position && is_dense(home, source_type) &&
                acts_as_reshape(graph, *position - home.offset, node)) {
-      homes.push_back({home.owner, home.offset, dense_strides(kernel.result)});
+      homes.push_back({home.owner, home.offset, strides_when_dense(kernel.result)});
     } else if (!home.is_exact || source.size() >= kMaxHomes) {
       homes.push_back({.owner = home.owner, .is_exact = false});
     } else {
@@ -174,11 +179,53 @@ Homes homes_of_copy(const Graph& graph, const Node& node, const Scalar& load, co
   return homes;
 }
 
-Footprint bytes_touched(const Graph& graph, const Home& home, const TensorType& type,
-                        const std::optional<Index>& position, int64_t width) {
-  if (!home.is_exact) return {0, {graph.type(home.owner).byte_count()}, {1}};
-  if (const auto plain = position ? footprint_at(*position, width) : std::nullopt) return *plain;
-  return {home.offset, type.shape, home.strides, size_of(type.dtype)};
+memory::ByteSet bytes_touched(const Graph& graph, const Home& home, const TensorType& type,
+                              const std::optional<Index>& position, int64_t width) {
+  if (!home.is_exact) return memory::make_byte_set(0, graph.type(home.owner).byte_count(), {});
+  Indices axes;
+  if (position) collect_axes(*position, axes);
+  if (const auto plain = position ? as_affine(*position, axes) : std::nullopt) {
+    return memory::make_byte_set(plain->offset, width, extents_of(axes), plain->strides);
+  }
+  return memory::make_byte_set(home.offset, size_of(type.dtype), type.shape, home.strides);
+}
+
+IdVector<ValueId, bool> foldable_or_mergeable(const Graph& graph) {
+  IdVector<ValueId, bool> marked(graph.values.size());
+  IdVector<ValueId, bool> folds(graph.values.size());
+  IdVector<ValueId, ValueId> first_equal;
+  std::unordered_map<std::string, ValueId> by_meaning;
+  for (const ValueId value : graph.values.ids()) {
+    first_equal.add(value);
+    const std::optional<Tensor>& constant = graph.values[value].constant;
+    if (!constant) continue;
+    const std::string_view bytes(reinterpret_cast<const char*>(constant->data),
+                                 static_cast<size_t>(constant->byte_count()));
+    folds[value] = true;
+    first_equal[value] =
+        by_meaning.emplace(std::to_string(std::hash<std::string_view>()(bytes)), value)
+            .first->second;
+  }
+  for_each_node(graph.body, [&](const Node& node) {
+    if (node.results.size() != 1 || !node.blocks().empty()) return;
+    const ValueId result = node.results[0];
+    const Kernel* kernel = node.kernel();
+    std::string meaning = kernel != nullptr ? to_string(*kernel) : node.label;
+    folds[result] = true;
+    for (const ValueId operand : node.operands) {
+      meaning += fmt::format(" {}", first_equal[operand].number);
+      folds[result] = folds[result] && folds[operand];
+    }
+    const bool renames = kernel != nullptr && kernel->is_plain() &&
+                         kernel->operands == std::vector{kernel->result} &&
+                         is_identity_copy(node, kernel->pieces[0], node.operands[0]);
+    first_equal[result] =
+        renames ? first_equal[node.operands[0]] : by_meaning.emplace(meaning, result).first->second;
+    if (folds[result]) marked[result] = true;
+    if (!renames && first_equal[result] != result)
+      marked[result] = marked[first_equal[result]] = true;
+  });
+  return marked;
 }
 
 }  // namespace insitu::relax

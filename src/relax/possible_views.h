@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "relax/footprint.h"
+#include "memory/byte_set.h"
 
 namespace insitu::relax {
 
@@ -24,6 +24,9 @@ using Homes = std::vector<Home>;
 
 Home own_home(const Graph& graph, ValueId value);
 
+/// Whether two positions are evidently equal at every point of their axes.
+bool same_position(const Index& a, const Index& b);
+
 /// Whether a piece of the node's kernel copies elements of `operand` to the same indices.
 bool is_identity_copy(const Node& node, const Piece& piece, ValueId operand);
 
@@ -39,7 +42,10 @@ std::optional<Index> position_in(const Home& home, const TensorType& source, con
 
 /// The bytes of `width` at `position`; if they are not plain, all those of the tensor; if those
 /// are not known, all those of the storage.
-Footprint bytes_touched(const Graph& graph, const Home& home, const TensorType& type,
-                        const std::optional<Index>& position = {}, int64_t width = 0);
+memory::ByteSet bytes_touched(const Graph& graph, const Home& home, const TensorType& type,
+                              const std::optional<Index>& position = {}, int64_t width = 0);
+
+/// The values that TVM may fold to constants, or merge with an equal computation.
+IdVector<ValueId, bool> foldable_or_mergeable(const Graph& graph);
 
 }  // namespace insitu::relax

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 #include <set>
-#include <string_view>
 #include <unordered_map>
 #include <utility>
 
@@ -13,6 +12,13 @@
 namespace insitu {
 namespace relax {
 namespace {
+
+using memory::ByteSet;
+
+struct ByteRange {
+  Index begin;
+  Index end;
+};
 
 /// Why a storage may not be written, whoever reads it.
 enum class Protection : uint8_t { None, Input, Constant, External, Shared };
@@ -32,7 +38,7 @@ struct Period {
 struct Write {
   const Piece* piece = nullptr;
   std::optional<Index> position;
-  Footprint bytes;
+  ByteSet bytes;
 };
 
 struct OperandLoad {
@@ -61,45 +67,6 @@ ValueId source_of(const Node& node, const Scalar& load) {
   return node.operands[static_cast<size_t>(load->source.number)];
 }
 
-/// The values that TVM may fold to constants, or merge with an equal computation.
-IdVector<ValueId, bool> foldable_or_mergeable(const Graph& graph) {
-  IdVector<ValueId, bool> marked(graph.values.size());
-  IdVector<ValueId, bool> folds(graph.values.size());
-  IdVector<ValueId, ValueId> first_equal;
-  std::unordered_map<std::string, ValueId> by_meaning;
-  for (const ValueId value : graph.values.ids()) {
-    first_equal.add(value);
-    const std::optional<Tensor>& constant = graph.values[value].constant;
-    if (!constant) continue;
-    const std::string_view bytes(reinterpret_cast<const char*>(constant->data),
-                                 static_cast<size_t>(constant->byte_count()));
-    folds[value] = true;
-    first_equal[value] =
-        by_meaning.emplace(std::to_string(std::hash<std::string_view>()(bytes)), value)
-            .first->second;
-  }
-  for_each_node(graph.body, [&](const Node& node) {
-    if (node.results.size() != 1 || !node.blocks().empty()) return;
-    const ValueId result = node.results[0];
-    const Kernel* kernel = node.kernel();
-    std::string meaning = kernel != nullptr ? to_string(*kernel) : node.label;
-    folds[result] = true;
-    for (const ValueId operand : node.operands) {
-      meaning += fmt::format(" {}", first_equal[operand].number);
-      folds[result] = folds[result] && folds[operand];
-    }
-    const bool renames = kernel != nullptr && kernel->is_plain() &&
-                         kernel->operands == std::vector{kernel->result} &&
-                         is_identity_copy(node, kernel->pieces[0], node.operands[0]);
-    first_equal[result] =
-        renames ? first_equal[node.operands[0]] : by_meaning.emplace(meaning, result).first->second;
-    if (folds[result]) marked[result] = true;
-    if (!renames && first_equal[result] != result)
-      marked[result] = marked[first_equal[result]] = true;
-  });
-  return marked;
-}
-
 /// Walks a graph in order, and knows where each value so far may be and who has yet to read it.
 class WriteJudge {
  public:
@@ -107,6 +74,7 @@ class WriteJudge {
 
   explicit WriteJudge(const Graph& graph, Candidates candidates = {})
       : graph_(graph),
+        facts_(graph),
         candidates_(std::move(candidates)),
         homes_(graph.values.size()),
         tenants_(graph.values.size()),
@@ -276,23 +244,18 @@ class WriteJudge {
       case Protection::None:
         break;
     }
-    const TensorType& type = graph_.type(destination);
-    const Indices axes = make_axes(type.shape);
-    const auto moving = static_cast<size_t>(std::count_if(
-        type.shape.begin(), type.shape.end(), [](const Index& size) { return size != 1; }));
     if (!home.is_exact) return subject + " laid out in a way that is not known here";
-    if (type.element_count() == 0 || axes_told_by(dot(axes, home.strides), axes).size() >= moving)
-      return {};
+    if (is_injective(bytes_touched(graph_, home, graph_.type(destination)), facts_)) return {};
     return subject + " smaller: several of its elements would share bytes";
   }
 
   /// The bytes of `value` that `reader` reads in one of its homes.
-  std::vector<Footprint> bytes_read(const Node* reader, ValueId value, const Home& home) const {
+  std::vector<ByteSet> bytes_read(const Node* reader, ValueId value, const Home& home) const {
     const TensorType& type = graph_.type(value);
     if (reader == nullptr || reader->kernel() == nullptr || !reader->kernel()->locals.empty()) {
       return {bytes_touched(graph_, home, type)};
     }
-    std::vector<Footprint> bytes;
+    std::vector<ByteSet> bytes;
     for (const Piece& piece : reader->kernel()->pieces) {
       for (const auto& [load, is_repeated] : operand_loads(piece)) {
         if (source_of(*reader, load) != value) continue;
@@ -332,12 +295,10 @@ class WriteJudge {
                                   const std::vector<Write>& writes) const {
     for (const Home& home : homes_[tenant]) {
       if (home.owner != owner) continue;
-      for (const Footprint& bytes : bytes_read(read.node, tenant, home)) {
+      for (const ByteSet& bytes : bytes_read(read.node, tenant, home)) {
         for (const Write& write : writes) {
-          if (!may_share_bytes(bytes, write.bytes)) continue;
-          const ByteRange a = range_of(bytes);
-          const ByteRange b = range_of(write.bytes);
-          return ByteRange{max(a.begin, b.begin), min(a.end, b.end)};
+          if (!may_overlap(bytes, write.bytes, facts_)) continue;
+          return ByteRange{max(bytes.offset, write.bytes.offset), min(bytes.end, write.bytes.end)};
         }
       }
     }
@@ -379,17 +340,18 @@ class WriteJudge {
   bool is_overtaken(const OperandLoad& read, const TensorType& source, const Home& home,
                     std::span<const Write> writes) const {
     const std::optional<Index> position = position_in(home, source, read.load);
-    const Footprint bytes =
-        bytes_touched(graph_, home, source, position, size_of(read.load.dtype()));
+    const ByteSet bytes = bytes_touched(graph_, home, source, position, size_of(read.load.dtype()));
     const Write& own = writes.back();
-    const bool in_step = position && position == own.position && !read.is_repeated &&
-                         bytes.width == own.bytes.width && own.piece->sequential.empty() &&
-                         own.piece->lookups.empty();
+    const bool in_step = position && own.position && same_position(*position, *own.position) &&
+                         !read.is_repeated &&
+                         size_of(read.load.dtype()) == size_of(own.piece->body.dtype()) &&
+                         own.piece->sequential.empty() && own.piece->lookups.empty();
     return std::any_of(writes.begin(), writes.end() - (in_step ? 1 : 0),
-                       [&](const Write& write) { return may_share_bytes(bytes, write.bytes); });
+                       [&](const Write& write) { return may_overlap(bytes, write.bytes, facts_); });
   }
 
   const Graph& graph_;
+  SizeFacts facts_;
   Candidates candidates_;
   IdVector<ValueId, Homes> homes_;
   IdVector<ValueId, ValueIds> tenants_;  ///< By owner: the values that may be in its storage.

@@ -6,17 +6,12 @@
 
 #include "ops/creation.h"
 #include "ops/movement.h"
-#include "relax/footprint.h"
 #include "relax/literals.h"
 #include "relax/tir/elements.h"
-#include "relax/tir/stores.h"
+#include "relax/tir/iterations.h"
 
 namespace insitu::relax {
 namespace {
-
-bool has_axis(const Indices& axes, const Index& axis) {
-  return std::find(axes.begin(), axes.end(), axis) != axes.end();
-}
 
 size_t version_read_by(const Scalar& load) { return static_cast<size_t>(load->source.number); }
 
@@ -31,41 +26,6 @@ std::vector<Scalar> loads_in(const Store& store) {
     });
   }
   return loads;
-}
-
-/// The axes in which two iterations must agree for `access` in one to meet the write of the other.
-Indices axes_kept_apart(const Store& store, const Indices& access, const Indices& shape) {
-  Indices apart;
-  for (size_t d = 0; d < access.size(); ++d) {
-    if (access[d] == store.write[d])
-      apart = ops::joined(apart, axes_told_by(access[d], store.axes));
-  }
-  if (access == store.write)
-    apart = ops::joined(apart, axes_told_by(linearize(access, shape), store.axes));
-  return apart;
-}
-
-/// The value of each axis in the iteration that writes `element`, if each element has just one.
-std::optional<Indices> writing_iteration(const Indices& axes, const Indices& write,
-                                         const Indices& shape, const Indices& element) {
-  Indices point(axes.size());
-  size_t placed = 0;
-  for (size_t d = 0; d < shape.size(); ++d) {
-    const auto axis = std::find(axes.begin(), axes.end(), write[d]);
-    if (axis != axes.end() && axis->extent() == shape[d] &&
-        std::count(write.begin(), write.end(), *axis) == 1) {
-      point[static_cast<size_t>(axis - axes.begin())] = element[d];
-      ++placed;
-    } else if (shape[d] != 1 || write[d] != 0) {
-      placed = SIZE_MAX;
-      break;
-    }
-  }
-  if (placed == axes.size()) return point;
-  const Indices extents = extents_of(axes);
-  if (product(extents) != product(shape) || linearize(write, shape) != linearize(axes, extents))
-    return {};
-  return delinearize(linearize(element, shape), extents);
 }
 
 /// The operation that can be split off `acc = acc op x` as a reduction.
