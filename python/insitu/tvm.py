@@ -5,10 +5,13 @@ mod = tvm.transform.Sequential([insitu.tvm.SafeInplace()])(mod)
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import tvm
 from tvm import relax
+from tvm.script import ir as ir_script
+from tvm.script import relax as relax_script
+from tvm.script import tirx as loop_script
 
 from insitu import _core
 from insitu._arrays import Array
@@ -71,7 +74,8 @@ def script(mod: Any) -> str:
 
 def from_text(text: str, constants: Sequence[Any] = ()) -> Any:
     """Has TVM parse text that insitu printed. Unlike insitu, TVM executes what it parses."""
-    return tvm.script.from_source(text, {"metadata": {_TABLE: list(constants)}})
+    names = {"tvm": tvm, "I": ir_script, "R": relax_script, "T": loop_script, "TypeVar": TypeVar}
+    return tvm.script.from_source(text, {**names, "metadata": {_TABLE: list(constants)}})
 
 
 def check(source: Any, *, donate: Iterable[str] = (), entry: str = "main") -> int:

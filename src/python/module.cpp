@@ -90,6 +90,7 @@ NB_MODULE(_core, module) {
   module.def("run_command", run_command_from_python);
   bind_source(module);
   bind_model(module);
+  bind_relax(module);
 }
 
 }  // namespace insitu::python

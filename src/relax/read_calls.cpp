@@ -11,6 +11,8 @@
 namespace insitu::relax {
 namespace {
 
+constexpr int64_t kMaxInlinedCalls = 100'000;
+
 bool is_external_call(std::string_view name) {
   return name == "R.call_packed" || name == "R.call_pure_packed" || name == "R.call_dps_packed" ||
          name == "R.call_inplace_packed" || name == "R.call_builtin_with_ctx" ||
@@ -154,6 +156,7 @@ Object Reader::call_function(const Expr& call, const Function& function) {
     if (outer.function == &function)
       fail("recursion is not supported: {} calls itself", function.name);
   }
+  if (++inlined_calls_ > kMaxInlinedCalls) fail("more than {} calls would be inlined", kMaxInlinedCalls);
   Operator signature;
   for (const Parameter& parameter : function.parameters)
     signature.parameters.push_back(parameter.name);

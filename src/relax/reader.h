@@ -119,6 +119,7 @@ class Reader {
   std::map<const Statement*, Object> globals_;
   int depth_ = 0;
   int64_t steps_ = 0;
+  int64_t inlined_calls_ = 0;
 };
 
 }  // namespace insitu::relax

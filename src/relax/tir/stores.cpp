@@ -34,6 +34,15 @@ const Expr& required_argument(const Expr& call, size_t position, std::string_vie
   return *found;
 }
 
+/// The T.attr that TVM puts around loops that it wrote by hand. It changes no result.
+bool is_hint(const Expr& call) {
+  if (call.callee() != "T.attr") return false;
+  return std::any_of(call.items.begin(), call.items.end(), [](const Expr& item) {
+    const Expr& key = item.kind == Expr::Kind::Dict && item.items.size() == 2 ? item.items[0] : item;
+    return key.text == "pragma_scope" || key.text == "extern_scope";
+  });
+}
+
 /// Something free of axes that `extent` never exceeds.
 Index extent_bound(const Index& extent) {
   Indices axes;
@@ -65,8 +74,12 @@ Declared declared_by(const std::string& name, const Expr& call, size_t first) {
     return {name, call.at, &call.items[1], call.items.size() > 2 ? &call.items[2] : nullptr};
   }
   if (call.argument(first + 2, "data") != nullptr) outside_subset("a buffer over another's data");
-  for (const char* keyword : {"strides", "elem_offset", "layout"}) {
+  for (const char* keyword : {"strides", "layout"}) {
     if (call.keyword(keyword) != nullptr) outside_subset(fmt::format("a buffer with {}", keyword));
+  }
+  // A free variable there says only that the tensor may start anywhere.
+  if (const Expr* offset = call.keyword("elem_offset"); offset != nullptr && offset->kind != Expr::Kind::Name && offset->kind != Expr::Kind::String) {
+    outside_subset("a buffer with a fixed elem_offset");
   }
   if (const Expr* scope = call.keyword("scope"); scope != nullptr && scope->text != "global") {
     outside_subset(fmt::format("the memory scope \"{}\"", scope->text));
@@ -273,8 +286,7 @@ class StoreReader {
           converted(scope.evaluate(required_argument(call, 0, "predicate")), DType::Bool));
     } else if (name == "T.evaluate") {
       scope.evaluate(required_argument(call, 0, "value"));
-    } else if (!is_one_of(
-                   name, {"T.func_attr", "T.reads", "T.writes", "T.block_attr", "T.sblock_attr"})) {
+    } else if (!is_hint(call) && !is_one_of(name, {"T.func_attr", "T.reads", "T.writes", "T.block_attr", "T.sblock_attr"})) {
       outside_subset(name);
     }
   }
@@ -290,7 +302,7 @@ class StoreReader {
                     [&](const Element& condition) { return uses_any(condition.scalar, reducing); });
     } else if (name == "T.block" || name == "T.sblock") {
       scope.reduction_axes.clear();
-    } else {
+    } else if (!is_hint(statement.value)) {
       outside_subset(name);
     }
     run(statement.body, scope);
