@@ -49,7 +49,7 @@ LoopLibrary::LoopLibrary(const Module& module) {
 }
 
 std::string LoopLibrary::call(const Graph& graph, const KernelGroup& group,
-                              const Spelling& spelling) {
+                              const Spelling& spelling, std::string type) {
   const LoopFunction function = write_loops(graph, group);
   const std::optional<ValueId> destination = group.destination();
   std::string& name = by_definition_[function.definition];
@@ -69,7 +69,7 @@ std::string LoopLibrary::call(const Graph& graph, const KernelGroup& group,
   for (const Index& size : function.size_arguments) arguments.push_back(spelling.size(size));
   std::vector<std::string> types;
   for (const ValueId result : group.results) types.push_back(spelling.type(graph.type(result)));
-  const std::string type = types.size() == 1 ? types[0] : "[" + comma_separated(types) + "]";
+  if (type.empty()) type = types.size() == 1 ? types[0] : "[" + comma_separated(types) + "]";
   if (!destination) {
     return fmt::format("R.call_tir(cls.{}, {}, out_ty={})", name,
                        arguments.empty() ? "R.tuple()" : tuple_text(arguments), type);

@@ -84,7 +84,25 @@ struct Replaceable {
   Statement* binding = nullptr;
   KernelGroup group;
   std::map<ValueId, std::string> spellings;
+  /// The text's own type, where TVM might not see that ours is the same.
+  std::string type;
+  bool is_typed_as_in_tvm = true;
 };
+
+/// A binding's result type as its text gives it, in the form of an out_ty, or "".
+std::string written_type(const Statement& binding) {
+  if (binding.value.callee() == "R.call_tir") {
+    const Expr* type = binding.value.argument(2, "out_ty");
+    return type != nullptr ? to_string(*type) : "";
+  }
+  const auto is_whole = [](const Expr& type) {
+    return type.callee() == "R.Tensor" && type.argument(0, "shape") != nullptr && type.argument(1, "dtype") != nullptr;
+  };
+  const Expr& type = binding.annotation;
+  if (type.callee() != "R.Tuple") return is_whole(type) ? to_string(type) : "";
+  const Expr list{Expr::Kind::List, {}, {}, {type.items.begin() + 1, type.items.end()}};
+  return std::all_of(list.items.begin(), list.items.end(), is_whole) ? to_string(list) : "";
+}
 
 std::optional<Replaceable> as_replaceable(Statement& binding, const Trace::Call& call,
                                           std::vector<const Node*> nodes, const Graph& graph,
@@ -102,6 +120,10 @@ std::optional<Replaceable> as_replaceable(Statement& binding, const Trace::Call&
   }
   for (const ValueId value : results) {
     if (made.erase(value) == 0) return {};
+    const Indices& shape = graph.type(value).shape;
+    if (std::all_of(shape.begin(), shape.end(), is_polynomial)) continue;
+    result.type = written_type(binding);
+    result.is_typed_as_in_tvm = !result.type.empty();
   }
   for (const auto& [expr, value] : call.arguments) spell_tensors(value, *expr, result.spellings);
   for (const ValueId argument : result.group.arguments()) {
@@ -142,7 +164,7 @@ void choose_writes(Graph& graph, const std::vector<Replaceable>& bindings) {
   std::map<const Node*, const KernelGroup*> groups;
   for (const Replaceable& binding : bindings) {
     const Node* last = binding.group.nodes.back();
-    if (last->results == binding.group.results) groups[last] = &binding.group;
+    if (last->results == binding.group.results && binding.is_typed_as_in_tvm) groups[last] = &binding.group;
   }
   request_safe_writes(graph, [&](const Node& node) {
     const auto found = groups.find(&node);
@@ -269,7 +291,7 @@ class Rewriter {
       if (is_loop_call) replaced_.insert(to_string(*one.binding->value.argument(0, "gvar")));
       const Spelling spelling{[&](ValueId value) { return one.spellings.at(value); },
                               trace.size_names};
-      calls.emplace_back(one.binding, library.call(graph, one.group, spelling));
+      calls.emplace_back(one.binding, library.call(graph, one.group, spelling, one.type));
     }
     return [this, &function, calls = std::move(calls), names = Trace{{}, trace.size_names}] {
       for (const auto& [binding, call] : calls) {

@@ -59,7 +59,8 @@ Object split_tensor(Builder& b, const Arguments& a) {
       parts.push_back(ops::slice(b, x, {{axis, i == 0 ? 0 : cuts[i - 1], cuts[i]}}));
     }
   }
-  return tuple_of(parts);
+  // As in TVM, one part is a tensor and no tuple.
+  return parts.size() == 1 ? Object(parts[0]) : tuple_of(parts);
 }
 
 Object concatenate(Builder& b, const Arguments& a) {

@@ -331,6 +331,14 @@ class StoreReader {
     return ranges;
   }
 
+  /// A buffer's dimension cannot be negative, though its formula may not show that.
+  Index trip_count(const Index& count) const {
+    const bool is_dimension = std::any_of(list_.buffers.begin(), list_.buffers.end(), [&](const Buffer& buffer) {
+      return std::count(buffer.type.shape.begin(), buffer.type.shape.end(), count) > 0;
+    });
+    return is_dimension ? count : max(count, 0);
+  }
+
   void run_loops(const Statement& statement, LoopScope scope) {
     const auto ranges = ranges_of(statement.value, scope);
     const std::span<const Expr> names = one_or_many(statement.target);
@@ -339,7 +347,7 @@ class StoreReader {
       const auto& [first, count] = ranges[i];
       Index step = 0;
       if (count != 1) {
-        step = Index::axis(count.uses_axes() ? extent_bound(count) : max(count, 0));
+        step = Index::axis(count.uses_axes() ? extent_bound(count) : trip_count(count));
         scope.axes.push_back(step);
       }
       if (count.uses_axes()) {

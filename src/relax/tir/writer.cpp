@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "ops/formulas.h"
 #include "ops/shape.h"
 #include "relax/possible_views.h"
 #include "relax/printer.h"
@@ -32,21 +33,21 @@ std::string pattern_of(ScalarOp op, DType dtype) {
                                                            {Min, "({0} and {1})"},
                                                            {Or, "({0} or {1})"},
                                                            {Max, "({0} or {1})"},
-                                                           {Xor, "({0} != {1})"},
+                                                           {Xor, "(T.Cast(\"int32\", {0}) != T.Cast(\"int32\", {1}))"},
+ {Equal, "(T.Cast(\"int32\", {0}) == T.Cast(\"int32\", {1}))"},
                                                            {Less, "((not {0}) and {1})"},
                                                            {LessEqual, "((not {0}) or {1})"}};
-  static const std::map<ScalarOp, const char*> kForIntegers = {{Div, "T.truncdiv({0}, {1})"},
-                                                               {Rem, "T.truncmod({0}, {1})"}};
+  
   static const std::map<ScalarOp, const char*> kForAll = {
       {Add, "({0} + {1})"},           {Sub, "({0} - {1})"},
       {Mul, "({0} * {1})"},           {Div, "({0} / {1})"},
-      {Rem, "T.fmod({0}, {1})"},      {Equal, "({0} == {1})"},
+      {Rem, "T.truncmod({0}, {1})"},      {Equal, "({0} == {1})"},
       {Less, "({0} < {1})"},          {LessEqual, "({0} <= {1})"},
       {Not, "T.bitwise_not({0})"},    {And, "T.bitwise_and({0}, {1})"},
       {Or, "T.bitwise_or({0}, {1})"}, {Xor, "T.bitwise_xor({0}, {1})"},
       {Round, "T.nearbyint({0})"}};
   if (dtype == DType::Bool && kForBool.contains(op)) return kForBool.at(op);
-  if (is_integer(dtype) && kForIntegers.contains(op)) return kForIntegers.at(op);
+  if (is_integer(dtype) && op == Div) return "T.truncdiv({0}, {1})";
   if (kForAll.contains(op)) return kForAll.at(op);
   return fmt::format("T.{}({})", insitu::to_string(op), op >= Add ? "{0}, {1}" : "{0}");
 }
@@ -73,6 +74,15 @@ Scalar in_terms_of_others(const Scalar& x, const Kernel& kernel) {
   return bitcast(dtype, load(x->source, source.dtype, delinearize(*element, source.shape)));
 }
 
+/// Quantisation relies on a cast to a narrow integer saturating, which TVM's does not.
+Scalar saturated(const Scalar& x, DType target) {
+  if (!is_float(x.dtype()) || !is_integer(target) || size_of(target) > 2) return x;
+  const auto highest = static_cast<double>(identity(ScalarOp::Min, target)->bits);
+  const double lowest = is_signed_integer(target) ? -highest - 1 : 0;
+  const Scalar wide = ops::widen(x);
+  return max(min(wide, ops::like(wide, highest)), ops::like(wide, lowest));
+}
+
 /// What surrounds an expression.
 struct Surroundings {
   Indices axes;
@@ -87,8 +97,9 @@ class LoopWriter {
       : graph_(graph), group_(group), sizes_(group.sizes()) {}
 
   LoopFunction write() {
-    LoopFunction function{.size_count = sizes_.size()};
+    LoopFunction function;
     const std::string parameters = write_parameters(function.size_arguments);
+    function.size_count = sizes_.size() + free_sizes_;
     std::string assertions;
     for (const Node* node : group_.nodes) {
       if (const auto* requirement = std::get_if<Require>(&node->op)) {
@@ -118,7 +129,8 @@ class LoopWriter {
       std::vector<std::string> shape;
       for (const Index& size : type.shape) {
         const bool plain = size.is_constant() || size.is_size();
-        shape.push_back(plain ? index(size, {}) : relax::quoted(index(size, {})));
+        const std::string text = is_polynomial(size) ? index(size, {}) : size_variable(sizes_.size() + free_sizes_++);
+        shape.push_back(plain || !is_polynomial(size) ? text : relax::quoted(text));
         std::erase(size_arguments, size);
       }
       buffers_[value] = name;
@@ -331,9 +343,9 @@ class LoopWriter {
       case Guard:
         return choice(x, around);
       case Cast:
+        return fmt::format("T.Cast({}, {})", dtype_text(x.dtype()), expression(saturated(x->args[0], x.dtype()), around));
       case Bitcast:
-        return fmt::format("T.{}({}, {})", x->op == Cast ? "Cast" : "reinterpret",
-                           dtype_text(x.dtype()), argument(0));
+        return fmt::format("T.reinterpret({}, {})", dtype_text(x.dtype()), argument(0));
       default:
         break;
     }
@@ -355,6 +367,7 @@ class LoopWriter {
   std::map<std::pair<const ScalarNode*, Indices>, std::pair<Scalar, std::string>> hoisted_;
   std::string allocations_;
   std::string loops_;
+  size_t free_sizes_ = 0;  ///< Dimensions that are declared as anything at all.
   size_t temporaries_ = 0;
   size_t blocks_ = 0;
 };
@@ -389,6 +402,12 @@ std::optional<ValueId> KernelGroup::destination() const {
   const auto last = std::find_if(nodes.rbegin(), nodes.rend(),
                                  [](const Node* node) { return node->kernel() != nullptr; });
   return last == nodes.rend() ? std::nullopt : (*last)->requested_destination;
+}
+
+bool is_polynomial(const Index& size) {
+  return std::all_of(size.terms().begin(), size.terms().end(), [](const Term& term) {
+    return std::all_of(term.atoms.begin(), term.atoms.end(), [](const Atom& atom) { return atom->kind == AtomKind::Size; });
+  });
 }
 
 std::string size_variable(size_t number) { return fmt::format("extent{}", number); }

@@ -27,6 +27,10 @@ struct LoopFunction {
   size_t size_count = 0;   ///< It uses the type variables `size_variable(0)` and up.
 };
 
+/// Whether it is free of quotients, minima and maxima. TVM may spell those another way than we do,
+/// and then cannot prove the two equal.
+bool is_polynomial(const Index& size);
+
 std::string size_variable(size_t number);
 
 /// The text of a T.prim_func. Groups that compute alike give the same text.
