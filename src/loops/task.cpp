@@ -38,6 +38,7 @@ class TaskWriter {
     }
     for (size_t i = 0; i < tile_.stages.size(); ++i) {
       if (tile_.stages[i]) stage(i, *tile_.stages[i]);
+      writer_.forget_loads();  // A stage may overwrite an earlier one.
     }
     const Piece& piece = kernel_.pieces[request_.piece];
     std::vector<Span> spans;

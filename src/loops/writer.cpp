@@ -156,6 +156,12 @@ Register Writer::load_unchanging(Type type, Register address, Register mask) {
   return add_once({Op::Load, type, ids_of({address, mask})}, scopes_.size() - 1);
 }
 
+void Writer::forget_loads() {
+  std::erase_if(made_, [](const auto& entry) {
+    return entry.first.first[0] == static_cast<int64_t>(Op::Load);
+  });
+}
+
 void Writer::store(Register value, Register address, Register mask) {
   if (value.type.dtype == DType::Bool) value = convert(DType::U8, value);
   effect(Op::Store, value.type, {value, address, mask});

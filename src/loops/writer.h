@@ -54,6 +54,8 @@ class Writer {
   Register load(Type type, Register address, Register mask = {});
   /// A load that may reuse an earlier one, since the memory is not written before it is read.
   Register load_unchanging(Type type, Register address, Register mask = {});
+  /// Memory has been written, so no earlier load may stand in for a later one.
+  void forget_loads();
   void store(Register value, Register address, Register mask = {});
 
   void loop(Register begin, Register end, const std::function<void(Register)>& body);

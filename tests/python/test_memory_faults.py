@@ -109,6 +109,10 @@ class TestALaterPassUndoesWhatMadeAWriteSafe:
         """
         check(module(body, y=(3,)), mode)
 
+    def test_a_stage_that_overwrites_another_in_scratch(self, mode):
+        body = "a = R.nn.softmax(x)\nreturn R.nn.softmax(R.subtract(a, R.multiply(a, a)))"
+        check(module(body, x=(12,)), mode)
+
     def test_a_read_through_a_view_of_another_dtype(self, mode):
         body = """
             a = R.negative(x)
