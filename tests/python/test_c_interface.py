@@ -1,0 +1,93 @@
+"""libinsitu_runtime as it is installed, and bundles."""
+
+import os
+import platform
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from small_models import CLASSIFIER, EXAMPLES, classify, growing_cache, onnx_model, pattern
+
+import insitu
+
+PROGRAMS = Path(__file__).parents[1] / "c"
+STRICT = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+
+
+def run(*words, **options):
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def prefix(build_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prefix")
+    run("cmake", "--install", build_folder, "--component=runtime", "--prefix", folder)
+    return folder
+
+
+def test_the_library_is_small_and_stands_alone(prefix):
+    library = prefix / "lib/libinsitu_runtime.so"
+    assert library.stat().st_size < 1_000_000
+    needed = re.findall(r"NEEDED.*\[([^.]*)", run("readelf", "-d", library))
+    assert {name for name in needed if "ld-linux" not in name} <= {"libc", "libm", "libstdc++", "libgcc_s"}
+    exported = run("nm", "-D", "--defined-only", "--format=just-symbols", library).split()
+    assert exported and all(name.startswith("insitu_") for name in exported)
+
+
+def test_the_example_runs_in_exactly_its_workspace(command, prefix, tmp_path):
+    run("cmake", "-GNinja", "-S", EXAMPLES / "c", "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path)
+    for level in ("-O0", "-O2"):
+        command("compile", CLASSIFIER, level, "-o", tmp_path / "m.insitu")
+        for rows in (0, 1, 37, 5001):
+            lines = run(tmp_path / "workspace", tmp_path / "m.insitu", "rows", rows).splitlines()
+            arena = insitu.load(tmp_path / "m.insitu").explain({"rows": rows}).arena_bytes
+            assert lines[0] == f"workspace: {arena} bytes"
+            assert re.fullmatch(r"allocations: [1-9]\d* before the call, 0 in it", lines[1])
+            printed = np.float32(lines[2].split()[1:])
+            np.testing.assert_allclose(printed, classify(rows)[1].ravel()[:8], atol=1e-5)
+
+
+def test_errors_and_state_through_pkg_config(prefix, tmp_path):
+    environment = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
+    flags = run("pkg-config", "--cflags", "--libs", "insitu", env=environment).split()
+    run("cc", *STRICT, PROGRAMS / "errors_and_state.c", *flags, "-o", tmp_path / "test")
+    model = insitu.compile(growing_cache(), carry={"cache": "grown"}, max_dims={"past": 2})
+    model.save(tmp_path / "m.insitu")
+    run(tmp_path / "test", tmp_path / "m.insitu", env={"LD_LIBRARY_PATH": str(prefix / "lib")})
+
+
+@pytest.mark.parametrize("machine", sorted({platform.machine(), "aarch64"}))
+def test_a_bundle_needs_only_libc_and_libm(command, tmp_path, machine):
+    command("compile", CLASSIFIER, "--bundle", tmp_path, "--target", f"{machine}-linux-gnu")
+    sources = [EXAMPLES / "c/bundle.c", tmp_path / "model.o", f"-I{tmp_path}"]
+    run(f"{machine}-linux-gnu-gcc", *STRICT, *sources, "-static", "-lm", "-o", tmp_path / "main")
+    emulator = [] if machine == platform.machine() else [f"qemu-{machine}"]
+    printed = run(*emulator, tmp_path / "main", tmp_path / "model.weights")
+    np.testing.assert_allclose(np.loadtxt(printed.splitlines()), classify(5)[1], atol=1e-5)
+
+
+def test_a_bundle_with_weights_sorting_and_awkward_names(command, tmp_path):
+    name = '*/ "@$%SLOTS%??/\n#error é'
+    nodes = [
+        ("Mul", [name, "scale"], ["scaled"]),
+        ("TopK", ["scaled", "k"], ["best", "where"]),
+        ("Greater", ["best", "zero"], ["wanted"]),
+        ("Compress", ["best", "wanted"], ["y"]),
+    ]
+    scale = np.random.default_rng(0).normal(size=40).astype("f4")
+    weights = {"scale": scale, "k": np.array([30]), "zero": np.float32(0)}
+    onnx.save(onnx_model(nodes, {name: ("float32", [40])}, ["y"], weights), tmp_path / "m.onnx")
+    command("compile", tmp_path / "m.onnx", "--bundle", tmp_path, "--name=best")
+    sources = [PROGRAMS / "bundle_of_best.c", tmp_path / "best.o", f"-I{tmp_path}"]
+    run("cc", *STRICT, *sources, "-lm", "-o", tmp_path / "main")
+    values, printed_name = run(tmp_path / "main", tmp_path / "best.weights").split("\n", 1)
+    expected = np.sort(pattern(40) * scale)[::-1]
+    np.testing.assert_allclose(np.float32(values.split()), expected[expected > 0], rtol=1e-6)
+    assert printed_name == name
+    run("c++", "-fsyntax-only", "-Wall", "-Werror", "-x", "c++", tmp_path / "best.h")
