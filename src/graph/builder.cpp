@@ -11,6 +11,7 @@
 
 #include "graph/evaluator.h"
 #include "graph/interpreter.h"
+#include "support/suggest.h"
 
 namespace insitu {
 
@@ -72,6 +73,7 @@ struct Builder::State {
   std::deque<DraftValue> values;
   std::deque<OpenBlock> open{1};
   std::vector<Symbol> symbols;
+  std::set<std::string> input_sizes;  ///< Those that the options fix too.
   std::map<std::string, ValueId> size_sources;  ///< The scalar that each Data symbol is bound to.
   Evaluator evaluator{{.value = [this](ValueId id) -> const Value& { return draft(id).value; },
                        .definition = [this](ValueId id) { return definition(id); }}};
@@ -131,6 +133,7 @@ Error Builder::error(const std::string& message) const {
 
 Index Builder::input_size(const std::string& name) {
   const ImportOptions& options = state_->options;
+  state_->input_sizes.insert(name);
   std::optional<int64_t> at_most;
   if (const auto bound = options.max_dims.find(name); bound != options.max_dims.end()) {
     at_most = bound->second;
@@ -342,6 +345,13 @@ std::vector<std::string> Builder::inputs_behind(ValueId value) {
 
 Graph Builder::finish(ValueIds outputs, std::vector<std::string> names) {
   ensure(state_->open.size() == 1, "every block is ended");
+  for (const auto* sizes : {&state_->options.dims, &state_->options.max_dims}) {
+    for (const auto& [name, extent] : *sizes) {
+      if (state_->input_sizes.contains(name)) continue;
+      const std::vector<std::string> known(state_->input_sizes.begin(), state_->input_sizes.end());
+      insitu::fail("the model has no symbolic size named '{}'; it has {}", name, list_names(known));
+    }
+  }
   Graph graph;
   graph.body = std::move(state_->open.front().block);
   graph.body.results = std::move(outputs);

@@ -206,7 +206,7 @@ def test_colour_is_for_terminals_that_want_it(build_folder, no_color):
         ("relax", "R.concat"),
         ("kernels", "gv"),
         ("plan", "gv"),
-        ("loops", "launch"),
+        ("loops", "function"),
         ("llvm", "define"),
         ("asm", "insitu_run:"),
     ],
