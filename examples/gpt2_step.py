@@ -54,7 +54,9 @@ def build_step(weights: dict[str, npt.NDArray[np.float32]]) -> onnx.ModelProto:
         counts: dict[str, Any] = {"q_num_heads": heads, "kv_num_heads": heads}
         seen = op("Attention", *parts, "", *past, results=[f"seen_{i}", *present], **counts)
         x = op("Add", x, linear(seen, f"h.{i}.attn.c_proj"))
-        wide = op("Gelu", linear(normalise(x, f"h.{i}.ln_2"), f"h.{i}.mlp.c_fc"), approximate="tanh")
+        wide = op(
+            "Gelu", linear(normalise(x, f"h.{i}.ln_2"), f"h.{i}.mlp.c_fc"), approximate="tanh"
+        )
         x = op("Add", x, linear(wide, f"h.{i}.mlp.c_proj"))
     op("MatMul", normalise(x, "ln_f"), op("Transpose", "wte.weight"), results=["logits"])
 

@@ -66,7 +66,8 @@ int main(int argc, char** argv) {
     for (int axis = 0; axis < port->ndim; ++axis) {
       input_shapes[i][axis] = port->shape[axis];
       for (size_t k = 0; k < size_count; ++k) {
-        if (strcmp(port->dim_names[axis], sizes[k].name) == 0) input_shapes[i][axis] = sizes[k].value;
+        if (strcmp(port->dim_names[axis], sizes[k].name) == 0)
+          input_shapes[i][axis] = sizes[k].value;
       }
     }
     inputs[i] = make_tensor(port, input_shapes[i]);

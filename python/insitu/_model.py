@@ -114,7 +114,9 @@ class Model:
     def trace(self, inputs: Mapping[str, Any], state: State | None = None) -> dict[str, Tensor]:
         """Runs the same plan with code that shows each value, by name, as its step left it."""
         given = _as_dict(inputs)
-        rows, outputs = self._core.trace(given, state._core if state else None, self._options.poison)
+        rows, outputs = self._core.trace(
+            given, state._core if state else None, self._options.poison
+        )
         return {row[0]: Tensor(*row, (self, given, outputs)) for row in rows}
 
     def explain(self, at: Mapping[str, int] | None = None) -> Explanation:

@@ -182,6 +182,8 @@ def test_the_cache_is_bounded_and_outlives_damage_and_races(source, tmp_path, mo
     limit = 2 * len(whole)
     monkeypatch.setenv("INSITU_CACHE_BYTES", str(limit))
     with ThreadPoolExecutor(4) as pool:
-        for model in pool.map(lambda n: insitu.compile(source, threads=n, cache=tmp_path), [1, 3, 4, 4]):
+        for model in pool.map(
+            lambda n: insitu.compile(source, threads=n, cache=tmp_path), [1, 3, 4, 4]
+        ):
             assert_works(model)
     assert 0 < sum(entry.stat().st_size for entry in tmp_path.iterdir()) <= limit

@@ -34,7 +34,12 @@ def test_the_library_is_small_and_stands_alone(prefix):
     library = prefix / "lib/libinsitu_runtime.so"
     assert library.stat().st_size < 1_000_000
     needed = re.findall(r"NEEDED.*\[([^.]*)", run("readelf", "-d", library))
-    assert {name for name in needed if "ld-linux" not in name} <= {"libc", "libm", "libstdc++", "libgcc_s"}
+    assert {name for name in needed if "ld-linux" not in name} <= {
+        "libc",
+        "libm",
+        "libstdc++",
+        "libgcc_s",
+    }
     exported = run("nm", "-D", "--defined-only", "--format=just-symbols", library).split()
     assert exported and all(name.startswith("insitu_") for name in exported)
 

@@ -72,7 +72,10 @@ def test_an_input_may_have_any_layout(subtract, arrange):
     [
         ({"a": pattern(2, 3)}, "input 'b' is missing"),
         ({"a": pattern(2, 3), "bb": pattern(2, 3)}, "no input named 'bb'; did you mean 'b'"),
-        ({"a": np.zeros((2, 3)), "b": pattern(2, 3)}, "'a' is float64, but the model takes float32"),
+        (
+            {"a": np.zeros((2, 3)), "b": pattern(2, 3)},
+            "'a' is float64, but the model takes float32",
+        ),
         ({"a": np.array([["text"]]), "b": pattern(2, 3)}, "'a' is str128"),
         ({"a": [[1], [2, 3]], "b": pattern(2, 3)}, "'a' cannot be read as an array"),
         ({"a": pattern(6), "b": pattern(2, 3)}, r"float32\[6\], but .* float32\[n, m\]"),

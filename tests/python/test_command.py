@@ -11,7 +11,15 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from small_models import CLASSIFIER, TWO_VIEWS, TWO_VIEWS_RESULT, classify, onnx_model, pattern, relax
+from small_models import (
+    CLASSIFIER,
+    TWO_VIEWS,
+    TWO_VIEWS_RESULT,
+    classify,
+    onnx_model,
+    pattern,
+    relax,
+)
 
 import insitu
 
@@ -77,7 +85,10 @@ BROKEN_ARRAYS = {
     "empty.npy": (b"", "empty"),
     "short.npy": (saved(np.save, X)[:-1], "cut short"),
     "header.npy": (saved(np.save, X)[:30], "cut short"),
-    "huge.npy": (saved(np.save, X).replace(b"(2, 3), }" + b" " * 18, b"(2, 3" + b"0" * 18 + b"), }"), "64 bits"),
+    "huge.npy": (
+        saved(np.save, X).replace(b"(2, 3), }" + b" " * 18, b"(2, 3" + b"0" * 18 + b"), }"),
+        "64 bits",
+    ),
     "objects.npy": (saved(np.save, np.array([{}])), "pickled"),
     "pickle.npy": (pickle.dumps(X), "pickle"),
     "complex.npy": (saved(np.save, X.astype("c8")), "'c8' is not supported"),
@@ -92,7 +103,9 @@ BROKEN_ARRAYS = {
 def test_broken_arrays(command, copier, tmp_path, name):
     contents, cause = BROKEN_ARRAYS[name]
     (tmp_path / name).write_bytes(contents)
-    place, message = command("run", copier, input_flag(tmp_path / name), status=1).stderr.split("error:")
+    place, message = command("run", copier, input_flag(tmp_path / name), status=1).stderr.split(
+        "error:"
+    )
     assert name in place and cause in message
 
 

@@ -39,7 +39,9 @@ def test_what_a_session_cannot_do_is_said():
         session.run(["z"], {"x": np.zeros(4, "f4")})
 
 
-@pytest.mark.parametrize("order", ["insitu, onnx, onnxruntime, tvm", "tvm, onnxruntime, onnx, insitu"])
+@pytest.mark.parametrize(
+    "order", ["insitu, onnx, onnxruntime, tvm", "tvm, onnxruntime, onnx, insitu"]
+)
 def test_any_order_of_imports(order):
     # TVM brings an LLVM of its own, so both must generate code.
     script = f"""
