@@ -25,8 +25,8 @@ Index clamp_bound(Builder& builder, const Index& bound, const Index& size, int64
     }
     return constant > 0 ? size + low : low;
   }
-  const Index if_positive = min(bound, size + low);
-  const Index if_negative = max(bound + size, low);
+  Index if_positive = min(bound, size + low);
+  Index if_negative = max(bound + size, low);
   if (provably_nonnegative(bound)) return if_positive;
   if (provably_less(bound, 0)) return if_negative;
   return max(min(bound + size * min(max(-bound, 0), 1), size + low), low);
