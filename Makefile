@@ -12,7 +12,7 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache llvm-19-dev liblld-19-dev lld-19 
   zlib1g-dev libzstd-dev libgtest-dev
 PYTHON_PACKAGES := python3-dev python3-venv ca-certificates
 LINT_PACKAGES := clang-format-19 clang-tidy-19
-TEST_PACKAGES := pkgconf qemu-user
+TEST_PACKAGES := pkgconf qemu-user chromium
 ifneq ($(shell uname -m),aarch64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 endif

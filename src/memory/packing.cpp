@@ -18,17 +18,6 @@ using Offsets = std::vector<int64_t>;
 constexpr size_t kMostPairs = 2'000'000;
 constexpr size_t kMostItemsToSearch = 4'000;
 
-/// Calls `visitor(item, starts)` in the order of time, ends before starts.
-void sweep_items(const Items& items, const std::function<void(size_t, bool)>& visitor) {
-  std::vector<std::tuple<int64_t, bool, int64_t, size_t>> events;
-  for (size_t i = 0; i < items.size(); ++i) {
-    events.emplace_back(items[i].start, true, -items[i].end, i);
-    events.emplace_back(items[i].end, false, 0, i);
-  }
-  std::sort(events.begin(), events.end());
-  for (const auto& [time, starts, rank, item] : events) visitor(item, starts);
-}
-
 int64_t height_of(const Items& items, const Offsets& offsets) {
   int64_t height = 0;
   for (size_t i = 0; i < items.size(); ++i) height = std::max(height, offsets[i] + items[i].bytes);
@@ -137,13 +126,28 @@ std::vector<std::vector<size_t>> greedy_orders(const Items& items) {
 
 }  // namespace
 
-Packing pack(const Items& items, const PackOptions& options) {
-  Packing best{.bytes = INT64_MAX};
+void sweep_items(const Items& items, const std::function<void(size_t, bool)>& visitor) {
+  std::vector<std::tuple<int64_t, bool, size_t>> events;
+  for (size_t i = 0; i < items.size(); ++i) {
+    events.emplace_back(items[i].start, true, i);
+    events.emplace_back(items[i].end, false, i);
+  }
+  std::sort(events.begin(), events.end());
+  for (const auto& [time, starts, item] : events) visitor(item, starts);
+}
+
+int64_t peak_of(const Items& items) {
   int64_t live = 0;
+  int64_t peak = 0;
   sweep_items(items, [&](size_t item, bool starts) {
     live += starts ? items[item].bytes : -items[item].bytes;
-    best.bound = std::max(best.bound, live);
+    peak = std::max(peak, live);
   });
+  return peak;
+}
+
+Packing pack(const Items& items, const PackOptions& options) {
+  Packing best{.bytes = INT64_MAX, .bound = peak_of(items)};
   int64_t goal = std::max(options.goal.value_or(0), best.bound);
   auto consider = [&](Offsets offsets) {
     if (int64_t height = height_of(items, offsets); height < best.bytes) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -25,6 +26,12 @@ struct PackOptions {
   /// The work that the exact search may do. It is no time limit, so results are reproducible.
   int64_t search_steps = 20'000'000;
 };
+
+/// Calls `visitor(item, starts)` in the order of time, ends before starts.
+void sweep_items(const std::vector<PackItem>& items,
+                 const std::function<void(size_t, bool)>& visitor);
+/// The peak of live bytes.
+int64_t peak_of(const std::vector<PackItem>& items);
 
 /// Gives offsets such that items that are alive together share no byte.
 Packing pack(const std::vector<PackItem>& items, const PackOptions& options = {});

@@ -248,6 +248,7 @@ class Chooser {
       auto links = links_of(candidate);
       if (links.empty()) continue;
       if (!buffer_of(operand).is_writable) {
+        if (!have_equal_counts(result, operand)) continue;
         refuse(result, Wish::Overwrite, operand, {.cause = Cause::NotOwned});
         if (auto later = find_later_read(arrangement_, operand, writing(result).last)) {
           refuse(result, Wish::Overwrite, operand, *later);
@@ -292,7 +293,11 @@ class Chooser {
     Refusal plainest{.cause = Cause::Settled};
     for (const Link& link : links_of(candidate)) {
       for (const Link& way : {link, link.reversed()}) {
+        bool moves_operand = way.from.storage != link.from.storage;
         auto refusal = attempt(way, Limit::Nearby, choice);
+        if (!refusal && moves_operand) {
+          choices_.push_back({choices_.back().move, &Decision::placed_in, choice.other, result});
+        }
         if (!refusal) return std::nullopt;
         if (refusal->cause < plainest.cause) plainest = *refusal;
       }

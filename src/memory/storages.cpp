@@ -1,14 +1,15 @@
 #include "memory/storages.h"
 
 #include <algorithm>
-#include <numeric>
-#include <set>
+#include <map>
 
 #include "memory/lodging.h"
-#include "memory/packing.h"
+#include "memory/stacking.h"
 
 namespace insitu::memory {
 namespace {
+
+constexpr size_t kMostItemsToProbe = 4'000;
 
 /// Something that needs room in the arena: a buffer, or the scratch of a kernel.
 struct Tenant {
@@ -17,26 +18,22 @@ struct Tenant {
   ValueId kernel;
 };
 
-/// Links each storage to its neighbours among those alive when it starts. The others follow by
-/// transitivity, so there are at most two links for each. `items` are in the order of their ids.
-void link_neighbours(const std::vector<PackItem>& items, int32_t first_id, Plan& plan) {
-  std::vector<std::tuple<int64_t, bool, int32_t>> events;
-  for (size_t i = 0; i < items.size(); ++i) {
-    events.emplace_back(items[i].start, true, first_id + static_cast<int32_t>(i));
-    events.emplace_back(items[i].end, false, first_id + static_cast<int32_t>(i));
+/// Sizes far from the typical ones: all small, all large, and large but for those that are
+/// typically 1, as a batch is, or the reverse.
+std::vector<std::map<std::string, int64_t>> far_sizes(const Graph& graph) {
+  constexpr int64_t kFactor = 8;
+  std::vector<std::map<std::string, int64_t>> probes(graph.symbols.empty() ? 0 : 4);
+  for (const Symbol& symbol : graph.symbols) {
+    int64_t small = std::max<int64_t>(symbol.typical / (2 * kFactor), 1);
+    int64_t large = std::min(symbol.typical, INT64_MAX / kFactor) * kFactor;
+    large = std::min(large, symbol.size.as_atom()->at_most.value_or(large));
+    const std::string& name = symbol.size.name();
+    probes[0][name] = small;
+    probes[1][name] = large;
+    probes[2][name] = symbol.typical == 1 ? small : large;
+    probes[3][name] = symbol.typical == 1 ? large : small;
   }
-  std::sort(events.begin(), events.end());
-  std::set<StorageId> live;
-  for (auto [time, starts, number] : events) {
-    StorageId id{number};
-    if (!starts) {
-      live.erase(id);
-      continue;
-    }
-    auto at = live.insert(id).first;
-    if (at != live.begin()) plan.storages[id].below.push_back(*std::prev(at));
-    if (std::next(at) != live.end()) plan.storages[*std::next(at)].below.push_back(id);
-  }
+  return probes;
 }
 
 class StorageAssigner {
@@ -51,7 +48,7 @@ class StorageAssigner {
     if (!share) {
       for (PackItem& item : items_) item = {item.bytes, 0, 1};
     }
-    pack_arena();
+    pack_arena(threads);
     assign_regions();
   }
 
@@ -96,25 +93,43 @@ class StorageAssigner {
     });
   }
 
-  void pack_arena() {
-    Packing packing = pack(items_);
-    std::vector<size_t> rising(items_.size());
-    std::iota(rising.begin(), rising.end(), 0);
-    std::stable_sort(rising.begin(), rising.end(),
-                     [&](size_t a, size_t b) { return packing.offsets[a] < packing.offsets[b]; });
-    auto first_id = static_cast<int32_t>(plan_.storages.size());
-    std::vector<PackItem> items;
-    for (size_t i : rising) {
-      const Tenant& tenant = tenants_[i];
-      StorageId id = plan_.storages.add({Storage::Kind::Arena, 0, tenant.bytes});
+  /// The items at the typical sizes, and then at others.
+  std::vector<std::vector<PackItem>> problems(int64_t threads) const {
+    std::vector<std::vector<PackItem>> all{items_};
+    if (items_.size() > kMostItemsToProbe) return all;
+    for (auto& sizes : far_sizes(plan_.graph)) {
+      sizes[thread_count().name()] = threads;
+      std::vector<PackItem> items = items_;
+      try {
+        for (size_t i = 0; i < items.size(); ++i) {
+          int64_t bytes = evaluate(tenants_[i].bytes,
+                                   [&](const AtomNode& size) { return sizes.at(size.name); });
+          items[i].bytes = typical_bytes(plan_.graph, bytes);
+        }
+      } catch (const Error&) {  // No call has sizes that overflow.
+        continue;
+      }
+      all.push_back(std::move(items));
+    }
+    return all;
+  }
+
+  void pack_arena(int64_t threads) {
+    Stacking stacking = choose_stacking(problems(threads));
+    size_t first_id = plan_.storages.size();
+    for (size_t position = 0; position < items_.size(); ++position) {
+      const Tenant& tenant = tenants_[stacking.rising[position]];
+      Storage storage{Storage::Kind::Arena, 0, tenant.bytes};
+      for (size_t lower : stacking.below[position]) {
+        storage.below.push_back({static_cast<int32_t>(first_id + lower)});
+      }
+      StorageId id = plan_.storages.add(std::move(storage));
       if (tenant.buffer.valid()) {
         ids_[tenant.buffer] = id;
       } else {
         plan_.kernels[tenant.kernel].scratch = id;
       }
-      items.push_back(items_[i]);
     }
-    link_neighbours(items, first_id, plan_);
   }
 
   void assign_regions() {

@@ -45,7 +45,10 @@ constexpr const char* kPageHead = R"html(<!DOCTYPE html>
   </div>
   <div id="scroll"><svg id="plot" role="img" aria-label="The arena by step and offset"></svg></div>
 </main>
-<aside id="details"><p class="note">Point at a buffer to see its values. Click to keep it.</p></aside>
+<aside>
+  <p class="note">Point at a buffer to see its values. Click to keep it.</p>
+  <div id="details"></div>
+</aside>
 <script id="report" type="application/json">)html";
 
 // Every name reaches the page through textContent, so none can become markup.
@@ -88,8 +91,7 @@ function list(values) {
     add(entry, "b", value.name);
     add(entry, "span", ` ${value.dtype}[${value.shape.join(", ")}], step ${value.step}, ` +
         `offset ${value.offset}, strides [${value.strides.join(", ")}]`, "note");
-    add(entry, "br", "");
-    add(entry, "span", value.why);
+    for (const sentence of value.why.split(/(?<=\.) /)) add(entry, "div", sentence);
   }
   if (values.length > MOST_SHOWN) {
     add(byId("details"), "p", `and ${values.length - MOST_SHOWN} more`, "note");
@@ -167,6 +169,9 @@ for (const [name, figure] of figures) add(add(byId("figures"), "span", `${name} 
 byId("find").oninput = find;
 byId("zoom").oninput = window.onresize = plot;
 plot();
+const atPeak = [...boxes.keys()].filter(
+    storage => storage.first_step <= report.peak_step && report.peak_step <= storage.last_step);
+if (atPeak.length > 0) show(atPeak.reduce((a, b) => b.bytes > a.bytes ? b : a));
 </script>
 </html>
 )html";

@@ -194,7 +194,9 @@ std::string describe_cause(const Plan& plan, const Refusal& refusal, const SizeS
     case Cause::Peak:
       return "sharing would keep more bytes alive at the peak";
     case Cause::Settled:
-      return "each of the two has to lie elsewhere";
+      if (refusal.wish == Refusal::Wish::Place)
+        return "it fills no temporary that could move there";
+      return "neither fills a temporary that could move onto the other";
     default:
       return "sharing could not be proved safe for every size";
   }

@@ -173,7 +173,7 @@ def test_the_page_is_self_contained_and_names_cannot_end_its_data():
 def test_the_page_in_a_browser(tmp_path):
     explanation = insitu.explain(hostile_model(2000), opt_level=0)
     point = """<script>
-        document.querySelector("rect.single").dispatchEvent(new PointerEvent("pointerenter"));
+        document.querySelectorAll("rect")[7].dispatchEvent(new PointerEvent("pointerenter"));
         document.getElementById("report").remove();
     </script>"""
     path = tmp_path / "plan.html"
@@ -181,11 +181,13 @@ def test_the_page_in_a_browser(tmp_path):
     flags = ["--headless", "--no-sandbox", "--disable-background-networking", "--dump-dom"]
     words = ["chromium", *flags, f"--user-data-dir={tmp_path / 'profile'}", path.as_uri()]
     dom = subprocess.run(words, capture_output=True, text=True, timeout=120, check=True).stdout
-    storages = json.loads(explanation.json())["storages"]
-    assert dom.count("<rect") == sum(storage["kind"] == "arena" for storage in storages) >= 1000
+    report = json.loads(explanation.json())
+    buffers = [storage["name"] for storage in report["storages"] if storage["kind"] == "arena"]
+    assert dom.count("<rect") == len(buffers) >= 1000
     assert 'id="bound"' in dom
     assert 'id="peak"' in dom
     assert "<img" not in dom
     details = unescape(re.search(r"<aside.*?</aside>", dom, re.DOTALL).group(0))
-    assert HOSTILE in details
+    (name,) = (name for name, value in report["values"].items() if value["storage"] == buffers[7])
+    assert f"<b>{name}</b>" in details
     assert "may not overwrite" in details

@@ -33,7 +33,10 @@ Tensor random_tensor(DType dtype, std::vector<int64_t> shape, Random& random) {
 
 class Generator {
  public:
-  explicit Generator(uint64_t seed) : random_(seed), b_({.max_dims = {{"past", 8}}}) {}
+  explicit Generator(uint64_t seed)
+      : random_(seed),
+        grows_(random_.percent(10)),
+        b_(grows_ ? ImportOptions{.max_dims = {{"past", 8}}} : ImportOptions{}) {}
 
   Sample generate() {
     bool symbolic = random_.percent(40);
@@ -45,15 +48,14 @@ class Generator {
     add_input("x", {n, m});
     add_input("y", random_.among<Indices>({{n, m}, {m, n}, {2, n, m}, {m}, {n, 4}}));
     pool_.push_back(b_.constant(random_tensor(kType, {4, 3}, random_)));
-    bool grows = random_.percent(10);
     bool recurs = random_.percent(10);
     if (recurs) add_input("h", {3, 3});
-    if (grows) add_input("cache", {2, b_.input_size("past"), 3});
+    if (grows_) add_input("cache", {2, b_.input_size("past"), 3});
     ValueIds inputs(pool_);
     grow(random_.between(2, 10));
     ValueIds outputs;
     if (recurs) outputs.push_back(like({3, 3}));
-    if (grows) outputs.push_back(keep(ops::concat(b_, {inputs.back(), like({2, 1, 3})}, 1)));
+    if (grows_) outputs.push_back(keep(ops::concat(b_, {inputs.back(), like({2, 1, 3})}, 1)));
     size_t carried = outputs.size();
     grow(random_.between(1, 8));
     outputs.push_back(pool_.back());
@@ -371,6 +373,7 @@ class Generator {
   }
 
   Random random_;
+  bool grows_;  ///< Whether it carries a cache.
   Builder b_;
   ValueIds pool_;
   int depth_ = 0;

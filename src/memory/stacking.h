@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "memory/packing.h"
+
+namespace insitu::memory {
+
+/// Which items lie below which, which gives disjoint offsets at any sizes.
+struct Stacking {
+  std::vector<size_t> rising;  ///< The items, each after those below it.
+  /// By position in `rising`: the lower positions that it rests on. Only neighbours are linked, as
+  /// the rest follows, so there are at most two links for each item.
+  std::vector<std::vector<size_t>> below;
+};
+
+/// `problems` are the same items at several sizes, the typical ones first. Of the stackings that
+/// are as good as any at those, give or take 1%, this is the best at its worst size.
+Stacking choose_stacking(const std::vector<std::vector<PackItem>>& problems);
+
+}  // namespace insitu::memory
