@@ -2,6 +2,7 @@
 
 #include "plan/reasons.h"
 #include "plan/report.h"
+#include "schedule/print.h"
 
 namespace insitu {
 namespace {
@@ -59,6 +60,13 @@ class PlanPrinter {
     return kernel.scratch ? text + ", scratch in " + storage_name(plan_, *kernel.scratch) : text;
   }
 
+  void print_schedule(const KernelPlan& kernel, const std::string& indent) {
+    for (size_t piece = 0; piece < kernel.erased.size(); ++piece) {
+      if (kernel.erased[piece]) continue;
+      for (const std::string& line : describe(kernel.schedule.pieces[piece])) text_ += indent + line + "\n";
+    }
+  }
+
   void print_block(const Block& block, const std::string& indent) {
     print_regions(block.parameters, indent);
     for (const Node& node : block.nodes) {
@@ -66,6 +74,7 @@ class PlanPrinter {
                            node.results.empty() ? "" : " = ", node.label, names(node.operands),
                            remarks(node));
       print_regions(node.results, indent + "  # ");
+      if (node.kernel() != nullptr) print_schedule(plan_.kernels[node.results[0]], indent + "  # ");
       for (const Block* inner : node.blocks()) {
         text_ += indent + "{\n";
         print_block(*inner, indent + "  ");
