@@ -27,13 +27,15 @@ using Batch = std::vector<const loops::Function*>;
 /// One LLVM module, with the machine that it is for.
 class Unit {
  public:
-  Unit(const Batch& batch, const loops::Module& source, const Target& target, const std::string& prefix)
+  Unit(const Batch& batch, const loops::Module& source, const Target& target,
+       const std::string& prefix)
       : module_("insitu", context_) {
     register_llvm_targets();
     std::string problem;
     const llvm::Target* kind = llvm::TargetRegistry::lookupTarget(target.triple, problem);
     if (kind == nullptr) fail("cannot make code for {}: {}", target.triple, problem);
-    machine_.reset(kind->createTargetMachine(target.triple, target.cpu, target.features, {}, llvm::Reloc::PIC_));
+    machine_.reset(kind->createTargetMachine(target.triple, target.cpu, target.features, {},
+                                             llvm::Reloc::PIC_));
     module_.setTargetTriple(target.triple);
     module_.setDataLayout(machine_->createDataLayout());
     for (const loops::Function* function : batch) {
@@ -68,7 +70,8 @@ class Unit {
     llvm::SmallString<0> bytes;
     llvm::raw_svector_ostream stream(bytes);
     llvm::legacy::PassManager passes;
-    ensure(!machine_->addPassesToEmitFile(passes, stream, nullptr, type), "LLVM can emit for the target");
+    ensure(!machine_->addPassesToEmitFile(passes, stream, nullptr, type),
+           "LLVM can emit for the target");
     passes.run(module_);
     return std::string(bytes);
   }
@@ -105,11 +108,13 @@ std::vector<std::string> emit_objects(const loops::Module& module, const Target&
   std::atomic<size_t> next = 0;
   auto work = [&] {
     for (size_t i = next++; i < batches.size(); i = next++) {
-      objects[i] = Unit(batches[i], module, target, prefix).compile(llvm::CodeGenFileType::ObjectFile);
+      objects[i] =
+          Unit(batches[i], module, target, prefix).compile(llvm::CodeGenFileType::ObjectFile);
     }
   };
   std::vector<std::future<void>> helpers;
-  while (helpers.size() + 1 < std::min<size_t>(batches.size(), std::thread::hardware_concurrency())) {
+  while (helpers.size() + 1 <
+         std::min<size_t>(batches.size(), std::thread::hardware_concurrency())) {
     helpers.push_back(std::async(std::launch::async, work));
   }
   work();
@@ -122,7 +127,8 @@ std::string emit_llvm(const loops::Module& module, const Target& target) {
 }
 
 std::string emit_assembly(const loops::Module& module, const Target& target) {
-  return Unit(all_functions(module), module, target, "").compile(llvm::CodeGenFileType::AssemblyFile);
+  return Unit(all_functions(module), module, target, "")
+      .compile(llvm::CodeGenFileType::AssemblyFile);
 }
 
 }  // namespace insitu

@@ -15,8 +15,8 @@ using loops::Op;
 
 class Translator {
  public:
-  Translator(const loops::Function& function, const loops::Module& source, const std::string& prefix,
-             llvm::Module& module)
+  Translator(const loops::Function& function, const loops::Module& source,
+             const std::string& prefix, llvm::Module& module)
       : function_(function),
         source_(source),
         prefix_(prefix),
@@ -45,8 +45,10 @@ class Translator {
     std::vector<llvm::Type*> parameters;
     for (loops::Type each : function.parameters) parameters.push_back(type_of(each));
     bool is_entry = parameters.size() == 1;
-    auto* type = llvm::FunctionType::get(is_entry ? ir_.getInt64Ty() : ir_.getVoidTy(), parameters, false);
-    auto* declared = llvm::cast<llvm::Function>(module_.getOrInsertFunction(prefix_ + function.name, type).getCallee());
+    auto* type =
+        llvm::FunctionType::get(is_entry ? ir_.getInt64Ty() : ir_.getVoidTy(), parameters, false);
+    auto* declared = llvm::cast<llvm::Function>(
+        module_.getOrInsertFunction(prefix_ + function.name, type).getCallee());
     if (!is_entry) declared->setVisibility(llvm::GlobalValue::HiddenVisibility);
     return declared;
   }
@@ -70,7 +72,8 @@ class Translator {
   }
 
   llvm::Type* type_of(loops::Type type) {
-    return type.lanes == 1 ? element_of(type) : llvm::FixedVectorType::get(element_of(type), type.lanes);
+    return type.lanes == 1 ? element_of(type)
+                           : llvm::FixedVectorType::get(element_of(type), type.lanes);
   }
 
   void block(const loops::Block& body) {
@@ -94,7 +97,8 @@ class Translator {
     unsigned width = element_of(type)->getPrimitiveSizeInBits();
     llvm::APInt number = llvm::APInt(64, bits).zextOrTrunc(width);
     if (!is_float(type.dtype)) return llvm::ConstantInt::get(type_of(type), number);
-    return llvm::ConstantFP::get(type_of(type), llvm::APFloat(element_of(type)->getFltSemantics(), number));
+    return llvm::ConstantFP::get(type_of(type),
+                                 llvm::APFloat(element_of(type)->getFltSemantics(), number));
   }
 
   llvm::Value* structure(const loops::Instruction& each, const std::vector<llvm::Value*>& args) {
@@ -107,7 +111,8 @@ class Translator {
       case Op::TaskAddress:
         return declare(source_.tasks[each.number]);
       case Op::Slot: {
-        llvm::AllocaInst* slot = llvm::IRBuilder<>(stack_).CreateAlloca(llvm::ArrayType::get(ir_.getInt8Ty(), each.number));
+        llvm::AllocaInst* slot = llvm::IRBuilder<>(stack_).CreateAlloca(
+            llvm::ArrayType::get(ir_.getInt8Ty(), each.number));
         slot->setAlignment(llvm::Align(each.number >= 32 ? 32 : 8));
         return slot;
       }
@@ -132,14 +137,17 @@ class Translator {
     llvm::Type* type = type_of(to);
     if (!is_float(from)) {
       if (!is_float(to.dtype)) return ir_.CreateIntCast(value, type, is_signed_integer(from));
-      return is_signed_integer(from) ? ir_.CreateSIToFP(value, type) : ir_.CreateUIToFP(value, type);
+      return is_signed_integer(from) ? ir_.CreateSIToFP(value, type)
+                                     : ir_.CreateUIToFP(value, type);
     }
     if (is_float(to.dtype)) return ir_.CreateFPCast(value, type);
-    return ir_.CreateIntrinsic(is_signed_integer(to.dtype) ? llvm::Intrinsic::fptosi_sat : llvm::Intrinsic::fptoui_sat,
-                               {type, value->getType()}, {value});
+    return ir_.CreateIntrinsic(
+        is_signed_integer(to.dtype) ? llvm::Intrinsic::fptosi_sat : llvm::Intrinsic::fptoui_sat,
+        {type, value->getType()}, {value});
   }
 
-  llvm::Value* arithmetic(const loops::Instruction& each, DType dtype, const std::vector<llvm::Value*>& args) {
+  llvm::Value* arithmetic(const loops::Instruction& each, DType dtype,
+                          const std::vector<llvm::Value*>& args) {
     using I = llvm::Instruction;
     using C = llvm::CmpInst;
     auto pick = [&](auto for_float, auto for_signed, auto for_unsigned) {
@@ -148,7 +156,9 @@ class Translator {
     };
     auto binary = [&](I::BinaryOps op) { return ir_.CreateBinOp(op, args[0], args[1]); };
     auto compare = [&](C::Predicate op) { return ir_.CreateCmp(op, args[0], args.back()); };
-    auto intrinsic = [&](llvm::Intrinsic::ID id) { return ir_.CreateIntrinsic(id, {args[0]->getType()}, args); };
+    auto intrinsic = [&](llvm::Intrinsic::ID id) {
+      return ir_.CreateIntrinsic(id, {args[0]->getType()}, args);
+    };
     switch (each.op) {
       case Op::Add:
         return binary(pick(I::FAdd, I::Add, I::Add));
@@ -200,14 +210,17 @@ class Translator {
   }
 
   llvm::Value* load(llvm::Type* type, llvm::Value* address, llvm::Value* mask) {
-    if (!address->getType()->isVectorTy() && mask == nullptr) return ir_.CreateAlignedLoad(type, address, kUnaligned);
+    if (!address->getType()->isVectorTy() && mask == nullptr)
+      return ir_.CreateAlignedLoad(type, address, kUnaligned);
     llvm::Value* zero = llvm::Constant::getNullValue(type);
-    if (address->getType()->isVectorTy()) return ir_.CreateMaskedGather(type, address, kUnaligned, mask, zero);
+    if (address->getType()->isVectorTy())
+      return ir_.CreateMaskedGather(type, address, kUnaligned, mask, zero);
     return ir_.CreateMaskedLoad(type, address, kUnaligned, mask, zero);
   }
 
   llvm::Value* store(llvm::Value* value, llvm::Value* address, llvm::Value* mask) {
-    if (address->getType()->isVectorTy()) return ir_.CreateMaskedScatter(value, address, kUnaligned, mask);
+    if (address->getType()->isVectorTy())
+      return ir_.CreateMaskedScatter(value, address, kUnaligned, mask);
     if (mask != nullptr) return ir_.CreateMaskedStore(value, address, kUnaligned, mask);
     return ir_.CreateAlignedStore(value, address, kUnaligned);
   }
@@ -234,7 +247,8 @@ class Translator {
         return ir_.CreateCall(module_.getOrInsertFunction(each.name, signature(type, args)), args);
       case Op::Call: {
         auto rest = llvm::ArrayRef(args).drop_front();
-        return ir_.CreateCall(signature(each.type.pointer ? type : ir_.getVoidTy(), rest), args[0], rest);
+        return ir_.CreateCall(signature(each.type.pointer ? type : ir_.getVoidTy(), rest), args[0],
+                              rest);
       }
       case Op::If:
         branch(each, args[0]);

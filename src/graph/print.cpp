@@ -32,9 +32,9 @@ class GraphPrinter {
 
   void node(const Node& node, const std::string& indent) {
     if (const auto* required = std::get_if<Require>(&node.op)) {
-      text_ += fmt::format("{}require {} {} {}\n", indent, to_string(required->left),
-                           required->relation == Require::Relation::Equal ? "==" : "<=",
-                           to_string(required->right));
+      text_ += fmt::format(
+          "{}require {} {} {}\n", indent, to_string(required->left),
+          required->relation == Require::Relation::Equal ? "==" : "<=", to_string(required->right));
       return;
     }
     const auto* bound = std::get_if<BindSize>(&node.op);

@@ -57,7 +57,8 @@ class Verifier {
     }
     if (const Kernel* kernel = node.kernel()) {
       ensure(types(node.operands) == kernel->operands, "a kernel takes its operands' types");
-      ensure(types(node.results) == std::vector{kernel->result}, "a kernel gives its result's type");
+      ensure(types(node.results) == std::vector{kernel->result},
+             "a kernel gives its result's type");
       bodies(*kernel);
     }
     for (ValueId result : node.results) define(result);
@@ -65,8 +66,9 @@ class Verifier {
 
   static void bodies(const Kernel& kernel) {
     for (const Piece& piece : kernel.pieces) {
-      ensure(piece.body.dtype() == kernel.result.dtype && piece.write.size() == kernel.result.rank(),
-             "a piece writes elements of the result");
+      ensure(
+          piece.body.dtype() == kernel.result.dtype && piece.write.size() == kernel.result.rank(),
+          "a piece writes elements of the result");
     }
     for_each_body(kernel, [&](const Scalar& body) {
       visit(body, [&](const Scalar& each) {

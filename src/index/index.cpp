@@ -284,8 +284,8 @@ Index operator*(const Index& a, const Index& b) {
   add_scaled(b, a.constant_term());
   for (const Term& left : a.terms()) {
     for (const Term& right : b.terms()) {
-      Term& term =
-          terms.emplace_back(Term{checked_multiply(left.coefficient, right.coefficient), left.atoms});
+      Term& term = terms.emplace_back(
+          Term{checked_multiply(left.coefficient, right.coefficient), left.atoms});
       term.atoms.insert(term.atoms.end(), right.atoms.begin(), right.atoms.end());
     }
   }

@@ -124,13 +124,13 @@ bool binds_axes(const ScalarNode& node) {
 
 const char* to_string(ScalarOp op) {
   static constexpr std::array kNames = {
-      "constant", "index",   "load",  "load_bytes", "lookup",     "reduce",      "select", "guard",
-      "cast",     "bitcast", "neg",   "abs",        "not",        "floor",       "ceil",   "round",
-      "trunc",    "sqrt",    "exp",   "expm1",      "log",        "log1p",       "tanh",   "erf",
-      "sin",      "cos",     "tan",   "asin",       "acos",       "atan",        "sinh",   "cosh",
-      "asinh",    "acosh",   "atanh", "add",        "sub",        "mul",         "div",    "rem",
-      "min",      "max",     "pow",   "atan2",      "and",        "or",          "xor",    "shift_left",
-      "shift_right", "equal", "less", "less_equal"};
+      "constant",    "index",   "load",  "load_bytes", "lookup", "reduce", "select", "guard",
+      "cast",        "bitcast", "neg",   "abs",        "not",    "floor",  "ceil",   "round",
+      "trunc",       "sqrt",    "exp",   "expm1",      "log",    "log1p",  "tanh",   "erf",
+      "sin",         "cos",     "tan",   "asin",       "acos",   "atan",   "sinh",   "cosh",
+      "asinh",       "acosh",   "atanh", "add",        "sub",    "mul",    "div",    "rem",
+      "min",         "max",     "pow",   "atan2",      "and",    "or",     "xor",    "shift_left",
+      "shift_right", "equal",   "less",  "less_equal"};
   static_assert(kNames.size() == static_cast<size_t>(ScalarOp::LessEqual) + 1);
   return kNames.at(static_cast<size_t>(op));
 }
@@ -290,7 +290,8 @@ Scalar expand_load_bytes(const Scalar& bytes, DType source_dtype, const Indices&
     element = source_dtype == DType::Bool ? cast(word, element) : bitcast(word, element);
     Scalar shift = cast(word, index_value(mod(position, source_width) * 8));
     Scalar part = cast(whole, cast(DType::U8, binary(ScalarOp::ShiftRight, element, shift)));
-    joined = byte == 0 ? part : joined | binary(ScalarOp::ShiftLeft, part, integer(whole, 8 * byte));
+    joined =
+        byte == 0 ? part : joined | binary(ScalarOp::ShiftLeft, part, integer(whole, 8 * byte));
   }
   return bytes.dtype() == DType::Bool ? cast(DType::Bool, joined) : bitcast(bytes.dtype(), joined);
 }

@@ -23,7 +23,8 @@ Register narrow_to_half(DType dtype, Register value) {
   Register top = w.apply(Op::ShiftRight, {word, like(word, 16)});
   Register nudged = word + like(word, 0x7FFF) + (top & like(word, 1));
   Register rounded = w.apply(Op::ShiftRight, {nudged, like(word, 16)});
-  return w.convert(DType::U16, select(w.apply(Op::IsNan, {value}), top | like(word, 0x40), rounded));
+  return w.convert(DType::U16,
+                   select(w.apply(Op::IsNan, {value}), top | like(word, 0x40), rounded));
 }
 
 /// Rounds a float64 to the odd float32 beside it, so that a second rounding is still exact.
@@ -31,7 +32,8 @@ Register round_to_odd(Register value) {
   Writer& w = *value.writer;
   Register nearest = w.convert(DType::F32, value);
   Register back = w.convert(DType::F64, nearest);
-  Register overshot = less(w.apply(Op::Intrinsic, {value}, "fabs"), w.apply(Op::Intrinsic, {back}, "fabs"));
+  Register overshot =
+      less(w.apply(Op::Intrinsic, {value}, "fabs"), w.apply(Op::Intrinsic, {back}, "fabs"));
   Register bits = w.bitcast(DType::U32, nearest) - w.convert(DType::U32, overshot);
   return w.bitcast(DType::F32, bits | w.convert(DType::U32, ~equal(back, value)));
 }
@@ -121,7 +123,8 @@ Register lower_binary(ScalarOp op, Register a, Register b) {
       return real ? lower_real_function(op, {a, b}) : divide_integers(op, a, b);
     case ScalarOp::Min:
     case ScalarOp::Max:
-      return real ? float_extreme(op, a, b) : w.apply(op == ScalarOp::Min ? Op::Min : Op::Max, {a, b});
+      return real ? float_extreme(op, a, b)
+                  : w.apply(op == ScalarOp::Min ? Op::Min : Op::Max, {a, b});
     case ScalarOp::Pow:
     case ScalarOp::Atan2:
       return real ? lower_real_function(op, {a, b}) : integer_power(a, b);
@@ -161,7 +164,8 @@ Register lower_cast(DType to, DType from, Register value) {
   if (is_half(from)) value = widen_half(from, value);
   if (to == DType::Bool) return ~equal(value, like(value, 0));
   if (!is_half(to)) return value.writer->convert(to, value);
-  if (value.type.dtype != DType::F32) value = round_to_odd(value.writer->convert(DType::F64, value));
+  if (value.type.dtype != DType::F32)
+    value = round_to_odd(value.writer->convert(DType::F64, value));
   return narrow_to_half(to, value);
 }
 

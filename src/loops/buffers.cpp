@@ -14,11 +14,13 @@ struct Spacing {
 std::optional<Spacing> spacing_of(const Frame& frame, const Index& bytes, const Lanes& lanes) {
   if (!frame.varies(bytes)) return Spacing{bytes, 0};
   auto affine = as_affine(bytes, {lanes.lane});
-  if (!affine || frame.varies(affine->offset) || frame.varies(affine->strides[0])) return std::nullopt;
+  if (!affine || frame.varies(affine->offset) || frame.varies(affine->strides[0]))
+    return std::nullopt;
   return Spacing{affine->offset, affine->strides[0]};
 }
 
-void report(Frame& frame, size_t hook, const Buffer& buffer, const Location& at, const Lanes& lanes) {
+void report(Frame& frame, size_t hook, const Buffer& buffer, const Location& at,
+            const Lanes& lanes) {
   if (!buffer.tag) return;
   Writer& w = frame.writer();
   Register positions = frame.value(at.position);
@@ -27,9 +29,9 @@ void report(Frame& frame, size_t hook, const Buffer& buffer, const Location& at,
   w.loop(w.integer(0), w.integer(many ? lanes.count : 1), [&](Register lane) {
     Register real = many && lanes.mask ? w.lane(lanes.mask, lane) : w.constant({DType::Bool}, 1);
     w.branch(real, [&] {
-      frame.tell_sanitizer(hook, {buffer.tag, w.lane(positions, lane),
-                                  w.offset(buffer.base, w.lane(offsets, lane)),
-                                  w.integer(size_of(buffer.type.dtype))});
+      frame.tell_sanitizer(
+          hook, {buffer.tag, w.lane(positions, lane), w.offset(buffer.base, w.lane(offsets, lane)),
+                 w.integer(size_of(buffer.type.dtype))});
     });
   });
 }
@@ -41,7 +43,8 @@ Location locate(const Buffer& buffer, const Indices& indices) {
   for (size_t d = 0; d < strides.size(); ++d) {
     if (buffer.type.shape[d] == 1 && buffer.offset == 0) strides[d] = 0;
   }
-  Index position = buffer.tag ? linearize(indices, buffer.type.shape) * size_of(buffer.type.dtype) : 0;
+  Index position =
+      buffer.tag ? linearize(indices, buffer.type.shape) * size_of(buffer.type.dtype) : 0;
   return {buffer.offset + dot(indices, strides), position};
 }
 

@@ -31,7 +31,8 @@ Evaluator::Evaluator(TaskScope& scope, const NestSchedule& nest, const Scalar& b
   // Where a result is rounded to an integer, the last bit of a sum can change it by a whole step.
   visit(body, [&](const Scalar& node) {
     bool rounds = node->op >= ScalarOp::Floor && node->op <= ScalarOp::Trunc;
-    bool truncates = node->op == ScalarOp::Cast && is_float(node->args[0].dtype()) && !is_float(node.dtype());
+    bool truncates =
+        node->op == ScalarOp::Cast && is_float(node->args[0].dtype()) && !is_float(node.dtype());
     if (rounds || truncates) may_fuse_ = false;
   });
 }
@@ -40,7 +41,8 @@ Lanes Evaluator::make_lanes(int64_t count, const std::optional<Index>& remaining
   if (count == 1) return {};
   auto lanes = static_cast<int32_t>(count);
   auto [entry, fresh] = lane_axes_.try_emplace(count);
-  if (fresh) entry->second = frame_.bind(count, writer_.pure(Op::LaneNumbers, {DType::I64, lanes}, {}));
+  if (fresh)
+    entry->second = frame_.bind(count, writer_.pure(Op::LaneNumbers, {DType::I64, lanes}, {}));
   if (!remaining) return {entry->second, lanes};
   Register real = writer_.convert(DType::I32, frame_.value(min(*remaining, count)));
   return {entry->second, lanes, less(writer_.pure(Op::LaneNumbers, {DType::I32, lanes}, {}), real)};
@@ -113,7 +115,8 @@ Register Evaluator::add_or_fuse(Register sum, const Scalar& term, Point& point) 
   return writer_.apply(Op::MulAdd, {left, evaluate(term->args[1], point), sum});
 }
 
-void Evaluator::where(Register condition, const Point& point, const std::function<void(Point&)>& body) {
+void Evaluator::where(Register condition, const Point& point,
+                      const std::function<void(Point&)>& body) {
   Point inner = point;
   if (condition.is_vector()) {
     inner.lanes.mask = point.lanes.mask ? point.lanes.mask & condition : condition;
@@ -124,10 +127,12 @@ void Evaluator::where(Register condition, const Point& point, const std::functio
 
 Register Evaluator::choose(const Scalar& node, Point& point) {
   Register condition = evaluate(node->args[0], point);
-  if (auto decided = writer_.known(condition)) return evaluate(node->args[*decided != 0 ? 1 : 2], point);
+  if (auto decided = writer_.known(condition))
+    return evaluate(node->args[*decided != 0 ? 1 : 2], point);
   Type type{register_dtype(node.dtype()), point.lanes.count};
   auto side = [&](const Scalar& choice, Register taken) {
-    if (node->op == ScalarOp::Select || choice->op == ScalarOp::Constant) return evaluate(choice, point);
+    if (node->op == ScalarOp::Select || choice->op == ScalarOp::Constant)
+      return evaluate(choice, point);
     Register value = writer_.variable(writer_.constant(type, 0));
     where(taken, point, [&](Point& inner) {
       writer_.store(writer_.widen(evaluate(choice, inner), type.lanes), value);
@@ -145,7 +150,8 @@ void Evaluator::look_up(const Index& axis, Register position, const Point& point
   where(~valid, point, [&](Point& failed) {
     writer_.loop(writer_.integer(0), writer_.integer(position.type.lanes), [&](Register lane) {
       Register bad = position.is_vector() ? writer_.lane(failed.lanes.mask, lane) : ~valid;
-      writer_.branch(bad, [&] { frame_.fault(scope_.lookup_fault, writer_.lane(position, lane), extent); });
+      writer_.branch(
+          bad, [&] { frame_.fault(scope_.lookup_fault, writer_.lane(position, lane), extent); });
     });
   });
   where(valid, point, [&](Point& found) {
@@ -180,9 +186,10 @@ void Evaluator::accumulate(const Scalar& node, std::vector<Point>& points,
   const Scalar& term = node->args[0];
   for (size_t i = 0; i < points.size(); ++i) {
     Register sum = writer_.load(type, sums[i]);
-    Register next = node->reducer == ScalarOp::Add && has_fused_multiply_add(node.dtype())
-                        ? add_or_fuse(sum, term, points[i])
-                        : lower_operation(node->reducer, node.dtype(), {sum, evaluate(term, points[i])});
+    Register next =
+        node->reducer == ScalarOp::Add && has_fused_multiply_add(node.dtype())
+            ? add_or_fuse(sum, term, points[i])
+            : lower_operation(node->reducer, node.dtype(), {sum, evaluate(term, points[i])});
     bool partial = nest_.reduced_columns > 0 && points[i].lanes.mask;
     writer_.store(partial ? select(points[i].lanes.mask, next, sum) : next, sums[i]);
   }
@@ -203,7 +210,8 @@ void Evaluator::reduce(const Scalar& node, std::vector<Point>& points,
     steps *= *extent;
   }
   std::vector<Register> sums;
-  for (size_t i = 0; i < points.size(); ++i) sums.push_back(writer_.variable(start_of(writer_, node, lanes)));
+  for (size_t i = 0; i < points.size(); ++i)
+    sums.push_back(writer_.variable(start_of(writer_, node, lanes)));
   sweep(axes, unrolled_from, {}, [&](const Indices& values) {
     if (each_step) each_step();
     std::vector<Point> inner;
@@ -224,7 +232,8 @@ void Evaluator::reduce_along_lanes(const Scalar& node, std::vector<Point>& point
   // Each point has several sums, so that no addition waits for the one before.
   std::vector<std::vector<Register>> sums(nest_.vectors);
   for (auto& group : sums) {
-    for (size_t i = 0; i < points.size(); ++i) group.push_back(writer_.variable(start_of(writer_, node, lanes)));
+    for (size_t i = 0; i < points.size(); ++i)
+      group.push_back(writer_.variable(start_of(writer_, node, lanes)));
   }
   sweep({axes.begin(), first_column}, axes.size(), {}, [&](const Indices& outer) {
     auto step = [&](const Index& first, const Lanes& real, const std::vector<Register>& group) {
@@ -240,15 +249,21 @@ void Evaluator::reduce_along_lanes(const Scalar& node, std::vector<Point>& point
     int64_t block = lanes * nest_.vectors;
     Index blocks = floor_div(count, block);
     frame_.loop(blocks, blocks, [&](const Index& i) {
-      for (int64_t v = 0; v < nest_.vectors; ++v) step(i * block + v * lanes, make_lanes(lanes), sums[v]);
+      for (int64_t v = 0; v < nest_.vectors; ++v)
+        step(i * block + v * lanes, make_lanes(lanes), sums[v]);
     });
     if (exact_div(count, block)) return;
-    frame_.loop(ceil_div(count, lanes) - blocks * nest_.vectors, nest_.vectors, [&](const Index& i) {
-      Index first = blocks * block + i * lanes;
-      step(first, exact_div(count, lanes) ? make_lanes(lanes) : make_lanes(lanes, count - first), sums[0]);
-    });
+    frame_.loop(
+        ceil_div(count, lanes) - blocks * nest_.vectors, nest_.vectors, [&](const Index& i) {
+          Index first = blocks * block + i * lanes;
+          step(first,
+               exact_div(count, lanes) ? make_lanes(lanes) : make_lanes(lanes, count - first),
+               sums[0]);
+        });
   });
-  auto combine = [&](Register a, Register b) { return lower_operation(node->reducer, node.dtype(), {a, b}); };
+  auto combine = [&](Register a, Register b) {
+    return lower_operation(node->reducer, node.dtype(), {a, b});
+  };
   for (size_t i = 0; i < points.size(); ++i) {
     Register total;
     for (const auto& group : sums) {

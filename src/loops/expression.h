@@ -36,7 +36,8 @@ class Evaluator {
 
   Register evaluate(const Scalar& node, Point& point);
   /// Computes a Reduce at all points in one loop, and notes the result at each.
-  void reduce(const Scalar& node, std::vector<Point>& points, const std::function<void()>& each_step = {});
+  void reduce(const Scalar& node, std::vector<Point>& points,
+              const std::function<void()>& each_step = {});
   /// Runs `body` where `position` is within the axis's extent, and records a fault elsewhere.
   void look_up(const Index& axis, Register position, const Point& point,
                const std::function<void(Point&)>& body);
@@ -52,7 +53,8 @@ class Evaluator {
   void accumulate(const Scalar& node, std::vector<Point>& points, const std::vector<Register>& sums,
                   int32_t lanes);
   void reduce_along_lanes(const Scalar& node, std::vector<Point>& points);
-  /// Calls `body` with values for the axes: once in a loop for each, or once for each unrolled point.
+  /// Calls `body` with values for the axes: once in a loop for each, or once for each unrolled
+  /// point.
   void sweep(const Indices& axes, size_t unrolled_from, Indices values,
              const std::function<void(const Indices&)>& body);
 

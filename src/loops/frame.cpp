@@ -55,12 +55,14 @@ Register Frame::divide(const AtomNode& atom) {
   auto constant = atom.right.as_constant();
   if (constant && std::has_single_bit(static_cast<uint64_t>(*constant))) {
     if (remainder) return a & w.integer(*constant - 1);
-    return w.apply(Op::ShiftRight, {a, w.integer(std::countr_zero(static_cast<uint64_t>(*constant)))});
+    return w.apply(Op::ShiftRight,
+                   {a, w.integer(std::countr_zero(static_cast<uint64_t>(*constant)))});
   }
   Register zero = w.integer(0);
   Register quotient;
   if (constant && provably_nonnegative(atom.left)) {
-    quotient = w.bitcast(DType::I64, w.bitcast(DType::U64, a) / w.constant({DType::U64}, *constant));
+    quotient =
+        w.bitcast(DType::I64, w.bitcast(DType::U64, a) / w.constant({DType::U64}, *constant));
   } else {
     Register negative = less(b, zero);
     Register dividend = select(negative, zero - a, a);
@@ -86,7 +88,8 @@ Register Frame::atom_value(const Atom& atom) {
 std::vector<Register> Frame::terms_outermost_first(const Index& index) {
   auto outermost_first = [&](std::vector<Register>& parts) {
     std::stable_sort(parts.begin(), parts.end(), [&](Register a, Register b) {
-      return std::pair(a.is_vector(), writer_.depth(a)) < std::pair(b.is_vector(), writer_.depth(b));
+      return std::pair(a.is_vector(), writer_.depth(a)) <
+             std::pair(b.is_vector(), writer_.depth(b));
     });
   };
   std::vector<Register> terms;
@@ -137,7 +140,8 @@ void Frame::loop(const Index& count, const Index& most,
     body(0);
     return;
   }
-  writer_.loop(writer_.integer(0), value(count), [&](Register counter) { body(bind(most, counter)); });
+  writer_.loop(writer_.integer(0), value(count),
+               [&](Register counter) { body(bind(most, counter)); });
 }
 
 }  // namespace insitu::loops

@@ -4,7 +4,8 @@ namespace insitu::loops {
 
 bool Instruments::watches(ValueId value) const {
   StorageId storage = plan_.regions[value].storage;
-  return options_.sanitize && storage.valid() && plan_.storages[storage].kind != Storage::Kind::Constant;
+  return options_.sanitize && storage.valid() &&
+         plan_.storages[storage].kind != Storage::Kind::Constant;
 }
 
 void Instruments::each_index(const Indices& shape, const std::function<void(const Indices&)>& body,
@@ -23,8 +24,9 @@ void Instruments::each_index(const Indices& shape, const std::function<void(cons
 
 void Instruments::define(ValueId value) {
   if (!watches(value)) return;
-  frame_.tell_sanitizer(offsetof(abi::Sanitizer, define),
-                        {writer_.integer(value.number), frame_.value(plan_.graph.type(value).byte_count())});
+  frame_.tell_sanitizer(
+      offsetof(abi::Sanitizer, define),
+      {writer_.integer(value.number), frame_.value(plan_.graph.type(value).byte_count())});
 }
 
 void Instruments::adopt(ValueId value) {
@@ -40,9 +42,10 @@ void Instruments::adopt(ValueId value) {
     strides.pop_back();
   }
   each_index(outer, [&](const Indices& index) {
-    frame_.tell_sanitizer(offsetof(abi::Sanitizer, adopt),
-                          {writer_.integer(value.number), frame_.value(linearize(index, outer) * run),
-                           frame_.address(storage_.address(value), dot(index, strides)), frame_.value(run)});
+    frame_.tell_sanitizer(
+        offsetof(abi::Sanitizer, adopt),
+        {writer_.integer(value.number), frame_.value(linearize(index, outer) * run),
+         frame_.address(storage_.address(value), dot(index, strides)), frame_.value(run)});
   });
 }
 
@@ -51,9 +54,10 @@ void Instruments::rename(const ValueIds& values, const ValueIds& sources) {
     if (!watches(values[i]) || values[i] == sources[i]) continue;
     define(values[i]);
     Register zero = writer_.integer(0);
-    frame_.tell_sanitizer(offsetof(abi::Sanitizer, forward),
-                          {writer_.integer(values[i].number), zero, writer_.integer(sources[i].number), zero,
-                           frame_.value(plan_.graph.type(values[i]).byte_count())});
+    frame_.tell_sanitizer(
+        offsetof(abi::Sanitizer, forward),
+        {writer_.integer(values[i].number), zero, writer_.integer(sources[i].number), zero,
+         frame_.value(plan_.graph.type(values[i]).byte_count())});
   }
 }
 
@@ -65,14 +69,16 @@ void Instruments::forward(const Node& node, const Piece& piece) {
   ValueId source = node.operands[copied->source.number];
   const TensorType& from = plan_.graph.type(source);
   const TensorType& to = node.kernel()->result;
-  Index read = copied->op == ScalarOp::LoadBytes ? copied->indices[0]
-                                                 : linearize(copied->indices, from.shape) * size_of(from.dtype);
+  Index read = copied->op == ScalarOp::LoadBytes
+                   ? copied->indices[0]
+                   : linearize(copied->indices, from.shape) * size_of(from.dtype);
   Index written = linearize(piece.write, to.shape) * size_of(to.dtype);
   each_index(extents_of(piece.axes), [&](const Indices& index) {
-    frame_.tell_sanitizer(offsetof(abi::Sanitizer, forward),
-                          {writer_.integer(node.results[0].number), frame_.value(substitute(written, piece.axes, index)),
-                           writer_.integer(source.number), frame_.value(substitute(read, piece.axes, index)),
-                           writer_.integer(size_of(to.dtype))});
+    frame_.tell_sanitizer(
+        offsetof(abi::Sanitizer, forward),
+        {writer_.integer(node.results[0].number),
+         frame_.value(substitute(written, piece.axes, index)), writer_.integer(source.number),
+         frame_.value(substitute(read, piece.axes, index)), writer_.integer(size_of(to.dtype))});
   });
 }
 
@@ -82,7 +88,8 @@ void Instruments::show(ValueId value) {
   const Indices& strides = plan_.regions[value].strides;
   layout.insert(layout.end(), strides.begin(), strides.end());
   Register words = writer_.slot(8 * std::ssize(layout) + 8);
-  for (size_t i = 0; i < layout.size(); ++i) writer_.store(frame_.value(layout[i]), frame_.word(words, i));
+  for (size_t i = 0; i < layout.size(); ++i)
+    writer_.store(frame_.value(layout[i]), frame_.word(words, i));
   writer_.effect(Op::Call, kInteger,
                  {frame_.read_field(kPointer, offsetof(abi::Context, observe)), frame_.context(),
                   writer_.integer(value.number), storage_.address(value), words});

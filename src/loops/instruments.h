@@ -26,7 +26,8 @@ class Instruments {
 
  private:
   /// Calls `body` in loops over every index of `shape`.
-  void each_index(const Indices& shape, const std::function<void(const Indices&)>& body, Indices outer = {});
+  void each_index(const Indices& shape, const std::function<void(const Indices&)>& body,
+                  Indices outer = {});
 
   const Plan& plan_;
   const LowerOptions& options_;

@@ -24,10 +24,10 @@ constexpr Type kPointer{.pointer = true};
 
 enum class Op : uint8_t {
   // These have no effect and cannot trap, so they may run anywhere that their arguments are known.
-  Constant,   ///< `number` holds the bits of each lane.
-  Parameter,  ///< `number` is its position.
+  Constant,     ///< `number` holds the bits of each lane.
+  Parameter,    ///< `number` is its position.
   TaskAddress,  ///< Of the module's task `number`.
-  Slot,       ///< The address of `number` bytes on the stack.
+  Slot,         ///< The address of `number` bytes on the stack.
   LaneNumbers,
   Splat,
   Extract,  ///< vector, lane.
@@ -62,7 +62,7 @@ enum class Op : uint8_t {
   Load,   ///< address or addresses[, mask]. Masked lanes give zero.
   Store,  ///< value, address or addresses[, mask].
   Prefetch,
-  Move,  ///< to, from, bytes; they may overlap.
+  Move,         ///< to, from, bytes; they may overlap.
   CallLibrary,  ///< The function `name` of libm.
   Call,   ///< function, arguments; gives a pointer if that is its type, and otherwise nothing.
   For,    ///< begin, end. Its value is the counter, and blocks[0] its body.

@@ -31,7 +31,8 @@ Index count_flops(const Indices& axes, const Scalar& body) {
 /// Writes one of the two entries.
 class EntryWriter {
  public:
-  EntryWriter(const char* name, const Plan& plan, const LowerOptions& options, Module& module, Lowered& lowered)
+  EntryWriter(const char* name, const Plan& plan, const LowerOptions& options, Module& module,
+              Lowered& lowered)
       : plan_(plan),
         graph_(plan.graph),
         options_(options),
@@ -46,7 +47,8 @@ class EntryWriter {
     for (const Node& node : graph_.body.nodes) {
       if (is_checked_early(node)) require(node);
     }
-    writer_.store(storage_.arena_bytes(), frame_.read_field(kPointer, offsetof(abi::Context, extents)));
+    writer_.store(storage_.arena_bytes(),
+                  frame_.read_field(kPointer, offsetof(abi::Context, extents)));
     store_extents(false);
     return finish();
   }
@@ -94,7 +96,8 @@ class EntryWriter {
     for (ValueId output : graph_.body.results) {
       for (const Index& size : graph_.type(output).shape) {
         bool unknown = storage_.depends_on_data(size);
-        if (unknown || !late) writer_.store(frame_.value(unknown && !late ? -1 : size), frame_.word(extents, position));
+        if (unknown || !late)
+          writer_.store(frame_.value(unknown && !late ? -1 : size), frame_.word(extents, position));
         ++position;
       }
     }
@@ -114,7 +117,8 @@ class EntryWriter {
 
   void stop_on_fault() {
     Register fault = fault_so_far();
-    writer_.branch(~equal(fault, writer_.integer(0)), [&] { writer_.effect(Op::Return, kInteger, {fault}); });
+    writer_.branch(~equal(fault, writer_.integer(0)),
+                   [&] { writer_.effect(Op::Return, kInteger, {fault}); });
   }
 
   void require(const Node& node) {
@@ -123,7 +127,8 @@ class EntryWriter {
     Register left = frame_.value(required.left);
     Register right = frame_.value(required.right);
     std::string text = required.message + (exact ? ": {0} is not {1}" : ": {0} is more than {1}");
-    fail_if(exact ? ~equal(left, right) : less(right, left), add_fault(text, node, required.assumed), left, right);
+    fail_if(exact ? ~equal(left, right) : less(right, left),
+            add_fault(text, node, required.assumed), left, right);
   }
 
   void allocate(StorageId storage) {
@@ -139,8 +144,9 @@ class EntryWriter {
     } else if (const auto* bound = std::get_if<BindSize>(&node.op)) {
       bind_size(node, bound->size);
     } else if (const auto* choice = std::get_if<If>(&node.op)) {
-      writer_.branch(scalar(node.operands[0]), [&] { block(choice->then_block, node.results); },
-                     [&] { block(choice->else_block, node.results); });
+      writer_.branch(
+          scalar(node.operands[0]), [&] { block(choice->then_block, node.results); },
+          [&] { block(choice->else_block, node.results); });
     } else if (const auto* repeated = std::get_if<Loop>(&node.op)) {
       loop(node, *repeated);
     } else if (const auto* unknown = std::get_if<UnknownCall>(&node.op)) {
@@ -152,7 +158,9 @@ class EntryWriter {
     for (ValueId result : node.results) instruments_.show(result);
   }
 
-  Register scalar(ValueId value) { return writer_.load({graph_.type(value).dtype}, storage_.address(value)); }
+  Register scalar(ValueId value) {
+    return writer_.load({graph_.type(value).dtype}, storage_.address(value));
+  }
 
   void block(const insitu::Block& inner, const ValueIds& destinations) {
     for (const Node& node : inner.nodes) step(node);
@@ -173,12 +181,14 @@ class EntryWriter {
   void bind_size(const Node& node, const Index& size) {
     Register value = scalar(node.operands[0]);
     Register zero = writer_.integer(0);
-    fail_if(less(value, zero), add_fault(node.label + ": a size is negative: {0}", node), value, zero);
+    fail_if(less(value, zero), add_fault(node.label + ": a size is negative: {0}", node), value,
+            zero);
     for (const Symbol& symbol : graph_.symbols) {
       if (symbol.size != size) continue;
       // Without a limit, a size read from data could overflow the count of a tensor's bytes.
       Register most = frame_.value(symbol.bound.value_or(kLargestSize));
-      fail_if(less(most, value), add_fault(node.label + ": a size is {0}, and may be at most {1}", node), value, most);
+      fail_if(less(most, value),
+              add_fault(node.label + ": a size is {0}, and may be at most {1}", node), value, most);
     }
     writer_.store(value, frame_.size_address(size));
   }
@@ -223,7 +233,9 @@ class EntryWriter {
     if (tiles == 0) return;
     bool fallible = may_fail(kernel);
     std::vector<Register> words(kFirstTensor);
-    if (fallible) words[kLookupFault] = add_fault(node.label + ": an index is out of range: {0}, in a dimension of {1}", node);
+    if (fallible)
+      words[kLookupFault] =
+          add_fault(node.label + ": an index is out of range: {0}, in a dimension of {1}", node);
     if (planned.scratch) words[kScratch] = storage_.address(*planned.scratch);
     ValueIds tensors = node.operands;
     tensors.push_back(node.results[0]);
@@ -233,12 +245,13 @@ class EntryWriter {
       request.strides.push_back(plan_.regions[tensor].strides);
       request.watched.push_back(instruments_.watches(tensor));
     }
-    for (size_t i = 0; i < tensors.size() && options_.sanitize; ++i) words.push_back(writer_.integer(tensors[i].number));
+    for (size_t i = 0; i < tensors.size() && options_.sanitize; ++i)
+      words.push_back(writer_.integer(tensors[i].number));
     pass(words);
     writer_.effect(Op::Call, kInteger,
                    {frame_.read_field(kPointer, offsetof(abi::Context, launch)), frame_.context(),
-                    writer_.pure(Op::TaskAddress, kPointer, {}, task(request)), words_, frame_.value(tiles),
-                    writer_.integer(std::ssize(lowered_.steps))});
+                    writer_.pure(Op::TaskAddress, kPointer, {}, task(request)), words_,
+                    frame_.value(tiles), writer_.integer(std::ssize(lowered_.steps))});
     lowered_.steps.push_back(describe(node, kernel.pieces[piece]));
     if (fallible) stop_on_fault();
   }
@@ -246,22 +259,27 @@ class EntryWriter {
   static StepInfo describe(const Node& node, const Piece& piece) {
     const Kernel& kernel = *node.kernel();
     StepInfo step{node.results[0], node.label, count_flops(piece.axes, piece.body)};
-    for (const Stage& stage : kernel.locals) step.flops = step.flops + count_flops(stage.axes, stage.body);
+    for (const Stage& stage : kernel.locals)
+      step.flops = step.flops + count_flops(stage.axes, stage.body);
     step.bytes = product(extents_of(piece.axes)) * size_of(kernel.result.dtype);
     if (kernel.pieces.size() > 1) {  // Such a piece reads about as much as it writes.
       step.bytes = step.bytes * 2;
       return step;
     }
-    for (const TensorType& operand : kernel.operands) step.bytes = step.bytes + operand.byte_count();
+    for (const TensorType& operand : kernel.operands)
+      step.bytes = step.bytes + operand.byte_count();
     return step;
   }
 
   /// The number of the task for this request. Equal requests share one.
   int64_t task(const TaskRequest& request) {
     std::string key = fmt::format("{} {}", request.piece, to_string(request.kernel));
-    for (size_t i = 0; i < request.strides.size(); ++i) key += to_string(request.strides[i]) + (request.watched[i] ? "+" : "");
+    for (size_t i = 0; i < request.strides.size(); ++i)
+      key += to_string(request.strides[i]) + (request.watched[i] ? "+" : "");
     auto [entry, fresh] = tasks_.try_emplace(std::move(key), module_.tasks.size());
-    if (fresh) module_.tasks.push_back(lower_task(request, graph_.symbols, fmt::format("task{}", entry->second)));
+    if (fresh)
+      module_.tasks.push_back(
+          lower_task(request, graph_.symbols, fmt::format("task{}", entry->second)));
     return entry->second;
   }
 
@@ -286,8 +304,10 @@ class EntryWriter {
 Lowered lower(const Plan& plan, const Target& /*target*/, const LowerOptions& options) {
   auto module = std::make_shared<loops::Module>();
   Lowered lowered{module};
-  module->entries.push_back(loops::EntryWriter(abi::kPrepareSymbol, plan, options, *module, lowered).prepare());
-  module->entries.push_back(loops::EntryWriter(abi::kRunSymbol, plan, options, *module, lowered).run());
+  module->entries.push_back(
+      loops::EntryWriter(abi::kPrepareSymbol, plan, options, *module, lowered).prepare());
+  module->entries.push_back(
+      loops::EntryWriter(abi::kRunSymbol, plan, options, *module, lowered).run());
   return lowered;
 }
 

@@ -21,7 +21,8 @@ bool is_multiple(const Index& a, int64_t factor) {
 }
 
 /// The reductions that run wherever `node` does, and so can be computed for a whole register tile.
-void find_reductions(const Scalar& node, std::set<const ScalarNode*>& seen, std::vector<Scalar>& found) {
+void find_reductions(const Scalar& node, std::set<const ScalarNode*>& seen,
+                     std::vector<Scalar>& found) {
   if (!seen.insert(node.get()).second) return;
   if (node->op == ScalarOp::Reduce) {
     found.push_back(node);
@@ -32,8 +33,8 @@ void find_reductions(const Scalar& node, std::set<const ScalarNode*>& seen, std:
 
 class NestWriter {
  public:
-  NestWriter(TaskScope& scope, const Piece& piece, Source destination, const std::vector<Span>& spans,
-             const NestSchedule& nest)
+  NestWriter(TaskScope& scope, const Piece& piece, Source destination,
+             const std::vector<Span>& spans, const NestSchedule& nest)
       : scope_(scope),
         frame_(scope.frame),
         writer_(frame_.writer()),
@@ -58,7 +59,9 @@ class NestWriter {
         outer_loops(level + 1);
       });
     } else if (nest_.rows_outside) {
-      each_row_tile([&](const Index& rows) { each_column_tile([&](const Columns& columns) { tile(rows, columns); }); });
+      each_row_tile([&](const Index& rows) {
+        each_column_tile([&](const Columns& columns) { tile(rows, columns); });
+      });
     } else {
       each_column_tile([&](const Columns& columns) {
         auto prefetch = start_prefetching(columns);
@@ -93,12 +96,14 @@ class NestWriter {
 
   void place(const Group& group, const Index& flat, Indices& values) const {
     Indices offsets = delinearize(flat, group.counts);
-    for (size_t i = 0; i < offsets.size(); ++i) values[group.axes[i]] = spans_[group.axes[i]].first + offsets[i];
+    for (size_t i = 0; i < offsets.size(); ++i)
+      values[group.axes[i]] = spans_[group.axes[i]].first + offsets[i];
   }
 
   void each_row_tile(const std::function<void(const Index& first)>& body) {
     int64_t step = nest_.row_count;
-    frame_.loop(ceil_div(rows_.count, step), ceil_div(rows_.most, step), [&](const Index& i) { body(i * step); });
+    frame_.loop(ceil_div(rows_.count, step), ceil_div(rows_.most, step),
+                [&](const Index& i) { body(i * step); });
   }
 
   /// Whole register tiles, then single vectors. The last is masked, never overlapped.
@@ -115,11 +120,13 @@ class NestWriter {
       body({i * block, nest_.vectors, evaluator_.make_lanes(lanes)});
     });
     if (is_multiple(count, block)) return;
-    frame_.loop(ceil_div(count, lanes) - blocks * nest_.vectors, nest_.vectors, [&](const Index& i) {
-      Index first = blocks * block + i * lanes;
-      bool whole = is_multiple(count, lanes);
-      body({first, 1, evaluator_.make_lanes(lanes, whole ? std::nullopt : std::optional(count - first))});
-    });
+    frame_.loop(
+        ceil_div(count, lanes) - blocks * nest_.vectors, nest_.vectors, [&](const Index& i) {
+          Index first = blocks * block + i * lanes;
+          bool whole = is_multiple(count, lanes);
+          body({first, 1,
+                evaluator_.make_lanes(lanes, whole ? std::nullopt : std::optional(count - first))});
+        });
   }
 
   /// The points of one row of a register tile.
@@ -153,13 +160,15 @@ class NestWriter {
       auto affine = as_affine(evaluator_.location(node, point).bytes, variables);
       if (affine && affine->strides[axes.size() - 1] == step_bytes && affine->strides.back() != 0 &&
           node->indices.size() > 2 && reduction->args[0]->op == ScalarOp::Mul &&
-          (reduction->args[0]->args[0].get() == node.get() || reduction->args[0]->args[1].get() == node.get())) {
+          (reduction->args[0]->args[0].get() == node.get() ||
+           reduction->args[0]->args[1].get() == node.get())) {
         start = frame_.address(scope_.buffers.at(node->source).base,
                                affine->offset + product(extents_of(axes)) * step_bytes);
       }
     });
     if (!start) return {};
-    Register stride = frame_.value(ceil_div(step_bytes, max(ceil_div(rows_.count, nest_.row_count), 1)));
+    Register stride =
+        frame_.value(ceil_div(step_bytes, max(ceil_div(rows_.count, nest_.row_count), 1)));
     Register next = writer_.variable(start);
     return [this, next, stride] {
       Register address = writer_.load(kPointer, next);
@@ -168,7 +177,8 @@ class NestWriter {
     };
   }
 
-  void tile(const Index& first_row, const Columns& columns, const std::function<void()>& prefetch = {}) {
+  void tile(const Index& first_row, const Columns& columns,
+            const std::function<void()>& prefetch = {}) {
     bool even = is_multiple(rows_.count, nest_.row_count);
     std::vector<Point> points;
     for (int64_t r = 0; r < nest_.row_count; ++r) {
@@ -180,7 +190,9 @@ class NestWriter {
     for (const Scalar& reduction : reductions_) evaluator_.reduce(reduction, points, prefetch);
     size_t width = points.size() / nest_.row_count;
     if (nest_.roll_epilogue) {
-      finish_in_loop(points, first_row, even ? nest_.row_count : min(rows_.count - first_row, nest_.row_count), columns);
+      finish_in_loop(points, first_row,
+                     even ? nest_.row_count : min(rows_.count - first_row, nest_.row_count),
+                     columns);
       return;
     }
     for (int64_t r = 0; r < nest_.row_count; ++r) {
@@ -189,7 +201,8 @@ class NestWriter {
       if (even || r == 0) {
         finish(row);
       } else {
-        writer_.branch(less(frame_.value(first_row + r), frame_.value(rows_.count)), [&] { finish(row); });
+        writer_.branch(less(frame_.value(first_row + r), frame_.value(rows_.count)),
+                       [&] { finish(row); });
       }
     }
   }
@@ -208,7 +221,8 @@ class NestWriter {
       int64_t bytes = size_of(type.dtype) * type.lanes;
       parked.push_back({writer_.slot(bytes * std::ssize(points)), type, bytes});
       for (int64_t i = 0; i < std::ssize(points); ++i) {
-        writer_.store(points[i].known.at(reduction.get()), frame_.address(parked.back().slot, i * bytes));
+        writer_.store(points[i].known.at(reduction.get()),
+                      frame_.address(parked.back().slot, i * bytes));
       }
     }
     frame_.loop(rows, nest_.row_count, [&](const Index& r) {
@@ -231,11 +245,13 @@ class NestWriter {
     if (lookups_done < piece_.lookups.size()) {
       const LookupAxis& next = piece_.lookups[lookups_done];
       Register position = writer_.convert(DType::I64, evaluator_.evaluate(next.position, point));
-      evaluator_.look_up(next.axis, position, point, [&](Point& found) { store(found, lookups_done + 1); });
+      evaluator_.look_up(next.axis, position, point,
+                         [&](Point& found) { store(found, lookups_done + 1); });
       return;
     }
     Register value = evaluator_.evaluate(piece_.body, point);
-    write(frame_, destination_, {point.resolve(written_.bytes), point.resolve(written_.position)}, point.lanes, value);
+    write(frame_, destination_, {point.resolve(written_.bytes), point.resolve(written_.position)},
+          point.lanes, value);
   }
 
   TaskScope& scope_;
@@ -257,7 +273,9 @@ class NestWriter {
 
 void lower_nest(TaskScope& scope, const Piece& piece, Source destination,
                 const std::vector<Span>& spans, const NestSchedule& nest) {
-  if (std::any_of(spans.begin(), spans.end(), [](const Span& span) { return provably_at_most(span.count, 0); })) return;
+  if (std::any_of(spans.begin(), spans.end(),
+                  [](const Span& span) { return provably_at_most(span.count, 0); }))
+    return;
   NestWriter(scope, piece, destination, spans, nest).outer_loops();
 }
 

@@ -56,15 +56,18 @@ Register vector_log(Register x) {
   Register tiny = less(x, real_like(x, std::numeric_limits<float>::min()));
   Register bits = w.bitcast(DType::I32, select(tiny, x * real_like(x, 1 << 24), x));
   constexpr int64_t kBitsOfRootHalf = 0x3F3504F3;
-  Register exponent = w.apply(Op::ShiftRight, {bits - w.constant(word, kBitsOfRootHalf), w.constant(word, 23)});
-  Register m = w.bitcast(DType::F32, bits - w.apply(Op::ShiftLeft, {exponent, w.constant(word, 23)}));
+  Register exponent =
+      w.apply(Op::ShiftRight, {bits - w.constant(word, kBitsOfRootHalf), w.constant(word, 23)});
+  Register m =
+      w.bitcast(DType::F32, bits - w.apply(Op::ShiftLeft, {exponent, w.constant(word, 23)}));
   Register n = w.convert(DType::F32, exponent) - select(tiny, real_like(x, 24), real_like(x, 0));
   Register s = (m - real_like(x, 1)) / (m + real_like(x, 1));
   Register series = s * horner(s * s, {2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3, 2});
   Register result = mul_add(n, real_like(x, kLn2High), mul_add(n, real_like(x, kLn2Low), series));
   Register not_positive = select(equal(x, real_like(x, 0)), real_like(x, -kInfinity),
                                  real_like(x, std::numeric_limits<double>::quiet_NaN()));
-  return select(less(real_like(x, 0), x), select(less(x, real_like(x, kInfinity)), result, x), not_positive);
+  return select(less(real_like(x, 0), x), select(less(x, real_like(x, kInfinity)), result, x),
+                not_positive);
 }
 
 /// x P(x^2) / Q(x^2), a minimax fit up to `limit`, past which the function rounds to 1.

@@ -27,7 +27,8 @@ StorageMap::StorageMap(const Plan& plan, Frame& frame)
     if (storage.kind != Storage::Kind::Arena) continue;
     places_[id] = writer_.integer(0);
     for (StorageId lower : storage.below) places_[id] = higher(places_[id], ends[lower]);
-    ends[id] = places_[id] + frame.value(ceil_div(storage.bytes, abi::kArenaAlignment) * abi::kArenaAlignment);
+    ends[id] = places_[id] +
+               frame.value(ceil_div(storage.bytes, abi::kArenaAlignment) * abi::kArenaAlignment);
     arena_bytes_ = higher(arena_bytes_, ends[id]);
   }
 }
@@ -45,13 +46,15 @@ bool StorageMap::allocate(StorageId id) {
   bool is_late = storage.kind == Storage::Kind::Heap;
   if (is_output) {
     const Indices& shape = plan_.graph.type(plan_.graph.body.results[storage.number]).shape;
-    is_late = std::any_of(shape.begin(), shape.end(), [&](const Index& size) { return depends_on_data(size); });
+    is_late = std::any_of(shape.begin(), shape.end(),
+                          [&](const Index& size) { return depends_on_data(size); });
   }
   if (!is_late || places_[id]) return false;
   auto slot = static_cast<int64_t>(is_output ? storage.number : next_slot_++);
-  Register memory = writer_.effect(Op::Call, kPointer,
-                                   {frame_.read_field(kPointer, offsetof(abi::Context, allocate)),
-                                    frame_.context(), writer_.integer(slot), frame_.value(storage.bytes)});
+  Register memory =
+      writer_.effect(Op::Call, kPointer,
+                     {frame_.read_field(kPointer, offsetof(abi::Context, allocate)),
+                      frame_.context(), writer_.integer(slot), frame_.value(storage.bytes)});
   places_[id] = writer_.variable(memory);
   if (is_output) {
     Register outputs = frame_.read_field(kPointer, offsetof(abi::Context, outputs));
@@ -63,7 +66,9 @@ bool StorageMap::allocate(StorageId id) {
 Register StorageMap::address(StorageId id) {
   const Storage& storage = plan_.storages[id];
   auto field = [&](size_t offset) { return frame_.read_field(kPointer, offset); };
-  auto entry = [&](size_t table) { return writer_.load(kPointer, frame_.word(field(table), storage.number)); };
+  auto entry = [&](size_t table) {
+    return writer_.load(kPointer, frame_.word(field(table), storage.number));
+  };
   switch (storage.kind) {
     case Storage::Kind::Input:
       return entry(offsetof(abi::Context, inputs));

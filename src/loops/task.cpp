@@ -34,7 +34,8 @@ class TaskWriter {
     read_arguments();
     Indices counters = count_tiles(writer_.parameter(kTile));
     for (size_t axis = 0; axis < counters.size(); ++axis) {
-      if (tile_.counters[axis] != 0) frame_.bind_existing(tile_.counters[axis], frame_.value(counters[axis]));
+      if (tile_.counters[axis] != 0)
+        frame_.bind_existing(tile_.counters[axis], frame_.value(counters[axis]));
     }
     for (size_t i = 0; i < tile_.stages.size(); ++i) {
       if (tile_.stages[i]) stage(i, *tile_.stages[i]);
@@ -42,7 +43,8 @@ class TaskWriter {
     }
     const Piece& piece = kernel_.pieces[request_.piece];
     std::vector<Span> spans;
-    for (size_t d = 0; d < piece.axes.size(); ++d) spans.push_back(clip(tile_.window[d], 0, piece.axes[d].extent()));
+    for (size_t d = 0; d < piece.axes.size(); ++d)
+      spans.push_back(clip(tile_.window[d], 0, piece.axes[d].extent()));
     lower_nest(scope_, piece, Source::result(), spans, tile_.nest);
     return writer_.finish();
   }
@@ -57,19 +59,22 @@ class TaskWriter {
     size_t tensors = request_.strides.size();
     for (size_t i = 0; i < tensors; ++i) {
       Source source = i + 1 == tensors ? Source::result() : Source::operand(i);
-      Register tag = request_.watched[i] ? argument(kInteger, kFirstTensor + tensors + i) : Register{};
+      Register tag =
+          request_.watched[i] ? argument(kInteger, kFirstTensor + tensors + i) : Register{};
       scope_.buffers[source] = {kernel_.type_of(source), argument(kPointer, kFirstTensor + i), 0,
                                 request_.strides[i], tag};
     }
     if (kernel_.locals.empty()) return;
-    scratch_ = writer_.offset(argument(kPointer, kScratch),
-                              writer_.parameter(kThread) * frame_.value(request_.schedule.scratch_bytes));
+    scratch_ =
+        writer_.offset(argument(kPointer, kScratch),
+                       writer_.parameter(kThread) * frame_.value(request_.schedule.scratch_bytes));
   }
 
   /// The position of a tile along each axis.
   Indices count_tiles(Register number) {
     Indices counts;
-    for (size_t axis : tile_.order) counts.push_back(tile_.counters[axis] == 0 ? 1 : tile_.counters[axis].extent());
+    for (size_t axis : tile_.order)
+      counts.push_back(tile_.counters[axis] == 0 ? 1 : tile_.counters[axis].extent());
     Indices in_order = delinearize(frame_.bind(product(counts), number), counts);
     Indices counters(counts.size());
     for (size_t i = 0; i < counts.size(); ++i) counters[tile_.order[i]] = in_order[i];
@@ -77,7 +82,8 @@ class TaskWriter {
   }
 
   void stage(size_t number, const StageSchedule& placed) {
-    Buffer buffer{kernel_.locals[number].type(), frame_.address(scratch_, placed.offset), 0, placed.strides};
+    Buffer buffer{kernel_.locals[number].type(), frame_.address(scratch_, placed.offset), 0,
+                  placed.strides};
     for (size_t d = 0; d < placed.window.size(); ++d) {
       buffer.offset = buffer.offset - placed.window[d].origin * placed.strides[d];
     }
@@ -116,13 +122,15 @@ class TaskWriter {
     Register base = scope_.buffers.at(Source::local(number)).base;
     Register stride = frame_.value(placed.strides[d]);
     writer_.branch(less(zero, kept), [&] {
-      writer_.effect(Op::Move, kPointer, {base, writer_.offset(base, moved * stride), kept * stride});
+      writer_.effect(Op::Move, kPointer,
+                     {base, writer_.offset(base, moved * stride), kept * stride});
     });
     fill(number, placed, placed.window, frame_.bind(range.extent + 1, kept));
   }
 
   /// Computes a window, but for the first `kept` positions along the dimension in which it slides.
-  void fill(size_t number, const StageSchedule& placed, const Window& window, const Index& kept = 0) {
+  void fill(size_t number, const StageSchedule& placed, const Window& window,
+            const Index& kept = 0) {
     const Stage& stage = kernel_.locals[number];
     auto span = [&](size_t d, const Index& low, const Index& high) {
       Index skipped = placed.slides == d ? kept : 0;
@@ -170,7 +178,8 @@ class TaskWriter {
 
 }  // namespace
 
-Function lower_task(const TaskRequest& request, const std::vector<Symbol>& symbols, std::string name) {
+Function lower_task(const TaskRequest& request, const std::vector<Symbol>& symbols,
+                    std::string name) {
   return TaskWriter(request, symbols, std::move(name)).write();
 }
 

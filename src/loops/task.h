@@ -24,7 +24,8 @@ struct TaskRequest {
 /// of the result, and then, where any is watched, the number of each.
 enum TaskArgument : uint8_t { kLookupFault, kScratch, kFirstTensor };
 
-Function lower_task(const TaskRequest& request, const std::vector<Symbol>& symbols, std::string name);
+Function lower_task(const TaskRequest& request, const std::vector<Symbol>& symbols,
+                    std::string name);
 
 /// How many times the task must be run.
 Index tile_count(const Piece& piece, const PieceSchedule& schedule);

@@ -40,7 +40,8 @@ class Writer {
                 const std::string& name = {});
   /// For an operation that works lane by lane. Gives the last argument's dtype, or bool.
   Register apply(Op op, std::vector<Register> args, const std::string& name = {});
-  Register effect(Op op, Type type, const std::vector<Register>& args, const std::string& name = {});
+  Register effect(Op op, Type type, const std::vector<Register>& args,
+                  const std::string& name = {});
 
   Register widen(Register value, int32_t lanes);
   Register convert(DType dtype, Register value);
@@ -92,7 +93,8 @@ inline Register operator/(Register a, Register b) { return a.writer->apply(Op::D
 inline Register operator&(Register a, Register b) { return a.writer->apply(Op::And, {a, b}); }
 inline Register operator|(Register a, Register b) { return a.writer->apply(Op::Or, {a, b}); }
 inline Register operator~(Register a) {
-  return a.writer->apply(Op::Xor, {a, a.writer->constant(a.type, a.type.dtype == DType::Bool ? 1 : -1)});
+  return a.writer->apply(Op::Xor,
+                         {a, a.writer->constant(a.type, a.type.dtype == DType::Bool ? 1 : -1)});
 }
 inline Register equal(Register a, Register b) { return a.writer->apply(Op::Equal, {a, b}); }
 inline Register less(Register a, Register b) { return a.writer->apply(Op::Less, {a, b}); }

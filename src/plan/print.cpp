@@ -63,7 +63,8 @@ class PlanPrinter {
   void print_schedule(const KernelPlan& kernel, const std::string& indent) {
     for (size_t piece = 0; piece < kernel.erased.size(); ++piece) {
       if (kernel.erased[piece]) continue;
-      for (const std::string& line : describe(kernel.schedule.pieces[piece])) text_ += indent + line + "\n";
+      for (const std::string& line : describe(kernel.schedule.pieces[piece]))
+        text_ += indent + line + "\n";
     }
   }
 

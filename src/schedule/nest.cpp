@@ -12,7 +12,8 @@ namespace {
 
 // Every core that we target has about two vector and two load ports, and a latency near four.
 constexpr double kPorts = 2;
-constexpr double kLatency = 4;
+constexpr double kLatency = 4.6;
+constexpr double kSecondLevelBytesPerCycle = 48;
 constexpr double kLoopExitCycles = 16;
 constexpr int64_t kMostRows = 8;
 constexpr int64_t kMostUnrolledExtent = 8;
@@ -138,7 +139,7 @@ double NestModel::try_direction(const Indices& lane_axes, bool reducing) {
       auto affine = as_affine(substitute(access.position, lane_axes, coordinates), {lane});
       access.follows_lanes = !affine || affine->strides[0] != 0;
       if (!affine || (access.follows_lanes && affine->strides[0] != 1)) {
-        access.cost = static_cast<double>(lanes) * (affine ? 2 : 12);
+        access.cost = static_cast<double>(lanes) * (affine ? 1.5 : 12);
       }
     }
     (access.reduced ? inner : outer) += access.cost;
@@ -157,9 +158,10 @@ void NestModel::choose_direction(const Piece& piece, const std::vector<bool>& sp
     return !has(piece.sequential, axis) && !has(shape_.unrolled, axis);
   };
   auto consider = [&](const std::vector<size_t>& columns, size_t reduced_columns) {
-    Indices axes = columns.empty() ? Indices(reduction_axes_.end() - static_cast<int>(reduced_columns),
-                                             reduction_axes_.end())
-                                   : pick(piece.axes, columns);
+    Indices axes = columns.empty()
+                       ? Indices(reduction_axes_.end() - static_cast<int>(reduced_columns),
+                                 reduction_axes_.end())
+                       : pick(piece.axes, columns);
     double cost = try_direction(axes, columns.empty());
     if (cost >= best * 0.95) return;
     best = cost;
@@ -178,14 +180,28 @@ void NestModel::choose_direction(const Piece& piece, const std::vector<bool>& sp
   for (size_t count = 1; count <= reduction_axes_.size(); ++count) consider({}, count);
 
   Indices lane_axes = pick(piece.axes, shape_.columns);
-  lane_axes.insert(lane_axes.end(), reduction_axes_.end() - static_cast<int>(shape_.reduced_columns),
+  lane_axes.insert(lane_axes.end(),
+                   reduction_axes_.end() - static_cast<int>(shape_.reduced_columns),
                    reduction_axes_.end());
   try_direction(lane_axes, shape_.reduced_columns > 0);
   if (lane_axes.empty()) shape_.lanes = 1;
 }
 
+void NestModel::follow_strided_access(const Piece& piece) {
+  for (const Access& access : accesses_) {
+    for (size_t axis = 0; access.cost > 1 && axis < piece.axes.size(); ++axis) {
+      auto affine = as_affine(access.position, {piece.axes[axis]});
+      if (affine && affine->strides[0] == 1 && !has(shape_.columns, axis)) shape_.rows = {axis};
+    }
+  }
+}
+
 void NestModel::choose_rows(const Piece& piece) {
-  if (depth_ == 0 || !piece.sequential.empty() || !shape_.unrolled.empty()) return;
+  if (!piece.sequential.empty() || !shape_.unrolled.empty()) return;
+  if (depth_ == 0) {
+    follow_strided_access(piece);
+    return;
+  }
   // Rows pay off where they share a loaded vector: take the load that the most points share.
   int64_t most = 1;
   for (const Access& access : accesses_) {
@@ -207,9 +223,10 @@ void NestModel::choose_rows(const Piece& piece) {
     access.follows_rows = uses_any(access.position, rows);
     if (!access.reduced || !access.follows_rows || !access.follows_lanes) continue;
     auto affine = as_affine(access.position, {rows.back(), reduction_axes_.back()});
-    rows_slide_ = rows_slide_ || (affine && !shape_.columns.empty() && affine->strides[1] != 0 &&
-                                  exact_div(affine->strides[0], affine->strides[1]).has_value() &&
-                                  estimate_(reduction_axes_.back().extent()) <= kMostUnrolledExtent);
+    rows_slide_ =
+        rows_slide_ || (affine && !shape_.columns.empty() && affine->strides[1] != 0 &&
+                        exact_div(affine->strides[0], affine->strides[1]).has_value() &&
+                        estimate_(reduction_axes_.back().extent()) <= kMostUnrolledExtent);
   }
   if (rows_slide_) shape_.rows = {shape_.rows.back()};
 }
@@ -233,7 +250,8 @@ double NestModel::tile_cycles(int64_t rows, int64_t vectors) const {
   if (depth_ == 0) return finish;
   if (shape_.reduced_columns == 0) return depth_ * step + finish + kLoopExitCycles;
   double steps = std::ceil(depth_ / static_cast<double>(shape_.lanes * vectors));
-  return steps * step + points + static_cast<double>(rows) * (6 + outer_operations_) + kLoopExitCycles;
+  return steps * step + points + static_cast<double>(rows) * (6 + outer_operations_) +
+         kLoopExitCycles;
 }
 
 NestModel::RegisterTile NestModel::best_tile(const std::vector<int64_t>& extents) const {
@@ -248,13 +266,14 @@ NestModel::RegisterTile NestModel::best_tile(const std::vector<int64_t>& extents
     bool odd = vectors == 3 && ceil_divide(columns, shape_.lanes) != 3;
     bool simple = depth_ == 0 || shape_.lanes == 1 || !shape_.unrolled.empty();
     if (vectors > 1 && (!fits || odd || simple || (vectors > 2 && inner_operations_ > 8))) continue;
-    for (int64_t count = 1; count <= std::min(rows, kMostRows); ++count) {
-      int64_t spare = rows_slide_ ? 4 : std::min(count, vectors) + 1;
+    for (int64_t count = 1; count <= std::min(rows, depth_ == 0 ? 1 : kMostRows); ++count) {
+      int64_t spare = rows_slide_ ? 4 : count == 1 ? 2 : vectors + 1;
       if (count * vectors + spare > target_.vector_registers) break;
       double across = tile_cycles(count, vectors);
       if (!shape_.columns.empty()) {
-        across = across * static_cast<double>(columns / block) +  // NOLINT(bugprone-integer-division)
-                 tile_cycles(count, 1) * static_cast<double>(ceil_divide(columns % block, shape_.lanes));
+        across =
+            across * static_cast<double>(columns / block) +  // NOLINT(bugprone-integer-division)
+            tile_cycles(count, 1) * static_cast<double>(ceil_divide(columns % block, shape_.lanes));
       }
       // Rows that do not divide evenly are addressed one by one, and share no loads.
       if (rows % count != 0) across *= rows_slide_ ? 1.5 : 1.01;
@@ -262,7 +281,11 @@ NestModel::RegisterTile NestModel::best_tile(const std::vector<int64_t>& extents
       if (cycles < best.cycles) best = {count, vectors, cycles};
     }
   }
-  return std::isinf(best.cycles) ? RegisterTile{} : best;
+  if (std::isinf(best.cycles)) return {};
+  // The first rows to use a panel wait for it to reach the nearest cache.
+  if (!shape_.rows.empty())
+    best.cycles += repeats * depth_ * static_cast<double>(columns) * 4 / kSecondLevelBytesPerCycle;
+  return best;
 }
 
 NestSchedule NestModel::schedule(const std::vector<int64_t>& extents) const {
@@ -272,9 +295,10 @@ NestSchedule NestModel::schedule(const std::vector<int64_t>& extents) const {
   nest.vectors = tile.vectors;
   // The bytes of the operand that all rows share.
   double shared = depth_ * static_cast<double>(product_at(extents, nest.columns)) * 4;
-  nest.rows_outside = shared <= static_cast<double>(target_.l1_bytes) / 2;
+  nest.rows_outside = depth_ > 0 && shared <= static_cast<double>(target_.l1_bytes) / 2;
   nest.roll_epilogue = tile.rows > 1 && (outer_operations_ > 12 || depth_ >= 512);
-  nest.prefetch = !nest.columns.empty() && !nest.rows.empty() && !nest.rows_outside && !rows_slide_ &&
+  nest.prefetch = !nest.columns.empty() && !nest.rows.empty() && !nest.rows_outside &&
+                  !rows_slide_ &&
                   std::any_of(accesses_.begin(), accesses_.end(), [](const Access& access) {
                     return access.reduced && access.follows_lanes && access.in_operand;
                   });

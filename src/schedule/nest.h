@@ -52,6 +52,8 @@ class NestModel {
   /// Classifies the accesses for lanes along these axes, and gives the cycles for each point.
   double try_direction(const Indices& lane_axes, bool reducing);
   void choose_rows(const Piece& piece);
+  /// In a transposition, makes the innermost loop use up the cache lines that the lanes touch.
+  void follow_strided_access(const Piece& piece);
   double tile_cycles(int64_t rows, int64_t vectors) const;
   RegisterTile best_tile(const std::vector<int64_t>& extents) const;
 

@@ -21,8 +21,9 @@ std::string spell_positions(const std::vector<size_t>& positions) {
 
 std::string spell_nest(const NestSchedule& nest) {
   if (nest.lanes == 1) return "scalar";
-  std::string text = fmt::format("{} x {} vectors of {} along {}", nest.row_count, nest.vectors, nest.lanes,
-                                 nest.columns.empty() ? "the reduction" : spell_positions(nest.columns));
+  std::string text =
+      fmt::format("{} x {} vectors of {} along {}", nest.row_count, nest.vectors, nest.lanes,
+                  nest.columns.empty() ? "the reduction" : spell_positions(nest.columns));
   if (!nest.rows.empty()) text += ", rows " + spell_positions(nest.rows);
   if (!nest.unrolled.empty()) text += ", unrolled " + spell_positions(nest.unrolled);
   return nest.prefetch ? text + ", prefetch" : text;
@@ -42,7 +43,8 @@ std::vector<std::string> describe(const PieceSchedule& schedule) {
   }
   Index count = 1;
   for (const Index& counter : tile.counters) count = count * (counter == 0 ? 1 : counter.extent());
-  lines.push_back(fmt::format("tile {} of {}, {}", spell_window(tile.window), to_string(count), spell_nest(tile.nest)));
+  lines.push_back(fmt::format("tile {} of {}, {}", spell_window(tile.window), to_string(count),
+                              spell_nest(tile.nest)));
   return lines;
 }
 

@@ -85,8 +85,9 @@ class TileLayout {
     auto affine = as_affine(range.origin, {counter});
     // A window such as counter / 2 stands still for some tiles.
     stage.persists = !affine;
-    bool outermost = std::all_of(stage.window.begin(), stage.window.begin() + static_cast<int>(moving[0]),
-                                 [](const Range& outer) { return outer.extent == 1; });
+    bool outermost =
+        std::all_of(stage.window.begin(), stage.window.begin() + static_cast<int>(moving[0]),
+                    [](const Range& outer) { return outer.extent == 1; });
     if (affine && outermost && provably_less(affine->strides[0], range.extent) &&
         provably_less(0, affine->strides[0]) && range.extent.is_constant()) {
       stage.persists = true;
@@ -104,10 +105,12 @@ class TileLayout {
       visit(body, [&](const Scalar& node) {
         if (!node->is_load() || node->source.kind != Source::Kind::Local) return;
         auto source = static_cast<size_t>(node->source.number);
-        if (source < number) (own && node->indices == stage.axes ? read_here : needed)[source] = true;
+        if (source < number)
+          (own && node->indices == stage.axes ? read_here : needed)[source] = true;
       });
     };
-    for (size_t i = number; i < kernel_.locals.size(); ++i) scan(kernel_.locals[i].body, i == number);
+    for (size_t i = number; i < kernel_.locals.size(); ++i)
+      scan(kernel_.locals[i].body, i == number);
     scan(piece_.body, false);
     for (const LookupAxis& found : piece_.lookups) scan(found.position, false);
     for (size_t source = 0; source < number; ++source) {
@@ -177,7 +180,8 @@ Schedule choose_schedule(const Kernel& kernel, const Target& target, const Estim
   for (const Piece& piece : kernel.pieces) {
     Tiling tiling = choose_tiling(kernel, piece, target, estimate);
     TileLayout layout(kernel, piece, target, estimate);
-    schedule.pieces.push_back({tiling.tile, std::make_shared<TileSchedule>(layout.lay_out(tiling))});
+    schedule.pieces.push_back(
+        {tiling.tile, std::make_shared<TileSchedule>(layout.lay_out(tiling))});
     schedule.scratch_bytes = max(schedule.scratch_bytes, layout.scratch_bytes());
   }
   return schedule;

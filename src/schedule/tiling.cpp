@@ -14,7 +14,9 @@ namespace {
 
 constexpr double kTileCycles = 200;
 constexpr double kWakeCycles = 1500;
+/// Above the real bandwidths, because prefetching hides part of each wait.
 constexpr double kSharedCacheBytesPerCycle = 64;
+constexpr double kFirstFetchBytesPerCycle = 24;
 constexpr double kSmallPieceCycles = 4000;
 constexpr int64_t kCacheLine = 64;
 
@@ -27,6 +29,7 @@ struct Footprint {
   /// For each dimension, the piece's axes that move it, each with how far one tile moves it.
   std::vector<std::vector<std::pair<size_t, Index>>> movers;
   int64_t element_bytes = 0;
+  double total_bytes = 0;
   std::optional<NestModel> model;  ///< Of a stage.
 };
 
@@ -58,7 +61,8 @@ class TileSearch {
       std::rotate(moved.begin(), moved.begin() + static_cast<int>(axis),
                   moved.begin() + static_cast<int>(axis) + 1);
       auto [cost, tile] = descend(moved);
-      if (cost < best_cost * 0.99) std::tie(best_cost, best, best_order) = std::tie(cost, tile, moved);
+      if (cost < best_cost * 0.99)
+        std::tie(best_cost, best, best_order) = std::tie(cost, tile, moved);
     }
     return {generalize(best), best_order, best_cost};
   }
@@ -74,7 +78,8 @@ class TileSearch {
     auto address = [&](Source source, const Indices& indices) {
       return linearize(indices, kernel_.type_of(source).shape);
     };
-    return {piece,   linearize(piece.write, shape), address, std::vector(piece.axes.size(), true),
+    return {piece,   linearize(piece.write, shape),
+            address, std::vector(piece.axes.size(), true),
             target_, estimate_};
   }
 
@@ -87,7 +92,8 @@ class TileSearch {
     NestSchedule registers = model_.schedule(extents_);
     for (size_t axis = 0; axis < extents_.size(); ++axis) {
       bool leads_columns = !nest.columns.empty() && nest.columns.front() == axis;
-      bool spanned = among(piece_.sequential, axis) || among(nest.unrolled, axis) ||
+      bool spanned = provably_at_most(piece_.axes[axis].extent(), 1) ||
+                     among(piece_.sequential, axis) || among(nest.unrolled, axis) ||
                      (among(nest.columns, axis) && !leads_columns);
       int64_t granule = 1;
       if (leads_columns) granule = nest.lanes * std::max<int64_t>(registers.vectors, 2);
@@ -103,10 +109,12 @@ class TileSearch {
       });
       int64_t count = ceil_divide(extents_[axis], granule);
       std::set<int64_t, std::greater<>> sizes = {count};
-      for (int64_t parts = 2; parts < 2 * count && !spanned; parts += std::max<int64_t>(1, parts / 3)) {
+      for (int64_t parts = 2; parts < 2 * count && !spanned;
+           parts += std::max<int64_t>(1, parts / 3)) {
         int64_t size = ceil_divide(count, parts);
         sizes.insert(size);
-        if (among(nest.rows, axis)) sizes.insert(std::min(count, round_up(size, registers.row_count)));
+        if (among(nest.rows, axis))
+          sizes.insert(std::min(count, round_up(size, registers.row_count)));
       }
       granules_.push_back(granule);
       spanned_.push_back(spanned);
@@ -127,7 +135,9 @@ class TileSearch {
     if (piece_.write == piece_.axes) windows[Source::result()] = tile;
     for (const auto& [source, window] : windows) {
       TensorType type = kernel_.type_of(source);
-      Footprint footprint{.shape = estimates(type.shape), .element_bytes = size_of(type.dtype)};
+      Footprint footprint{.shape = estimates(type.shape),
+                          .element_bytes = size_of(type.dtype),
+                          .total_bytes = static_cast<double>(estimate_(type.byte_count()))};
       for (const Range& range : window) {
         footprint.extents.push_back(range.extent);
         auto& movers = footprint.movers.emplace_back();
@@ -154,8 +164,9 @@ class TileSearch {
 
   struct Usage {
     double bytes = 0;
-    double visits = 1;  ///< How often the window changes.
-    double cycles = 0;  ///< Over all visits.
+    double visits = 1;   ///< How often the window changes.
+    double cycles = 0;   ///< Over all visits.
+    double fetched = 0;  ///< The bytes that each thread touches at all, summed.
   };
 
   Usage usage_of(const Footprint& footprint, const Counts& tile, const Counts& counts,
@@ -191,7 +202,15 @@ class TileSearch {
     }
     double threads = std::min(static_cast<double>(target_.threads), tiles);
     usage.visits = std::max(usage.visits, threads);
-    if (!footprint.model) return usage;
+    if (!footprint.model) {
+      // Threads divide the slowest axis that is cut, and each fetches what that does not move.
+      auto slowest =
+          std::find_if(order.begin(), order.end(), [&](size_t axis) { return counts[axis] > 1; });
+      double windows = slowest != order.end() && !moved[*slowest] ? threads : 1;
+      for (size_t axis : order) windows *= moved[axis] ? static_cast<double>(counts[axis]) : 1;
+      usage.fetched = windows * std::min(usage.bytes, footprint.total_bytes * threads / windows);
+      return usage;
+    }
 
     double whole = footprint.model->cycles(extents);
     usage.cycles = usage.visits * whole;
@@ -202,8 +221,8 @@ class TileSearch {
       if (axis != fastest || fresh <= 0 || fresh >= *outermost) continue;
       *outermost = fresh;
       double starts = std::max(usage.visits / static_cast<double>(counts[axis]), threads);
-      usage.cycles = starts * whole + (usage.visits - starts) * (footprint.model->cycles(extents) +
-                                                                usage.bytes / 64);
+      usage.cycles = starts * whole + (usage.visits - starts) *
+                                          (footprint.model->cycles(extents) + usage.bytes / 64);
     }
     return usage;
   }
@@ -218,13 +237,15 @@ class TileSearch {
       extents.push_back(std::min(tile[axis] * granules_[axis], extents_[axis]));
       counts.push_back(ceil_divide(extents_[axis], extents.back()));
       tiles *= static_cast<double>(counts.back());
-      filled *= static_cast<double>(extents_[axis]) / static_cast<double>(extents[axis] * counts[axis]);
+      filled *=
+          static_cast<double>(extents_[axis]) / static_cast<double>(extents[axis] * counts[axis]);
     }
     auto cache = static_cast<double>(target_.l2_bytes);
     double work = tiles * model_.cycles(extents);
     double overhead = tiles * kTileCycles;
     double scratch = 0;
     double touched = 0;
+    double changed = 0;  // Bytes that are new to a tile, over all tiles.
     for (const Footprint& footprint : footprints_) {
       Usage usage = usage_of(footprint, tile, counts, order);
       touched += usage.bytes;
@@ -232,15 +253,16 @@ class TileSearch {
         scratch += usage.bytes;
         work += usage.cycles;
         overhead += usage.visits * kTileCycles / 2;
-      }
-      if (usage.bytes > cache / 2) {
-        overhead += tiles * usage.bytes / kSharedCacheBytesPerCycle;
-      } else if (!footprint.model) {
-        overhead += usage.visits * usage.bytes / kSharedCacheBytesPerCycle;
+      } else {
+        changed += usage.visits * usage.bytes;
+        overhead += usage.fetched / kFirstFetchBytesPerCycle;
       }
     }
-    double total = work * (1 + filled) / 2 + overhead;
-    total *= 1 + 0.04 * std::min(scratch / cache, 20.0) + 0.004 * std::min(touched / cache, 10.0);
+    // What one tile keeps for the next is lost as the tile outgrows the private cache.
+    double lost = std::clamp(touched / cache - 0.6, 0.0, 1.0);
+    overhead += (changed * (1 - lost) + tiles * touched * lost) / kSharedCacheBytesPerCycle;
+    double total =
+        (work * (1 + filled) / 2 + overhead) * (1 + 0.04 * std::min(scratch / cache, 20.0));
     auto threads = static_cast<double>(target_.threads);
     if (tiles == 1 || threads == 1) return total;
     // Threads never run at quite one pace, so some share of a tile is spent waiting at the end.
@@ -252,7 +274,8 @@ class TileSearch {
     std::pair<double, Counts> best;
     for (bool from_largest : {true, false}) {
       Counts tile;
-      for (const Counts& sizes : candidates_) tile.push_back(from_largest ? sizes.front() : sizes.back());
+      for (const Counts& sizes : candidates_)
+        tile.push_back(from_largest ? sizes.front() : sizes.back());
       double lowest = cost(tile, order);
       for (bool improved = true; improved;) {
         improved = false;
@@ -262,7 +285,8 @@ class TileSearch {
           for (int64_t size : candidates_[axis]) {
             trial[axis] = size;
             double cycles = size == tile[axis] ? lowest : cost(trial, order);
-            if (cycles < lowest * 0.999) std::tie(lowest, tile, improved) = std::tuple(cycles, trial, true);
+            if (cycles < lowest * 0.999)
+              std::tie(lowest, tile, improved) = std::tuple(cycles, trial, true);
           }
         }
       }
@@ -284,20 +308,20 @@ class TileSearch {
     for (size_t axis = chosen.size(); axis-- > 0;) {
       const Index& extent = piece_.axes[axis].extent();
       int64_t size = chosen[axis] * granules_[axis];
-      if (size < extents_[axis]) {
-        tile[axis] = size;
-      } else if (!extent.is_constant() && !spanned_[axis] && !is_reduced_in_stages(axis)) {
-        double cycles = std::max(model_.cycles(extents_), 1.0);
-        if (first_symbolic && kernel_.locals.empty()) {
-          size *= static_cast<int64_t>(std::ceil(4 * kSmallPieceCycles / cycles));
-        }
-        if (among(model_.shape().rows, axis) && size > 1) {
-          size = round_up(size, model_.schedule(extents_).row_count);
-        }
-        tile[axis] = room * size;
-        if (first_symbolic && kernel_.locals.empty()) room = max(floor_div(size, extent), 1);
-        first_symbolic = false;
+      bool covers = size >= extents_[axis];
+      if (!covers) tile[axis] = size;
+      if (extent.is_constant() || spanned_[axis] || (covers && is_reduced_in_stages(axis)))
+        continue;
+      bool grows = first_symbolic && kernel_.locals.empty();
+      if (covers && grows) {
+        size *= static_cast<int64_t>(
+            std::ceil(4 * kSmallPieceCycles / std::max(model_.cycles(extents_), 1.0)));
       }
+      if (covers && size > 1 && among(model_.shape().rows, axis))
+        size = round_up(size, model_.schedule(extents_).row_count);
+      tile[axis] = room * size;
+      if (grows) room = max(floor_div(size, extent), 1);
+      first_symbolic = false;
     }
     return tile;
   }

@@ -11,7 +11,8 @@ namespace insitu {
 ///   out[i] = t[i] + t[i + 1], i in [8k, 8k + 8)   =>   t: origin 8k, extent 9
 ///
 /// A window may be larger than what is read, never smaller.
-std::map<Source, Window> infer_windows(const Kernel& kernel, const Piece& piece, const Window& tile);
+std::map<Source, Window> infer_windows(const Kernel& kernel, const Piece& piece,
+                                       const Window& tile);
 
 /// The stage's padding, if its body has that form.
 std::optional<Border> find_border(const Stage& stage);

@@ -26,10 +26,12 @@ Scalar with_source(const Scalar& load, Source source) {
 
 const Piece* plain_piece(const Node& node) {
   const Kernel* kernel = node.kernel();
-  return kernel != nullptr && kernel->is_plain() && kernel->locals.empty() ? kernel->pieces.data() : nullptr;
+  return kernel != nullptr && kernel->is_plain() && kernel->locals.empty() ? kernel->pieces.data()
+                                                                           : nullptr;
 }
 
-Editor::Editor(Graph& graph) : graph_(graph), users_(graph.values.size()), pinned_(graph.values.size()) {
+Editor::Editor(Graph& graph)
+    : graph_(graph), users_(graph.values.size()), pinned_(graph.values.size()) {
   auto pin = [&](const ValueIds& values) {
     for (ValueId value : values) {
       ++users_[value];
@@ -79,11 +81,13 @@ std::string Editor::unique_name(const std::string& name) {
     for (const Value& value : graph_.values) names_.insert(value.name);
   }
   std::string unique = name;
-  for (int number = 2; !names_.insert(unique).second; ++number) unique = name + std::to_string(number);
+  for (int number = 2; !names_.insert(unique).second; ++number)
+    unique = name + std::to_string(number);
   return unique;
 }
 
-ValueId Editor::add_value(const std::string& name, TensorType type, std::optional<Tensor> constant) {
+ValueId Editor::add_value(const std::string& name, TensorType type,
+                          std::optional<Tensor> constant) {
   users_.add(0);
   pinned_.add(false);
   return graph_.values.add({unique_name(name), std::move(type), std::move(constant)});
@@ -93,7 +97,8 @@ void Editor::add_suffix(ValueId value, const std::string& suffix) {
   graph_.values[value].name = unique_name(graph_.values[value].name + "." + suffix);
 }
 
-Node Editor::make_node(const Node& origin, const std::string& suffix, TensorType type, std::vector<Piece> pieces) {
+Node Editor::make_node(const Node& origin, const std::string& suffix, TensorType type,
+                       std::vector<Piece> pieces) {
   ValueId value = add_value(graph_.values[origin.results[0]].name + "." + suffix, type);
   Node node{.op = Kernel{.result = std::move(type), .pieces = std::move(pieces)},
             .results = {value},
@@ -103,7 +108,8 @@ Node Editor::make_node(const Node& origin, const std::string& suffix, TensorType
   return node;
 }
 
-Node Editor::make_node(const Node& origin, const std::string& suffix, const Indices& axes, const Scalar& body) {
+Node Editor::make_node(const Node& origin, const std::string& suffix, const Indices& axes,
+                       const Scalar& body) {
   return make_node(origin, suffix, {body.dtype(), extents_of(axes)}, {{axes, axes, body}});
 }
 
@@ -133,7 +139,8 @@ void Editor::sweep(Block& block) {
     bool is_pure = node->kernel() != nullptr || std::holds_alternative<BuiltinCall>(node->op);
     if (is_pure && (node->results.empty() || users_[node->results[0]] == 0)) retire(*node);
   }
-  std::erase_if(block.nodes, [](const Node& node) { return node.kernel() != nullptr && node.results.empty(); });
+  std::erase_if(block.nodes,
+                [](const Node& node) { return node.kernel() != nullptr && node.results.empty(); });
 }
 
 void Editor::finish() {

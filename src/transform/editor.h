@@ -36,8 +36,10 @@ class Editor {
   /// Marks a value whose elements are no longer arranged as the user's program has them.
   void add_suffix(ValueId value, const std::string& suffix);
   /// A node that defines a new value, named and placed after `origin`.
-  Node make_node(const Node& origin, const std::string& suffix, TensorType type, std::vector<Piece> pieces);
-  Node make_node(const Node& origin, const std::string& suffix, const Indices& axes, const Scalar& body);
+  Node make_node(const Node& origin, const std::string& suffix, TensorType type,
+                 std::vector<Piece> pieces);
+  Node make_node(const Node& origin, const std::string& suffix, const Indices& axes,
+                 const Scalar& body);
   Scalar at(ValueId value, Indices indices) const;
 
   /// Calls `rewriter` on each kernel node in order. The nodes that it appends go before that node.

@@ -13,7 +13,8 @@ namespace {
 
 using Visited = std::set<std::tuple<const ScalarNode*, size_t, bool>>;
 
-void find_reads(const Scalar& node, const Indices& reduced, bool conditional, Visited& seen, std::vector<Read>& reads) {
+void find_reads(const Scalar& node, const Indices& reduced, bool conditional, Visited& seen,
+                std::vector<Read>& reads) {
   if (!seen.emplace(node.get(), reduced.size(), conditional).second) return;
   if (reads_operand(node)) reads.push_back({node, reduced, conditional});
   if (node->op == ScalarOp::Reduce) {
@@ -30,7 +31,9 @@ void find_reads(const Scalar& node, const Indices& reduced, bool conditional, Vi
 
 bool is_constant_node(const Scalar& node) { return node->op == ScalarOp::Constant; }
 
-bool is_one(const Scalar& node) { return is_constant_node(node) && node->bits == integer(node.dtype(), 1)->bits; }
+bool is_one(const Scalar& node) {
+  return is_constant_node(node) && node->bits == integer(node.dtype(), 1)->bits;
+}
 
 Scalar evaluate_constant(const Scalar& node) {
   Tensor value = interpret(Kernel{.result = {node.dtype(), {}}, .pieces = {{.body = node}}}, {});
@@ -41,12 +44,14 @@ Scalar evaluate_constant(const Scalar& node) {
 
 /// An int64 as an index, if its numbers are so small that sums of such cannot wrap.
 std::optional<Index> small_index(const Scalar& node) {
-  if (node.dtype() != DType::I64 || (!is_constant_node(node) && node->op != ScalarOp::IndexValue)) return std::nullopt;
+  if (node.dtype() != DType::I64 || (!is_constant_node(node) && node->op != ScalarOp::IndexValue))
+    return std::nullopt;
   Index index = is_constant_node(node) ? static_cast<int64_t>(node->bits) : node->indices[0];
   auto is_small = [](int64_t number) { return number > -(1 << 24) && number < 1 << 24; };
   bool small = is_small(index.constant_term()) &&
-               std::all_of(index.terms().begin(), index.terms().end(),
-                           [&](const Term& term) { return is_small(term.coefficient) && term.atoms.size() <= 2; });
+               std::all_of(index.terms().begin(), index.terms().end(), [&](const Term& term) {
+                 return is_small(term.coefficient) && term.atoms.size() <= 2;
+               });
   return small ? std::optional(index) : std::nullopt;
 }
 
@@ -80,7 +85,8 @@ Scalar strip_casts(Scalar node) {
 }
 
 bool load_uses(const Scalar& load, const Index& axis) {
-  return std::any_of(load->indices.begin(), load->indices.end(), [&](const Index& index) { return index.uses(axis); });
+  return std::any_of(load->indices.begin(), load->indices.end(),
+                     [&](const Index& index) { return index.uses(axis); });
 }
 
 /// Whether it reads at a sum of a parallel axis and a reduced one, as a sliding window does.
@@ -88,7 +94,8 @@ bool is_windowed(const Scalar& load, const Indices& reduced) {
   return std::any_of(load->indices.begin(), load->indices.end(), [&](const Index& index) {
     Indices axes;
     collect_axes(index, axes);
-    auto inner = std::count_if(reduced.begin(), reduced.end(), [&](const Index& axis) { return index.uses(axis); });
+    auto inner = std::count_if(reduced.begin(), reduced.end(),
+                               [&](const Index& axis) { return index.uses(axis); });
     return inner > 0 && inner < std::ssize(axes) && count_divisions(index) == 0;
   });
 }
@@ -127,7 +134,8 @@ int count_divisions(const Index& index) {
 void inline_value(Kernel& reader, ValueId value, const Piece& definition) {
   std::map<Indices, Scalar> elements;
   rewrite_bodies(reader, [&](const Scalar& node) {
-    if (node->op != ScalarOp::Load || !reads_operand(node) || value_read(node) != value) return node;
+    if (node->op != ScalarOp::Load || !reads_operand(node) || value_read(node) != value)
+      return node;
     auto [entry, fresh] = elements.try_emplace(node->indices);
     if (fresh) entry->second = substitute(definition.body, definition.axes, node->indices);
     return entry->second;
@@ -149,22 +157,27 @@ Scalar simplify_node(const Scalar& node) {
       return drop_unit_axes(node);
     case ScalarOp::Lookup: {
       auto position = small_index(args[0]);
-      bool safe = position && provably_nonnegative(*position) && provably_less(*position, node->indices[0].extent());
+      bool safe = position && provably_nonnegative(*position) &&
+                  provably_less(*position, node->indices[0].extent());
       return safe ? substitute(args[1], node->indices, {*position}) : node;
     }
     case ScalarOp::Guard: {
       const Scalar& inner = args[1];
-      bool nested = inner->op == ScalarOp::Guard && is_constant_node(args[2]) && is_constant_node(inner->args[2]) &&
-                    args[2]->bits == inner->args[2]->bits && reads_in(inner->args[0]).empty() &&
-                    !contains(inner->args[0], ScalarOp::Lookup);
+      bool nested = inner->op == ScalarOp::Guard && is_constant_node(args[2]) &&
+                    is_constant_node(inner->args[2]) && args[2]->bits == inner->args[2]->bits &&
+                    reads_in(inner->args[0]).empty() && !contains(inner->args[0], ScalarOp::Lookup);
       return nested ? guard(args[0] & inner->args[0], inner->args[1], args[2]) : node;
     }
     case ScalarOp::Erf:
     case ScalarOp::Tanh: {
       const Scalar& inner = args[0];
-      if (node.dtype() != DType::F32 || inner->op != ScalarOp::Div || !is_constant_node(inner->args[1])) return node;
+      if (node.dtype() != DType::F32 || inner->op != ScalarOp::Div ||
+          !is_constant_node(inner->args[1]))
+        return node;
       auto reciprocal = static_cast<float>(1 / decode_float(inner->args[1]->bits, DType::F32));
-      return std::isnormal(reciprocal) ? unary(node->op, inner->args[0] * number(DType::F32, reciprocal)) : node;
+      return std::isnormal(reciprocal)
+                 ? unary(node->op, inner->args[0] * number(DType::F32, reciprocal))
+                 : node;
     }
     default:
       return node;
@@ -176,23 +189,29 @@ std::optional<Contraction> find_contraction(const Editor& editor, const Piece& p
   visit(piece.body, [&](const Scalar& node) {
     if (node->op == ScalarOp::Reduce) sums.push_back(node);
   });
-  if (sums.size() != 1 || sums[0]->reducer != ScalarOp::Add || sums[0]->args[0]->op != ScalarOp::Mul) return std::nullopt;
+  if (sums.size() != 1 || sums[0]->reducer != ScalarOp::Add ||
+      sums[0]->args[0]->op != ScalarOp::Mul)
+    return std::nullopt;
   // The axes that a load uses must be the sum's and the piece's, and valid all over.
   for (const Read& read : reads_in(piece.body)) {
     if (!read.reduced.empty() && read.conditional) return std::nullopt;
   }
-  Contraction found{sums[0], strip_casts(sums[0]->args[0]->args[0]), strip_casts(sums[0]->args[0]->args[1])};
+  Contraction found{sums[0], strip_casts(sums[0]->args[0]->args[0]),
+                    strip_casts(sums[0]->args[0]->args[1])};
   for (const Scalar& factor : {found.data, found.shared}) {
     if (factor->op != ScalarOp::Load || !reads_operand(factor)) return std::nullopt;
   }
   std::vector<size_t> axes;
   for (size_t i = 0; i < piece.axes.size(); ++i) {
-    if (load_uses(found.data, piece.axes[i]) || load_uses(found.shared, piece.axes[i])) axes.push_back(i);
+    if (load_uses(found.data, piece.axes[i]) || load_uses(found.shared, piece.axes[i]))
+      axes.push_back(i);
   }
   if (axes.empty()) return std::nullopt;
 
-  bool has_weights = editor.is_constant(value_read(found.shared)) || is_windowed(found.data, found.sum->indices);
-  if (!has_weights && (editor.is_constant(value_read(found.data)) || !load_uses(found.shared, piece.axes[axes.back()]))) {
+  bool has_weights =
+      editor.is_constant(value_read(found.shared)) || is_windowed(found.data, found.sum->indices);
+  if (!has_weights && (editor.is_constant(value_read(found.data)) ||
+                       !load_uses(found.shared, piece.axes[axes.back()]))) {
     std::swap(found.data, found.shared);
     has_weights = editor.is_constant(value_read(found.shared));
   }
@@ -205,12 +224,14 @@ std::optional<Contraction> find_contraction(const Editor& editor, const Piece& p
     int64_t extent = editor.typical(piece.axes[i].extent());
     return std::tuple(extent >= 8, !load_uses(found.data, piece.axes[i]), extent, i);
   };
-  found.lane_axis = *std::max_element(axes.begin(), axes.end(), [&](size_t a, size_t b) { return merit(a) < merit(b); });
+  found.lane_axis = *std::max_element(axes.begin(), axes.end(),
+                                      [&](size_t a, size_t b) { return merit(a) < merit(b); });
   return found;
 }
 
 Scalar replace_node(const Scalar& body, const Scalar& node, const Scalar& replacement) {
-  return rewrite(body, [&](const Scalar& each) { return each.get() == node.get() ? replacement : each; });
+  return rewrite(body,
+                 [&](const Scalar& each) { return each.get() == node.get() ? replacement : each; });
 }
 
 }  // namespace insitu

@@ -17,7 +17,8 @@ double count_steps(const Kernel& kernel) {
   for (const Piece& piece : kernel.pieces) {
     double each = 1;
     visit(piece.body, [&](const Scalar& node) {
-      if (node->op == ScalarOp::Reduce) each *= static_cast<double>(product(extents_of(node->indices)).constant_term());
+      if (node->op == ScalarOp::Reduce)
+        each *= static_cast<double>(product(extents_of(node->indices)).constant_term());
     });
     steps += each * static_cast<double>(product(extents_of(piece.axes)).constant_term());
   }
@@ -49,7 +50,8 @@ bool fold_node(Editor& editor, Node& node) {
   editor.retire(node);
   for (ValueId source : sources) {
     // Weights go as soon as they are replaced, so that two copies of all of them never coexist.
-    if (editor.users(source) == 0 && editor.graph().values[source].constant->byte_count() > kFreeBytes) {
+    if (editor.users(source) == 0 &&
+        editor.graph().values[source].constant->byte_count() > kFreeBytes) {
       editor.graph().values[source].constant.reset();
     }
   }

@@ -14,7 +14,9 @@ constexpr double kGuardedSlack = 2.1;
 
 /// Whether the read takes each element of the value once, and keeps its last dimension an axis.
 bool is_rearrangement(const Read& read, const Piece& reader, const TensorType& type) {
-  if (read.conditional || !read.reduced.empty() || product(extents_of(reader.axes)) != type.element_count()) return false;
+  if (read.conditional || !read.reduced.empty() ||
+      product(extents_of(reader.axes)) != type.element_count())
+    return false;
   Indices axes;
   for (size_t d = 0; d < type.rank(); ++d) {
     const Index& index = read.load->indices[d];
@@ -45,12 +47,14 @@ class Fuser {
       for (Block* inner : node.blocks()) fuse_block(*inner);
       if (node.kernel() == nullptr || !node.kernel()->locals.empty()) continue;
       while (Node* producer = choose_producer(node, producers)) absorb(node, *producer);
-      if (plain_piece(node) != nullptr && !node.keep_copy) producers[node.results[0].number] = &node;
+      if (plain_piece(node) != nullptr && !node.keep_copy)
+        producers[node.results[0].number] = &node;
     }
   }
 
   /// The latest that qualifies: of two reductions, the earlier one's result is the one to keep.
-  Node* choose_producer(const Node& reader, const std::unordered_map<int32_t, Node*>& producers) const {
+  Node* choose_producer(const Node& reader,
+                        const std::unordered_map<int32_t, Node*>& producers) const {
     std::set<Node*, std::greater<>> candidates;
     for (ValueId operand : reader.operands) {
       auto found = producers.find(operand.number);
@@ -58,7 +62,8 @@ class Fuser {
         candidates.insert(found->second);
       }
     }
-    auto chosen = std::find_if(candidates.begin(), candidates.end(), [&](Node* each) { return qualifies(*each, reader); });
+    auto chosen = std::find_if(candidates.begin(), candidates.end(),
+                               [&](Node* each) { return qualifies(*each, reader); });
     return chosen == candidates.end() ? nullptr : *chosen;
   }
 

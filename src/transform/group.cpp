@@ -13,159 +13,189 @@ namespace {
 
 constexpr size_t kMostStages = 12;
 /// What one more launch costs, in cycles.
-constexpr double kLaunchCycles = 1500;
+constexpr double kLaunchCycles = 2000;
 
-/// `reader` with `producer` as its first stage.
-Kernel with_stage(Kernel reader, ValueId value, const Piece& producer) {
-  // Padding takes its only source in with it, which saves a pass over the tile.
-  std::vector<size_t> readers;
-  auto reads_value = [&](const Scalar& body) {
-    std::vector<Read> reads = reads_in(body);
-    return std::any_of(reads.begin(), reads.end(), [&](const Read& read) { return value_read(read.load) == value; });
-  };
-  for (size_t i = 0; i < reader.locals.size(); ++i) {
-    if (reads_value(reader.locals[i].body)) readers.push_back(i);
+bool reads_value(const Scalar& body, ValueId value) {
+  std::vector<Read> reads = reads_in(body);
+  return std::any_of(reads.begin(), reads.end(),
+                     [&](const Read& read) { return value_read(read.load) == value; });
+}
+
+/// Whether the value is read only by one stage, which pads it.
+bool is_only_padded(const Kernel& reader, ValueId value) {
+  auto reads = [&](const Stage& stage) { return reads_value(stage.body, value); };
+  if (std::count_if(reader.locals.begin(), reader.locals.end(), reads) != 1 ||
+      reads_value(reader.pieces[0].body, value)) {
+    return false;
   }
-  if (readers.size() == 1 && !reads_value(reader.pieces[0].body) && producer.body->op != ScalarOp::Guard) {
-    const Stage& stage = reader.locals[readers[0]];
-    auto border = find_border(stage);
-    bool shifts = border && border->inside->op == ScalarOp::Load && border->inside->indices.size() == stage.axes.size();
-    for (size_t d = 0; shifts && d < stage.axes.size(); ++d) {
-      shifts = stage.axes[d].extent() == 1 || !(border->inside->indices[d] - stage.axes[d]).uses_axes();
-    }
-    if (shifts) {
-      inline_value(reader, value, producer);
-      return reader;
-    }
+  const Stage& stage = *std::find_if(reader.locals.begin(), reader.locals.end(), reads);
+  auto border = find_border(stage);
+  if (!border || border->inside->op != ScalarOp::Load ||
+      border->inside->indices.size() != stage.axes.size())
+    return false;
+  for (size_t d = 0; d < stage.axes.size(); ++d) {
+    if (stage.axes[d].extent() != 1 && (border->inside->indices[d] - stage.axes[d]).uses_axes())
+      return false;
   }
+  return true;
+}
+
+/// `reader`, with the stages of `producer` and then its result before its own stages.
+Kernel with_stages(Kernel reader, ValueId value, const Kernel& producer) {
+  const Piece& last = producer.pieces[0];
+  // Padding computes its inside directly, which saves a pass over the tile.
+  bool inlined = last.body->op != ScalarOp::Guard && !contains(last.body, ScalarOp::Equal) &&
+                 is_only_padded(reader, value);
+  std::vector<Stage> stages = producer.locals;
+  if (!inlined) stages.push_back({last.axes, last.body});
   rewrite_bodies(reader, [&](const Scalar& each) {
     if (each->is_load() && each->source.kind == Source::Kind::Local) {
-      return with_source(each, Source::local(each->source.number + 1));
+      return with_source(each, Source::local(each->source.number + stages.size()));
     }
-    return reads_operand(each) && value_read(each) == value ? with_source(each, Source::local(0)) : each;
+    bool staged = !inlined && reads_operand(each) && value_read(each) == value;
+    return staged ? with_source(each, Source::local(stages.size() - 1)) : each;
   });
-  reader.locals.insert(reader.locals.begin(), {producer.axes, producer.body});
+  if (inlined) inline_value(reader, value, last);
+  reader.locals.insert(reader.locals.begin(), stages.begin(), stages.end());
   return reader;
 }
 
+/// Joins the nodes of one block in pairs, the largest intermediate first, so that the cuts that
+/// remain fall where tensors are small.
 class Grouper {
  public:
-  Grouper(Graph& graph, const Target& target) : editor_(graph), target_(target) {}
+  using CycleCache = std::unordered_map<std::string, double>;
 
-  void run() {
-    group_block(editor_.graph().body);
-    editor_.finish();
+  Grouper(Editor& editor, const Target& target, CycleCache& cycles)
+      : editor_(editor), target_(target), cycles_(cycles) {}
+
+  void run(Block& block) {
+    for (Node& node : block.nodes) {
+      for (Block* inner : node.blocks()) Grouper(editor_, target_, cycles_).run(*inner);
+      if (node.kernel() == nullptr || !node.kernel()->is_plain()) continue;
+      for (ValueId operand : node.operands) readers_[operand].insert(&node);
+      if (editor_.is_pinned(node.results[0])) continue;
+      producers_[node.results[0]] = &node;
+      largest_ = std::max(largest_, bytes_of(node.results[0]));
+    }
+    for (const auto& [value, node] : producers_) enqueue(value);
+    while (!pending_.empty()) {
+      ValueId value = std::get<ValueId>(pending_.extract(pending_.begin()).value());
+      if (producers_.contains(value) && editor_.users(value) == 1 && readers_[value].size() == 1) {
+        consider(*producers_[value], **readers_[value].begin());
+      }
+    }
   }
 
  private:
-  void group_block(Block& block) {
-    std::unordered_map<int32_t, Node*> producers;
-    for (Node& node : block.nodes) {
-      for (Block* inner : node.blocks()) group_block(*inner);
-      if (plain_piece(node) != nullptr) producers[node.results[0].number] = &node;
-    }
-    for (auto node = block.nodes.rbegin(); node != block.nodes.rend(); ++node) {
-      if (plain_piece(*node) != nullptr) grow(*node, producers);
-    }
+  int64_t bytes_of(ValueId value) const {
+    return editor_.typical(editor_.type(value).byte_count());
   }
 
-  /// Takes in producers, the latest first. One that does not pay may yet pay together with the
-  /// next few, so it goes on a little past a loss and keeps the best group that it saw.
-  void grow(Node& root, const std::unordered_map<int32_t, Node*>& producers) {
-    std::set<Node*> refused;
-    for (bool grew = true; grew;) {
-      grew = false;
-      Node trial = root;
-      std::vector<Node*> taken;
-      std::map<ValueId, int> absorbed_users;
-      double apart = 0;
-      while (taken.size() < 3 && trial.kernel()->locals.size() < kMostStages && !grew) {
-        Node* next = next_candidate(trial, producers, refused, absorbed_users);
-        if (next == nullptr) break;
-        if (taken.empty()) apart = cycles(root);
-        apart += cycles(*next) + cost_of_keeping(*next);
-        taken.push_back(next);
-        absorb(trial, *next, absorbed_users);
-        grew = cycles(trial) <= apart;
-      }
-      if (taken.empty()) return;
-      if (!grew) {
-        grew = refused.insert(taken.front()).second;
-        continue;
-      }
-      root.op = trial.op;
-      root.keep_copy = false;
-      for (Node* producer : taken) {
-        if (contains(plain_piece(*producer)->body, ScalarOp::Lookup)) std::tie(root.label, root.place) = std::tie(producer->label, producer->place);
-        editor_.retire(*producer);
-      }
-      editor_.update_operands(root);
-    }
+  /// Padding, packed operands and statistics go first: they belong with their reader, and the
+  /// last stand between a large tensor and its being read by one node only.
+  void enqueue(ValueId value) {
+    auto found = producers_.find(value);
+    if (found == producers_.end()) return;
+    const Node& node = *found->second;
+    const Piece& piece = node.kernel()->pieces[0];
+    bool is_statistic = contains(piece.body, ScalarOp::Reduce) && !node.operands.empty() &&
+                        piece.body->op != ScalarOp::Guard && !sums_products(piece.body) &&
+                        8 * bytes_of(value) <= bytes_of(node.operands[0]);
+    bool first = is_statistic || node.keep_copy || piece.body->op == ScalarOp::Guard;
+    pending_.emplace(!first, -bytes_of(value), value);
   }
 
-  Node* next_candidate(const Node& group, const std::unordered_map<int32_t, Node*>& producers,
-                       const std::set<Node*>& refused, const std::map<ValueId, int>& absorbed_users) const {
-    Node* latest = nullptr;
-    for (ValueId operand : group.operands) {
-      auto found = producers.find(operand.number);
-      if (found == producers.end() || editor_.is_pinned(operand) || refused.contains(found->second)) continue;
-      auto merged = absorbed_users.find(operand);
-      if (editor_.users(operand) - (merged == absorbed_users.end() ? 0 : merged->second) != 1) continue;
-      if (!is_bound_by_weights(*found->second)) latest = std::max(latest, found->second);
-    }
-    return latest;
+  static bool sums_products(const Scalar& body) {
+    bool found = false;
+    visit(body, [&](const Scalar& node) {
+      const ScalarNode* term = node->op == ScalarOp::Reduce ? node->args[0].get() : nullptr;
+      found = found || (term != nullptr && term->op == ScalarOp::Mul &&
+                        term->args[0].get() != term->args[1].get());
+    });
+    return found;
   }
 
-  /// Such a kernel is best cut by columns, so that each thread reads only its own weights. That
-  /// holds all the more where a symbolic count of rows turns out small.
-  bool is_bound_by_weights(const Node& node) const {
-    if (!contains(plain_piece(node)->body, ScalarOp::Reduce)) return false;
-    int64_t weights = 0;
-    for (ValueId operand : node.operands) {
-      if (editor_.is_constant(operand)) weights += editor_.typical(editor_.type(operand).byte_count());
-    }
-    return !node.kernel()->result.byte_count().is_constant() && weights > target_.l2_bytes / 2 &&
-           weights > editor_.typical(node.kernel()->result.byte_count());
-  }
-
-  void absorb(Node& group, const Node& producer, std::map<ValueId, int>& absorbed_users) const {
+  void consider(Node& producer, Node& reader) {
     ValueId value = producer.results[0];
-    group.op = with_stage(*group.kernel(), value, *plain_piece(producer));
-    std::erase(group.operands, value);
-    for (ValueId operand : producer.operands) {
-      if (std::find(group.operands.begin(), group.operands.end(), operand) == group.operands.end()) {
-        group.operands.push_back(operand);
-      } else {
-        ++absorbed_users[operand];
-      }
+    if (producer.kernel()->locals.size() + reader.kernel()->locals.size() >= kMostStages ||
+        is_bound_by_weights(producer) ||
+        (is_bound_by_weights(reader) && !producer.keep_copy &&
+         producer.kernel()->pieces[0].body->op != ScalarOp::Guard)) {
+      return;
     }
+    Node joined = reader;
+    joined.op = with_stages(*reader.kernel(), value, *producer.kernel());
+    std::erase(joined.operands, value);
+    for (ValueId operand : producer.operands) {
+      if (!readers_[operand].contains(&reader)) joined.operands.push_back(operand);
+    }
+    if (cycles(joined) > cycles(producer) + cycles(reader) + cost_of_keeping(value)) return;
+
+    for_each_body(*producer.kernel(), [&](const Scalar& body) {
+      if (contains(body, ScalarOp::Lookup))
+        std::tie(reader.label, reader.place) = std::tie(producer.label, producer.place);
+    });
+    for (ValueId operand : producer.operands) {
+      readers_[operand].erase(&producer);
+      readers_[operand].insert(&reader);
+    }
+    reader.op = std::move(joined.op);
+    editor_.update_operands(reader);
+    editor_.retire(producer);
+    producers_.erase(value);
+    for (ValueId operand : reader.operands) enqueue(operand);
+    enqueue(reader.results[0]);
   }
 
-  /// What it costs to hold a result whole: a launch, a trip to a shared cache and back, and, the
-  /// larger it is, a price on the memory itself.
-  double cost_of_keeping(const Node& node) const {
-    auto bytes = static_cast<double>(editor_.typical(node.kernel()->result.byte_count()));
-    double size = std::min(bytes / static_cast<double>(target_.l2_bytes), 8.0);
-    return kLaunchCycles + bytes * (1 + size) / 32;
+  /// Such a kernel must stay free to be cut by columns, each thread reading only its own weights,
+  /// since its symbolic count of rows may turn out small.
+  bool is_bound_by_weights(const Node& node) const {
+    ValueId value = node.results[0];
+    if (editor_.type(value).byte_count().is_constant() ||
+        !sums_products(node.kernel()->pieces[0].body))
+      return false;
+    return std::any_of(node.operands.begin(), node.operands.end(), [&](ValueId operand) {
+      return editor_.is_constant(operand) &&
+             bytes_of(operand) > std::max(bytes_of(value), target_.l2_bytes / 2);
+    });
+  }
+
+  /// What it costs to hold a value whole, beyond the traffic that the tilings count: a launch,
+  /// and a price on the memory of those that are large enough to set the size of the arena.
+  double cost_of_keeping(ValueId value) const {
+    int64_t bytes = bytes_of(value);
+    bool sets_arena = bytes > target_.l2_bytes && 4 * bytes > largest_;
+    return kLaunchCycles + (sets_arena ? static_cast<double>(bytes) / 10 : 0);
   }
 
   double cycles(const Node& node) {
     Kernel kernel = editor_.closed(node);
     auto [entry, fresh] = cycles_.try_emplace(to_string(kernel));
     if (fresh) {
-      entry->second = choose_tiling(kernel, kernel.pieces[0], target_,
-                                    [&](const Index& size) { return editor_.typical(size); }).cycles;
+      entry->second = choose_tiling(kernel, kernel.pieces[0], target_, [&](const Index& size) {
+                        return editor_.typical(size);
+                      }).cycles;
     }
     return entry->second;
   }
 
-  Editor editor_;
+  Editor& editor_;
   const Target& target_;
-  std::unordered_map<std::string, double> cycles_;
+  CycleCache& cycles_;
+  std::map<ValueId, Node*> producers_;
+  std::map<ValueId, std::set<Node*>> readers_;
+  std::set<std::tuple<bool, int64_t, ValueId>> pending_;
+  int64_t largest_ = 0;
 };
 
 }  // namespace
 
-void group(Graph& graph, const OptimizeOptions& options) { Grouper(graph, options.target).run(); }
+void group(Graph& graph, const OptimizeOptions& options) {
+  Editor editor(graph);
+  Grouper::CycleCache cycles;
+  Grouper(editor, options.target, cycles).run(graph.body);
+  editor.finish();
+}
 
 }  // namespace insitu::passes

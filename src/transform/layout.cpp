@@ -44,7 +44,10 @@ std::optional<size_t> dimension_along(const Indices& indices, const Index& axis)
 class LayoutChooser {
  public:
   explicit LayoutChooser(Graph& graph)
-      : editor_(graph), links_(graph.values.size()), channels_(graph.values.size()), reads_(graph.values.size()) {}
+      : editor_(graph),
+        links_(graph.values.size()),
+        channels_(graph.values.size()),
+        reads_(graph.values.size()) {}
 
   void run() {
     for_each_node(editor_.graph().body, [&](Node& node) {
@@ -55,7 +58,8 @@ class LayoutChooser {
     for_each_node(editor_.graph().body, [&](Node& node) {
       if (node.kernel() == nullptr) return;
       ValueId value = node.results[0];
-      if (!editor_.is_pinned(value) && node.kernel()->locals.empty()) orders[value] = choose_order(value);
+      if (!editor_.is_pinned(value) && node.kernel()->locals.empty())
+        orders[value] = choose_order(value);
       apply(node, orders);
     });
     editor_.finish();
@@ -103,7 +107,9 @@ class LayoutChooser {
 
   void mark(ValueId value, size_t dimension) {
     const TensorType& type = editor_.type(value);
-    if (channels_[value] || editor_.is_constant(value) || editor_.typical(type.shape[dimension]) < kFewestChannels) return;
+    if (channels_[value] || editor_.is_constant(value) ||
+        editor_.typical(type.shape[dimension]) < kFewestChannels)
+      return;
     channels_[value] = dimension;
     marked_.push_back(value);
   }
@@ -123,7 +129,8 @@ class LayoutChooser {
   int divisions_in_reads(ValueId value, const Order& order) const {
     Indices shape = permuted(editor_.type(value).shape, order);
     int count = 0;
-    for (const Indices& indices : reads_[value]) count += count_divisions(linearize(permuted(indices, order), shape));
+    for (const Indices& indices : reads_[value])
+      count += count_divisions(linearize(permuted(indices, order), shape));
     return count;
   }
 
@@ -150,15 +157,18 @@ class LayoutChooser {
       if (each->op == ScalarOp::Reduce) return order_reduction(each);
       if (each->op != ScalarOp::Load || each->source.kind == Source::Kind::Local) return each;
       const Order& order = orders[reads_operand(each) ? value_read(each) : value];
-      return order.empty() ? each : load(each->source, each.dtype(), permuted(each->indices, order));
+      return order.empty() ? each
+                           : load(each->source, each.dtype(), permuted(each->indices, order));
     });
     const Order& order = orders[value];
     if (order.empty()) return;
     for (Piece& piece : kernel.pieces) {
       piece.write = permuted(piece.write, order);
-      if (piece.axes.size() == order.size() && piece.sequential.empty()) piece.axes = permuted(piece.axes, order);
+      if (piece.axes.size() == order.size() && piece.sequential.empty())
+        piece.axes = permuted(piece.axes, order);
     }
-    kernel.result.shape = editor_.graph().values[value].type.shape = permuted(kernel.result.shape, order);
+    kernel.result.shape = editor_.graph().values[value].type.shape =
+        permuted(kernel.result.shape, order);
     editor_.add_suffix(value, "permuted");
   }
 
@@ -166,15 +176,18 @@ class LayoutChooser {
   Scalar order_reduction(const Scalar& sum) const {
     for (const Read& read : reads_in(sum)) {
       ValueId value = value_read(read.load);
-      if (sum->indices.size() < 2 || read.load->op != ScalarOp::Load || editor_.is_constant(value)) continue;
-      auto affine = as_affine(linearize(read.load->indices, editor_.type(value).shape), sum->indices);
+      if (sum->indices.size() < 2 || read.load->op != ScalarOp::Load || editor_.is_constant(value))
+        continue;
+      auto affine =
+          as_affine(linearize(read.load->indices, editor_.type(value).shape), sum->indices);
       if (!affine || std::any_of(affine->strides.begin(), affine->strides.end(),
                                  [](const Index& stride) { return stride.uses_axes(); })) {
         break;
       }
       Order order = natural_order(sum->indices.size());
       std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) {
-        return std::abs(editor_.typical(affine->strides[a])) > std::abs(editor_.typical(affine->strides[b]));
+        return std::abs(editor_.typical(affine->strides[a])) >
+               std::abs(editor_.typical(affine->strides[b]));
       });
       ScalarNode changed = *sum;
       changed.indices = permuted(sum->indices, order);

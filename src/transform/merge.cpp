@@ -12,7 +12,8 @@ namespace {
 constexpr size_t kHashedBytes = 2048;
 
 std::string_view bytes_of(const Tensor& tensor) {
-  return {static_cast<const char*>(static_cast<const void*>(tensor.data)), static_cast<size_t>(tensor.byte_count())};
+  return {static_cast<const char*>(static_cast<const void*>(tensor.data)),
+          static_cast<size_t>(tensor.byte_count())};
 }
 
 class Merger {
@@ -34,9 +35,11 @@ class Merger {
       std::string_view bytes = bytes_of(*values[id].constant);
       size_t end = std::min(bytes.size(), kHashedBytes);
       std::hash<std::string_view> hash;
-      ValueIds& candidates = alike[hash(bytes.substr(0, end)) + 3 * hash(bytes.substr(bytes.size() - end))];
+      ValueIds& candidates =
+          alike[hash(bytes.substr(0, end)) + 3 * hash(bytes.substr(bytes.size() - end))];
       for (ValueId other : candidates) {
-        if (values[other].type == values[id].type && bytes_of(*values[other].constant) == bytes) replacements_[id] = other;
+        if (values[other].type == values[id].type && bytes_of(*values[other].constant) == bytes)
+          replacements_[id] = other;
       }
       if (!replacements_[id].valid()) candidates.push_back(id);
     }

@@ -20,7 +20,8 @@ Indices concatenated(Indices a, const Indices& b) {
 
 Indices axes_used_by(const Scalar& load, Indices axes) {
   std::erase_if(axes, [&](const Index& axis) {
-    return std::none_of(load->indices.begin(), load->indices.end(), [&](const Index& index) { return index.uses(axis); });
+    return std::none_of(load->indices.begin(), load->indices.end(),
+                        [&](const Index& index) { return index.uses(axis); });
   });
   return axes;
 }
@@ -29,7 +30,11 @@ class Packer {
  public:
   Packer(Editor& editor, const Target& target, Node& node, std::vector<Node>& before,
          std::map<std::string, ValueId>& packed_weights)
-      : editor_(editor), target_(target), node_(node), before_(before), packed_weights_(packed_weights) {}
+      : editor_(editor),
+        target_(target),
+        node_(node),
+        before_(before),
+        packed_weights_(packed_weights) {}
 
   void run(const Contraction& contraction) {
     Piece& piece = node_.kernel()->pieces[0];
@@ -40,11 +45,14 @@ class Packer {
       return each.get() == contraction.data.get() ? data : each;
     });
     editor_.update_operands(node_);
-    if (release_.valid() && editor_.users(release_) == 0) editor_.graph().values[release_].constant.reset();
+    if (release_.valid() && editor_.users(release_) == 0)
+      editor_.graph().values[release_].constant.reset();
   }
 
  private:
-  Index position_of(const Scalar& load) const { return linearize(load->indices, editor_.type(value_read(load)).shape); }
+  Index position_of(const Scalar& load) const {
+    return linearize(load->indices, editor_.type(value_read(load)).shape);
+  }
 
   /// As wide as the register tile that the schedule will choose.
   int64_t panel_width(DType dtype, int64_t columns) const {
@@ -58,12 +66,14 @@ class Packer {
     const Index& column = piece.axes[contraction.lane_axis];
     Indices outer = axes_used_by(shared, piece.axes);
     Indices reduced = axes_used_by(shared, contraction.sum->indices);
-    if (reduced.empty() || std::find(outer.begin(), outer.end(), column) == outer.end()) return shared;
+    if (reduced.empty() || std::find(outer.begin(), outer.end(), column) == outer.end())
+      return shared;
     Index rows = 1;
     for (const Index& axis : piece.axes) {
       if (std::find(outer.begin(), outer.end(), axis) == outer.end()) rows = rows * axis.extent();
     }
-    bool is_weight = editor_.is_constant(value_read(shared)) && product(extents_of(concatenated(outer, reduced))).is_constant();
+    bool is_weight = editor_.is_constant(value_read(shared)) &&
+                     product(extents_of(concatenated(outer, reduced))).is_constant();
     if (!is_weight && editor_.typical(rows) < kFewestRowsForCopy) return shared;
     // A copy of a sliding window would be many times the size of its source.
     if (editor_.typical(product(extents_of(concatenated(outer, reduced)))) >
@@ -74,22 +84,26 @@ class Packer {
     // With too few columns, or no rows to share them, the lanes run along the sum instead.
     int64_t columns = editor_.typical(column.extent());
     auto along_sum = as_affine(position_of(shared), {reduced.back()});
-    bool is_dot = rows == 1 && along_sum && along_sum->strides[0] == 1 && editor_.typical(reduced.back().extent()) >= 64;
+    bool is_dot = rows == 1 && along_sum && along_sum->strides[0] == 1 &&
+                  editor_.typical(reduced.back().extent()) >= 64;
     if (is_dot || 2 * columns < lanes_for(contraction.sum.dtype(), target_)) {
       return is_weight ? copy(shared, concatenated(outer, reduced)) : shared;
     }
     std::erase(outer, column);
     int64_t width = panel_width(contraction.sum.dtype(), columns);
-    if (is_weight || exact_div(column.extent(), width)) return copy_to_panels(shared, outer, column, reduced, width, is_weight);
+    if (is_weight || exact_div(column.extent(), width))
+      return copy_to_panels(shared, outer, column, reduced, width, is_weight);
     return copy(shared, concatenated(concatenated(outer, reduced), {column}));
   }
 
   /// Data that the inner loop would have to find by division is copied out first.
   Scalar straighten_data(const Piece& piece, const Contraction& contraction) {
     const Scalar& data = contraction.data;
-    Indices axes = concatenated(axes_used_by(data, piece.axes), axes_used_by(data, contraction.sum->indices));
+    Indices axes =
+        concatenated(axes_used_by(data, piece.axes), axes_used_by(data, contraction.sum->indices));
     bool is_straight = as_affine(position_of(data), {contraction.sum->indices.back()}).has_value();
-    bool grows = editor_.typical(product(extents_of(axes))) > editor_.typical(editor_.type(value_read(data)).element_count());
+    bool grows = editor_.typical(product(extents_of(axes))) >
+                 editor_.typical(editor_.type(value_read(data)).element_count());
     return is_straight || grows ? data : copy(data, axes);
   }
 
@@ -98,14 +112,17 @@ class Packer {
     Indices shape = extents_of(axes);
     if (!(position_of(load) - linearize(axes, shape)).uses_axes()) return load;
     Indices fresh = make_axes(shape);
-    return editor_.at(add({load.dtype(), shape}, {{fresh, fresh, substitute(load, axes, fresh)}}), axes);
+    return editor_.at(add({load.dtype(), shape}, {{fresh, fresh, substitute(load, axes, fresh)}}),
+                      axes);
   }
 
-  Scalar copy_to_panels(const Scalar& load, const Indices& outer, const Index& column, const Indices& reduced,
-                        int64_t width, bool is_weight) {
-    Indices indices = concatenated(concatenated(outer, {floor_div(column, width)}), concatenated(reduced, {mod(column, width)}));
+  Scalar copy_to_panels(const Scalar& load, const Indices& outer, const Index& column,
+                        const Indices& reduced, int64_t width, bool is_weight) {
+    Indices indices = concatenated(concatenated(outer, {floor_div(column, width)}),
+                                   concatenated(reduced, {mod(column, width)}));
     auto shape_with = [&](const Index& panels, const Index& lanes) {
-      return concatenated(concatenated(extents_of(outer), {panels}), concatenated(extents_of(reduced), {lanes}));
+      return concatenated(concatenated(extents_of(outer), {panels}),
+                          concatenated(extents_of(reduced), {lanes}));
     };
     Indices shape = shape_with(ceil_div(column.extent(), width), width);
     if (!is_weight && position_of(load) == linearize(indices, shape)) return load;

@@ -24,7 +24,8 @@ void fuse(Graph& graph, const OptimizeOptions& options);
 
 /// Orders each value's dimensions, and each reduction's axes, so that loops run along memory.
 ///
-///   y[n, o, h, w] = sum(x[n, c, h + r, w + s] * ...)   =>   y[n, h, w, o] = sum(x[n, h + r, w + s, c] * ...)
+///   y[n, o, h, w] = sum(x[n, c, h + r, w + s] * ...)   =>   y[n, h, w, o] = sum(x[n, h + r, w + s,
+///   c] * ...)
 void layout(Graph& graph, const OptimizeOptions& options);
 
 /// Computes 3x3 convolutions on tiles, with a quarter to a half of the multiplications.

@@ -51,7 +51,8 @@ class Simplifier {
     for (const Index& axis : piece.axes) {
       if (axis.extent() == 1) units.push_back(axis);
     }
-    if (!units.empty() && piece.lookups.empty()) piece.body = substitute(piece.body, units, Indices(units.size()));
+    if (!units.empty() && piece.lookups.empty())
+      piece.body = substitute(piece.body, units, Indices(units.size()));
   }
 
   /// The load itself, unless it reads one known element.
@@ -73,7 +74,8 @@ class Simplifier {
     }
     bool cheap = count_nodes(body) <= kCheapNodes;
     visit(body, [&](const Scalar& each) {
-      cheap = cheap && !each->is_load() && each->op != ScalarOp::Reduce && each->op != ScalarOp::Lookup &&
+      cheap = cheap && !each->is_load() && each->op != ScalarOp::Reduce &&
+              each->op != ScalarOp::Lookup &&
               (each->op < ScalarOp::Exp || each->op > ScalarOp::Atanh);
     });
     return cheap;
@@ -91,7 +93,9 @@ class Simplifier {
     Indices kept = piece.axes;
     Indices read = piece.axes;
     for (size_t d = 0; d < kept.size(); ++d) {
-      if (std::find(used.begin(), used.end(), kept[d]) != used.end() || provably_at_most(kept[d].extent(), 1)) continue;
+      if (std::find(used.begin(), used.end(), kept[d]) != used.end() ||
+          provably_at_most(kept[d].extent(), 1))
+        continue;
       kept[d] = Index::axis(min(kept[d].extent(), 1));
       read[d] = 0;
     }

@@ -25,7 +25,8 @@ struct Transforms {
 Transforms make_transforms(int64_t size) {
   // Points in opposite pairs share work, and these near 1 lose the fewest bits. The last point,
   // which is not listed, is infinity.
-  std::vector<double> points = size == 2 ? std::vector<double>{0, 1, -1} : std::vector<double>{0, 0.75, -0.75, 1.5, -1.5};
+  std::vector<double> points =
+      size == 2 ? std::vector<double>{0, 1, -1} : std::vector<double>{0, 0.75, -0.75, 1.5, -1.5};
   size_t count = points.size() + 1;
   Transforms made{Matrix(count), Matrix(count), Matrix(size, std::vector<double>(count))};
   for (size_t i = 0; i < count; ++i) {
@@ -34,7 +35,8 @@ Transforms make_transforms(int64_t size) {
     for (size_t j = 0; j < points.size(); ++j) {
       if (j == i) continue;
       polynomial.insert(polynomial.begin(), 0);
-      for (size_t k = 0; k + 1 < polynomial.size(); ++k) polynomial[k] -= points[j] * polynomial[k + 1];
+      for (size_t k = 0; k + 1 < polynomial.size(); ++k)
+        polynomial[k] -= points[j] * polynomial[k + 1];
       if (i < points.size()) scale *= points[i] - points[j];
     }
     polynomial.resize(count);
@@ -54,7 +56,8 @@ using Terms = std::vector<std::pair<double, Scalar>>;
 
 Scalar weighted_sum(Terms terms) {
   std::erase_if(terms, [](const auto& term) { return term.first == 0; });
-  std::stable_partition(terms.begin(), terms.end(), [](const auto& term) { return term.first == 1; });
+  std::stable_partition(terms.begin(), terms.end(),
+                        [](const auto& term) { return term.first == 1; });
   Scalar sum;
   for (const auto& [weight, term] : terms) {
     Scalar scaled = weight == 1 ? term : term * number(DType::F32, weight);
@@ -76,14 +79,16 @@ std::vector<Scalar> multiply(const Matrix& matrix, const std::vector<Scalar>& x)
     Terms terms;
     if (matrix.size() < x.size()) {
       terms = {{weights[0], x[0]}, {weights[last], x[last]}};
-      for (size_t k = 1; k < last; k += 2) terms.emplace_back(weights[k], row % 2 == 0 ? x[k] + x[k + 1] : x[k] - x[k + 1]);
+      for (size_t k = 1; k < last; k += 2)
+        terms.emplace_back(weights[k], row % 2 == 0 ? x[k] + x[k + 1] : x[k] - x[k + 1]);
     } else if (row == 0 || row == last) {
       for (size_t k = 0; k <= last; ++k) terms.emplace_back(weights[k], x[k]);
     } else {
       double point = weights[last - 2];
       Terms even;
       Terms odd;
-      for (size_t k = 0; k <= last; ++k) (k % 2 == 0 ? even : odd).emplace_back(weights[k] / (k % 2 == 0 ? 1 : point), x[k]);
+      for (size_t k = 0; k <= last; ++k)
+        (k % 2 == 0 ? even : odd).emplace_back(weights[k] / (k % 2 == 0 ? 1 : point), x[k]);
       terms = {{1, weighted_sum(even)}, {point, weighted_sum(odd)}};
     }
     products.push_back(weighted_sum(terms));
@@ -94,7 +99,8 @@ std::vector<Scalar> multiply(const Matrix& matrix, const std::vector<Scalar>& x)
 Scalar pick(const Index& axis, const std::vector<Scalar>& choices) {
   Scalar chosen = choices.back();
   for (size_t i = choices.size() - 1; i-- > 0;) {
-    chosen = select(equal(index_value(axis), index_value(static_cast<int64_t>(i))), choices[i], chosen);
+    chosen =
+        select(equal(index_value(axis), index_value(static_cast<int64_t>(i))), choices[i], chosen);
   }
   return chosen;
 }
@@ -123,8 +129,8 @@ std::optional<Convolution> find_convolution(const Editor& editor, const Node& no
   const Piece* piece = plain_piece(node);
   auto found = piece != nullptr ? find_contraction(editor, *piece) : std::nullopt;
   if (!found || found->sum->indices.size() != 3 || found->data->indices.size() != 4 ||
-      found->data.dtype() != DType::F32 || found->shared.dtype() != DType::F32 || found->sum.dtype() != DType::F32 ||
-      !editor.is_constant(value_read(found->shared))) {
+      found->data.dtype() != DType::F32 || found->shared.dtype() != DType::F32 ||
+      found->sum.dtype() != DType::F32 || !editor.is_constant(value_read(found->shared))) {
     return std::nullopt;
   }
   const Indices& taps = found->sum->indices;
@@ -135,8 +141,9 @@ std::optional<Convolution> find_convolution(const Editor& editor, const Node& no
   for (const Index& axis : {taps[0], taps[1], taps[2], match.output}) std::erase(weight_axes, axis);
   Indices places = {match.batch, match.row, match.column, match.output, taps[0], taps[1], taps[2]};
   std::sort(places.begin(), places.end());
-  if (taps[0].extent() != kTaps || taps[1].extent() != kTaps || at[3] != taps[2] || !match.row.is_axis() ||
-      !match.column.is_axis() || !(match.batch.is_axis() || match.batch == 0) || !weight_axes.empty() ||
+  if (taps[0].extent() != kTaps || taps[1].extent() != kTaps || at[3] != taps[2] ||
+      !match.row.is_axis() || !match.column.is_axis() ||
+      !(match.batch.is_axis() || match.batch == 0) || !weight_axes.empty() ||
       std::adjacent_find(places.begin(), places.end()) != places.end() ||
       !(taps[2].extent() * match.output.extent()).is_constant()) {
     return std::nullopt;
@@ -146,7 +153,8 @@ std::optional<Convolution> find_convolution(const Editor& editor, const Node& no
   return match;
 }
 
-/// A tile size for one convolution, with the multiply-adds that it saves and the bytes that it adds.
+/// A tile size for one convolution, with the multiply-adds that it saves and the bytes that it
+/// adds.
 struct Choice {
   int64_t size = 1;
   double saved = 0;
@@ -163,7 +171,9 @@ Choice weigh(const Editor& editor, const Convolution& found, int64_t size) {
   constexpr double kTransformCost = 14;
   constexpr double kFetchCost = 14;
   double direct = pairs * kTaps * kTaps * std::max(static_cast<double>(height * width), kFetchCost);
-  double tiled = 1.15 * points * (pairs * std::max(tiles, kFetchCost) + tiles * kTransformCost * static_cast<double>(found.inputs + found.outputs));
+  double tiled = 1.15 * points *
+                 (pairs * std::max(tiles, kFetchCost) +
+                  tiles * kTransformCost * static_cast<double>(found.inputs + found.outputs));
   return {size, 0.85 * direct - tiled, 4 * pairs * (points - kTaps * kTaps)};
 }
 
@@ -171,13 +181,15 @@ Choice weigh(const Editor& editor, const Convolution& found, int64_t size) {
 std::map<ValueId, Choice> choose_sizes(Editor& editor) {
   double budget = 0;
   for (const Value& value : editor.graph().values) {
-    if (value.constant) budget += kMostWeightGrowth * static_cast<double>(value.constant->byte_count());
+    if (value.constant)
+      budget += kMostWeightGrowth * static_cast<double>(value.constant->byte_count());
   }
   budget *= 0.95;  // Panels are padded too.
   std::vector<std::pair<ValueId, Choice>> options;
   for_each_node(editor.graph().body, [&](const Node& node) {
     if (auto found = find_convolution(editor, node)) {
-      for (int64_t size : {2, 4}) options.emplace_back(node.results[0], weigh(editor, *found, size));
+      for (int64_t size : {2, 4})
+        options.emplace_back(node.results[0], weigh(editor, *found, size));
     }
   });
   std::map<ValueId, Choice> chosen;
@@ -187,7 +199,8 @@ std::map<ValueId, Choice> choose_sizes(Editor& editor) {
     for (const auto& option : options) {
       const Choice& now = chosen[option.first];
       double bytes = option.second.bytes - now.bytes;
-      if (bytes <= 0 || bytes > budget || (option.second.saved - now.saved) / bytes <= best_yield) continue;
+      if (bytes <= 0 || bytes > budget || (option.second.saved - now.saved) / bytes <= best_yield)
+        continue;
       best_yield = (option.second.saved - now.saved) / bytes;
       best = &option;
     }
@@ -214,18 +227,22 @@ Tensor transform_weights(Editor& editor, const Convolution& found, const Matrix&
   for (int64_t pair = 0; pair < pairs; ++pair) {
     for (int64_t a = 0; a < count; ++a) {
       std::array<double, kTaps> half{};
-      for (int64_t tap = 0; tap < kTaps * kTaps; ++tap) half.at(tap % kTaps) += matrix[a][tap / kTaps] * from[tap * pairs + pair];
+      for (int64_t tap = 0; tap < kTaps * kTaps; ++tap)
+        half.at(tap % kTaps) += matrix[a][tap / kTaps] * from[tap * pairs + pair];
       for (int64_t b = 0; b < count; ++b) {
-        to[(a * count + b) * pairs + pair] = static_cast<float>(matrix[b][0] * half[0] + matrix[b][1] * half[1] + matrix[b][2] * half[2]);
+        to[(a * count + b) * pairs + pair] = static_cast<float>(
+            matrix[b][0] * half[0] + matrix[b][1] * half[1] + matrix[b][2] * half[2]);
       }
     }
   }
   return transformed;
 }
 
-void rewrite_convolution(Editor& editor, Node& node, const Convolution& found, int64_t size, std::vector<Node>& before) {
+void rewrite_convolution(Editor& editor, Node& node, const Convolution& found, int64_t size,
+                         std::vector<Node>& before) {
   Transforms transforms = make_transforms(size);
-  auto add = [&](const char* suffix, const Indices& shape, const std::function<Scalar(const Indices&)>& body) {
+  auto add = [&](const char* suffix, const Indices& shape,
+                 const std::function<Scalar(const Indices&)>& body) {
     Indices axes = make_axes(shape);
     Indices indices = axes;
     if (shape[0] == 1) indices[0] = 0;
@@ -238,32 +255,40 @@ void rewrite_convolution(Editor& editor, Node& node, const Convolution& found, i
   int64_t points = size + 2;
   ValueId data = value_read(found.contraction.data);
   if (rows * size != found.row.extent() || columns * size != found.column.extent()) {
-    data = add("padded", {batch, rows * size + 2, columns * size + 2, found.inputs}, [&](const Indices& i) {
-      return guard(in_range(i[1], 0, found.row.extent() + 2) & in_range(i[2], 0, found.column.extent() + 2),
-                   editor.at(data, i), number(DType::F32, 0));
-    });
+    data = add("padded", {batch, rows * size + 2, columns * size + 2, found.inputs},
+               [&](const Indices& i) {
+                 return guard(in_range(i[1], 0, found.row.extent() + 2) &
+                                  in_range(i[2], 0, found.column.extent() + 2),
+                              editor.at(data, i), number(DType::F32, 0));
+               });
   }
-  ValueId spread = add("spread", {batch, rows, columns, points, points, found.inputs}, [&](const Indices& i) {
-    return transform_tile(transforms.input, i[3], i[4], [&](int64_t r, int64_t s) {
-      return editor.at(data, {i[0], i[1] * size + r, i[2] * size + s, i[5]});
-    });
-  });
-  ValueId weights = editor.add_value(editor.graph().values[value_read(found.contraction.shared)].name + ".spread",
-                                     {DType::F32, {points, points, found.inputs, found.outputs}},
-                                     transform_weights(editor, found, transforms.weights));
-  ValueId products = add("products", {batch, rows, columns, points, points, found.outputs}, [&](const Indices& i) {
-    return reduce(ScalarOp::Add, {found.inputs}, [&](const Indices& c) {
-      return editor.at(spread, {i[0], i[1], i[2], i[3], i[4], c[0]}) * editor.at(weights, {i[3], i[4], c[0], i[5]});
-    });
-  });
-  ValueId tiles = add("tiles", {batch, rows, size, columns, size, found.outputs}, [&](const Indices& i) {
-    return transform_tile(transforms.output, i[2], i[4], [&](int64_t a, int64_t b) {
-      return editor.at(products, {i[0], i[1], i[3], a, b, i[5]});
-    });
-  });
+  ValueId spread =
+      add("spread", {batch, rows, columns, points, points, found.inputs}, [&](const Indices& i) {
+        return transform_tile(transforms.input, i[3], i[4], [&](int64_t r, int64_t s) {
+          return editor.at(data, {i[0], i[1] * size + r, i[2] * size + s, i[5]});
+        });
+      });
+  ValueId weights =
+      editor.add_value(editor.graph().values[value_read(found.contraction.shared)].name + ".spread",
+                       {DType::F32, {points, points, found.inputs, found.outputs}},
+                       transform_weights(editor, found, transforms.weights));
+  ValueId products =
+      add("products", {batch, rows, columns, points, points, found.outputs}, [&](const Indices& i) {
+        return reduce(ScalarOp::Add, {found.inputs}, [&](const Indices& c) {
+          return editor.at(spread, {i[0], i[1], i[2], i[3], i[4], c[0]}) *
+                 editor.at(weights, {i[3], i[4], c[0], i[5]});
+        });
+      });
+  ValueId tiles =
+      add("tiles", {batch, rows, size, columns, size, found.outputs}, [&](const Indices& i) {
+        return transform_tile(transforms.output, i[2], i[4], [&](int64_t a, int64_t b) {
+          return editor.at(products, {i[0], i[1], i[3], a, b, i[5]});
+        });
+      });
   before.back().keep_copy = true;  // Only a whole tile at once shares its partial sums.
-  Scalar sum = editor.at(tiles, {found.batch, floor_div(found.row, size), mod(found.row, size),
-                                 floor_div(found.column, size), mod(found.column, size), found.output});
+  Scalar sum =
+      editor.at(tiles, {found.batch, floor_div(found.row, size), mod(found.row, size),
+                        floor_div(found.column, size), mod(found.column, size), found.output});
   Scalar& body = node.kernel()->pieces[0].body;
   body = replace_node(body, found.contraction.sum, sum);
   editor.update_operands(node);

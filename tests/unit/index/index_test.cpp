@@ -98,10 +98,12 @@ TEST(Index, SimplifyingAndProvingAgreeWithArithmetic) {
 TEST(Index, AReshapeKeepsEachPosition) {
   Index n = Index::size("n");
   Index m = Index::size("m");
-  std::vector<std::pair<Indices, Indices>> reshapes = {
-      {{6, 8}, {4, 3, 4}},         {{n, m}, {m, n}},
-      {{n, m, 384}, {n * m, 12, 32}}, {{n * (m + 1), 6}, {n, 2, m + 1, 3}},
-      {{5, 1, 7, 6}, {3, 1, 5, 14}},  {{n * m * 6}, {2, n, 3, m}}};
+  std::vector<std::pair<Indices, Indices>> reshapes = {{{6, 8}, {4, 3, 4}},
+                                                       {{n, m}, {m, n}},
+                                                       {{n, m, 384}, {n * m, 12, 32}},
+                                                       {{n * (m + 1), 6}, {n, 2, m + 1, 3}},
+                                                       {{5, 1, 7, 6}, {3, 1, 5, 14}},
+                                                       {{n * m * 6}, {2, n, 3, m}}};
   for (const auto& [from, to] : reshapes) {
     Index position = linearize(make_axes(from), from);
     EXPECT_EQ(to_string(linearize(delinearize(position, to), to)), to_string(position));

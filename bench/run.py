@@ -1,0 +1,184 @@
+"""Times insitu beside ONNX Runtime and OpenVINO, in interleaved rounds.
+
+Models that are not yet in the zoo folder are exported first, which needs PyTorch.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from engines import PEERS, Arrays, Engine, relative_error
+
+import insitu
+
+HERE = Path(__file__).parent
+COMMAND = HERE.parent / "build" / "bin" / "insitu"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "insitu"
+TOLERANCE = 2e-4
+# Each model's target for its arena, in MiB at two threads.
+ARENA_TARGETS = {
+    "resnet18": 2.5, "resnet50": 5.5, "mobilenet_v2": 2, "densenet121": 5.5, "unet": 20,
+    "vit_b16": 4, "minilm": 1.25, "gpt2_prefill": 3, "gpt2_decode": 0.5, "whisper_tiny_encoder": 15,
+}  # fmt: skip
+UNTUNED = ["efficientnet_b0", "convnext_tiny", "googlenet", "llama_prefill"]
+OTHER_SIZES = {"minilm": [(1, 7), (1, 509), (8, 128)]}
+# Long enough for the last engine's threads to stop spinning.
+SETTLE_SECONDS = 0.12
+
+
+@dataclass
+class Row:
+    name: str
+    milliseconds: dict[str, float]
+    ratio: float
+    error: float
+    gflops: float | None
+    compile_seconds: float
+    arena_mib: float
+
+
+def fma_peak(threads: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        program = Path(folder) / "peak"
+        flags = ["-std=c++20", "-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
+        subprocess.run(["c++", *flags, HERE / "peak.cpp", "-o", program], check=True)
+        return float(subprocess.check_output([program, str(threads)]))
+
+
+def model_flops(folder: Path) -> float:
+    """The model's own arithmetic, as a build with direct convolutions counts it."""
+    counted = folder / "flops.txt"
+    if not counted.exists():
+        files = [folder / "model.onnx", "--inputs", folder / "inputs.npz"]
+        flags = ["--no-winograd", "--profile", "--json", "--repeat=1"]
+        report = json.loads(subprocess.check_output([COMMAND, "bench", *files, *flags]))
+        counted.write_text(str(sum(kernel["flops"] for kernel in report["kernels"])))
+    return float(counted.read_text())
+
+
+def median_seconds(engine: Engine, inputs: Arrays, seconds: float) -> float:
+    time.sleep(SETTLE_SECONDS)
+    engine(inputs)
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < seconds:
+        start = time.perf_counter()
+        engine(inputs)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def race(
+    engines: dict[str, Engine], inputs: Arrays, options: argparse.Namespace
+) -> tuple[dict[str, float], float]:
+    """Each engine's median in ms, and the median over rounds of the faster peer's time to ours."""
+    rounds = [
+        {name: median_seconds(engine, inputs, options.seconds) for name, engine in engines.items()}
+        for _ in range(options.rounds)
+    ]
+    times = {name: 1e3 * statistics.median(each[name] for each in rounds) for name in engines}
+    fastest = min(options.peers, key=times.__getitem__)
+    return times, statistics.median(each[fastest] / each["insitu"] for each in rounds)
+
+
+def token_inputs(batch: int, length: int) -> Arrays:
+    ids = np.random.default_rng(0).integers(0, 30000, (batch, length))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids % 2}
+
+
+def arena_mib(model: insitu.Model, path: Path, inputs: Arrays, threads: int) -> float:
+    """A decoder's arena is that of a step whose cache is carried."""
+    sizes = {
+        size: extent
+        for port in model.inputs
+        for size, extent in zip(port.shape, inputs[port.name].shape, strict=True)
+        if isinstance(size, str)
+    }
+    carry = {name: name.replace("past", "present") for name in inputs if name.startswith("past_")}
+    if carry:
+        plan = insitu.explain(path, sizes, carry=carry, max_dims={"past": 1024}, threads=threads)
+    else:
+        plan = model.explain(sizes)
+    return float(plan.arena_bytes) / 2**20
+
+
+def measure(name: str, options: argparse.Namespace) -> Iterator[Row]:
+    folder = options.zoo / name
+    path = folder / "model.onnx"
+    if not path.exists():
+        subprocess.run([sys.executable, HERE / "zoo.py", "--legacy", options.zoo, name], check=True)
+    flops = model_flops(folder)
+    start = time.perf_counter()
+    model = insitu.compile(path, threads=options.threads, cache=False)
+    compile_seconds = time.perf_counter() - start
+    engines: dict[str, Engine] = {"insitu": lambda inputs: list(model.run(inputs).values())}
+    engines |= {peer: PEERS[peer](path, options.threads) for peer in options.peers}
+
+    cases = {name: dict(np.load(folder / "inputs.npz"))}
+    cases |= {f"{name} {b}x{n}": token_inputs(b, n) for b, n in OTHER_SIZES.get(name, [])}
+    for title, inputs in cases.items():
+        exported = title == name
+        if exported:
+            want = list(np.load(folder / "expected.npz").values())
+        else:
+            want = engines[options.peers[0]](inputs)
+        error = relative_error(engines["insitu"](inputs), want)
+        times, ratio = race(engines, inputs, options)
+        gflops = flops / times["insitu"] / 1e6 if exported else None
+        arena = arena_mib(model, path, inputs, options.threads)
+        yield Row(title, times, ratio, error, gflops, compile_seconds, arena)
+
+
+def cells(row: Row, peak: float) -> list[str]:
+    target = f" / {ARENA_TARGETS[row.name]}" if row.name in ARENA_TARGETS else ""
+    return [
+        row.name,
+        *(f"{milliseconds:.1f}" for milliseconds in row.milliseconds.values()),
+        f"{row.ratio:.2f}",
+        f"{row.gflops:.0f} ({row.gflops / peak:.0%})" if row.gflops else "",
+        f"{row.compile_seconds:.1f}",
+        f"{row.arena_mib:.2f}{target}",
+        f"{row.error:.0e}",
+    ]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="MODEL", default=[*ARENA_TARGETS, *UNTUNED])
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.3, help="for each engine in each round")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--zoo", type=Path, default=CACHE / "zoo" / "legacy")
+    parser.add_argument("--json", type=Path, help="also write the rows to this file")
+    options = parser.parse_args()
+
+    peak = fma_peak(options.threads)
+    print(f"{options.threads} threads; the FMA peak is {peak:.0f} GFLOP/s\n")
+    titles = ["model", *(f"{name}, ms" for name in ["insitu", *options.peers]), "speed-up"]
+    titles += ["GFLOP/s (of peak)", "compile, s", "arena / target, MiB", "error"]
+    print(f"| {' | '.join(titles)} |\n|{' --- |' * len(titles)}")
+    rows = []
+    for name in options.names:
+        for row in measure(name, options):
+            rows.append(row)
+            print(f"| {' | '.join(cells(row, peak))} |", flush=True)
+    if ratios := [row.ratio for row in rows if row.name in ARENA_TARGETS]:
+        print(
+            f"\ngeometric mean over {len(ratios)} models: {statistics.geometric_mean(ratios):.2f}"
+        )
+    if options.json:
+        options.json.write_text(json.dumps([asdict(row) for row in rows], indent=1))
+    return int(not all(row.error <= TOLERANCE for row in rows))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
