@@ -5,6 +5,8 @@ VENV ?= .venv
 BENCH_VENV ?= $(VENV)-bench
 PYTHON ?= python3
 PREFIX ?= /usr/local
+FUZZERS ?= artifact npy onnx relax
+FUZZ_SECONDS ?= 600
 JOBS ?= $(shell nproc)
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache llvm-19-dev liblld-19-dev lld-19 libfmt-dev \
@@ -19,10 +21,11 @@ endif
 
 python := $(abspath $(VENV))/bin/python
 configure := cmake -S . -B build -G Ninja --log-level=WARNING
+configure_variant = cmake -S . -B build-$(1) -G Ninja --log-level=WARNING -DINSITU_PYTHON=OFF
 ninja := ninja -C build -j $(JOBS)
 with_module := PYTHONPATH=$(CURDIR)/build/python
 
-.PHONY: all packages python-build demo test lint format bench wheel install clean
+.PHONY: all packages python-build demo test lint format sanitize fuzz bench wheel install clean
 
 all: packages
 	@test -f build/build.ninja || $(configure)
@@ -78,6 +81,25 @@ format: $(VENV)/test.installed
 	@tools/install_packages.sh $(LINT_PACKAGES)
 	$(python) -m ruff format
 	$(python) tools/lint_cpp.py --format
+
+sanitize: packages
+	$(call configure_variant,tsan) -DINSITU_SANITIZERS=thread
+	ninja -C build-tsan -j $(JOBS) runtime_test
+	build-tsan/bin/runtime_test
+	$(call configure_variant,asan) -DINSITU_SANITIZERS=address,undefined
+	ninja -C build-asan -j $(JOBS)
+	ctest --test-dir build-asan --output-on-failure -j $(JOBS)
+
+fuzz: packages $(VENV)/test.installed
+	@tools/install_packages.sh clang-19 libclang-rt-19-dev
+	CC=clang-19 CXX=clang++-19 $(call configure_variant,fuzz) \
+	  -DINSITU_SANITIZERS=fuzzer-no-link,address,undefined
+	ninja -C build-fuzz -j $(JOBS) $(FUZZERS:%=fuzz_%)
+	$(python) tests/fuzz/make_seeds.py build-fuzz/corpus
+	cd build-fuzz && for name in $(FUZZERS); do \
+	  ASAN_OPTIONS=allocator_may_return_null=1 bin/fuzz_$$name corpus/$$name -verbosity=0 \
+	    -max_total_time=$(FUZZ_SECONDS) -timeout=20 -print_final_stats=1 || exit; \
+	done
 
 bench: python-build $(BENCH_VENV)/bench.installed
 	$(ninja) insitu _core

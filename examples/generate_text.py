@@ -14,7 +14,7 @@ NEW_TOKENS = 24
 
 
 def main(prompt: str = "The capital of France is") -> None:
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
     step = build_step(read_weights(hf_hub_download(REPOSITORY, "model.safetensors")))
     names = [value.name for value in step.graph.input if value.name.startswith("past")]
     carry = {name: name.replace("past", "present") for name in names}

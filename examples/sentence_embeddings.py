@@ -21,7 +21,7 @@ SENTENCES = [
 def main() -> None:
     try:
         model_path = hf_hub_download(REPOSITORY, "onnx/model.onnx")
-        tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+        tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
     except OSError as error:
         print(f"Skipping the real model: {REPOSITORY} could not be fetched.")
         print(error, file=sys.stderr)
