@@ -42,12 +42,16 @@ class AxisResizer {
   }
 
  private:
+  std::optional<double> constant_scale() const {
+    if (!target_.scale || target_.scale->op != ScalarOp::Constant) return {};
+    return decode_float(target_.scale->bits, DType::F64);
+  }
+
   std::optional<int64_t> whole_factor() const {
     const std::optional<Index> ratio =
         length_ == 0 ? std::nullopt : exact_div(target_.size, length_);
     const int64_t factor = ratio ? ratio->as_constant().value_or(0) : 0;
-    const auto scale = static_cast<double>(factor);
-    if (factor < 1 || target_.scale.value_or(scale) != scale) return {};
+    if (factor < 1 || (target_.scale && constant_scale() != static_cast<double>(factor))) return {};
     return factor;
   }
 
@@ -64,7 +68,7 @@ class AxisResizer {
   Scalar unscaled(const Scalar& position) const {
     if (!target_.scale) return position * precise(length_) / precise(target_.size);
     // A scale such as 0.6 arrives rounded to float32, and rounding likewise gives 3 / 0.6 = 5.
-    const Scalar quotient = position / precise(*target_.scale);
+    const Scalar quotient = position / target_.scale;
     const bool picks = options_.interpolation == Interpolation::Nearest;
     return picks ? cast(DType::F64, cast(DType::F32, quotient)) : quotient;
   }
@@ -76,8 +80,7 @@ class AxisResizer {
     const Scalar centred = unscaled(y + half) - half;
     const Scalar last = precise(length_ - 1);
     // With a scale, ONNX aligns corners to the length before it is rounded down.
-    const Scalar width =
-        target_.scale ? precise(*target_.scale) * precise(length_) : precise(target_.size);
+    const Scalar width = target_.scale ? target_.scale * precise(length_) : precise(target_.size);
     const Scalar single = less_equal(width, precise(1.0));
     switch (options_.coordinates) {
       case Coordinates::HalfPixel:
@@ -121,8 +124,10 @@ class AxisResizer {
   Index reach() const {
     const int64_t support = options_.interpolation == Interpolation::Cubic ? 2 : 1;
     if (!options_.antialias) return support;
-    if (!target_.scale) return max(ceil_div(length_ * support, max(target_.size, 1)), support);
-    const double widened = static_cast<double>(support) / std::clamp(*target_.scale, 1e-9, 1.0);
+    const std::optional<double> scale = constant_scale();
+    // The size is at most half an element more than the scale gives.
+    if (!scale) return max(ceil_div(length_ * support * 2, max(target_.size * 2 - 1, 1)), support);
+    const double widened = static_cast<double>(support) / std::clamp(*scale, 1e-9, 1.0);
     return static_cast<int64_t>(std::ceil(widened));
   }
 

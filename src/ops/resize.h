@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "graph/builder.h"
@@ -25,7 +24,7 @@ enum class NearestRounding : uint8_t { HalfDown, HalfUp, Floor, Ceil, HalfEven }
 struct ResizedAxis {
   int64_t axis = 0;
   Index size;
-  std::optional<double> scale;  ///< By default, the new size over the old.
+  Scalar scale;  ///< A float64. By default, the new size over the old.
   /// For CropAndResize: floats, as fractions of the input. By default 0 and 1.
   Scalar crop_begin;
   Scalar crop_end;

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 from onnx_models import (
     assert_as_onnx_runtime,
     assert_close,
@@ -176,6 +177,19 @@ def test_resize_of_symbolic_sizes(mode, scale):
           y = Resize<mode = "{mode}">(x, "", scales)
         }}""")
     assert_as_onnx_runtime(model, {"x": normal(1, 2, 3, 4)}, {"x": normal(1, 2, 10, 9)})
+
+
+@pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
+def test_resize_keeps_the_aspect_ratio_of_any_image(policy):
+    model = parse(f"""
+        g (float[1,2,h,w] x) => (y) <int64[2] sizes = {{4, 4}}> {{
+          y = Resize<mode = "linear", antialias = 1, axes = [2, 3],
+                     keep_aspect_ratio_policy = "{policy}">(x, "", "", sizes)
+        }}""")
+    program = insitu.compile(model)
+    for x in (normal(1, 2, 7, 18), normal(1, 2, 9, 3)):
+        expected = ReferenceEvaluator(model).run(None, {"x": x})
+        assert_close(list(program.run({"x": x}).values()), expected)
 
 
 def test_a_recurrent_layer_takes_any_length():

@@ -33,7 +33,8 @@ std::optional<ValueId> attention_mask(Call& call, const Index& batch, const Inde
   Builder& builder = call.builder();
   std::optional<ValueId> mask = call.optional_input(3);
   if (call.opset() < 24) return mask;
-  if (mask && builder.rank(*mask) > 0 && provably_less(builder.shape(*mask).back(), keys)) {
+  if (mask && builder.rank(*mask) > 0 && builder.shape(*mask).back() != keys) {
+    builder.require_at_most(builder.shape(*mask).back(), keys, "the mask is longer than the keys");
     const size_t rank = builder.rank(*mask);
     ops::Padding padding{Indices(rank), Indices(rank), {}, hidden(builder.dtype(*mask))};
     padding.after.back() = keys - builder.shape(*mask).back();

@@ -173,7 +173,7 @@ Items import_causal_conv(Call& call) {
                                                      number(builder.dtype(x), 0));
   ops::same_size(builder, builder.shape(past)[2], kept, "the state and the kernel, less one,");
   const ValueId whole = ops::concat(builder, {past, x}, 2);
-  const int64_t channels = fixed_size(call, shape[1], "the count of channels");
+  const int64_t channels = fixed_size(call, builder.shape(weight)[0], "the count of channels");
   ValueId result = with_bias(call, ops::convolution(builder, whole, weight, {.groups = channels}));
   if (call.choice("activation", {"none", "silu", "swish"}) != "none") {
     result = ops::elementwise(builder, result, ops::silu);

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <cmath>
 
 #include "onnx/operators/window.h"
@@ -31,7 +30,8 @@ std::vector<ops::ResizedAxis> by_scales(Call& call, const ops::Axes& axes,
   const std::vector<size_t> positions = ops::resolve_axes(call.builder(), axes, shape.size());
   std::vector<ops::ResizedAxis> resized;
   for (size_t i = 0; i < axes.size(); ++i) {
-    resized.push_back({axes[i], scaled_size(call, shape[positions[i]], scales[i]), scales[i]});
+    resized.push_back({axes[i], scaled_size(call, shape[positions[i]], scales[i]),
+                       number(DType::F64, scales[i])});
   }
   return resized;
 }
@@ -46,17 +46,16 @@ std::vector<ops::ResizedAxis> by_sizes(Call& call, const ops::Axes& axes, const 
   for (size_t i = 0; i < axes.size(); ++i) resized.push_back({axes[i], sizes[i]});
   if (policy == "stretch" || axes.empty()) return resized;
 
-  const auto fixed = [&](const Index& size) {
-    return static_cast<double>(fixed_size(call, size, "a size whose aspect ratio is kept"));
-  };
-  std::vector<double> ratios;
+  const auto real = [](const Index& size) { return cast(DType::F64, index_value(size)); };
+  Scalar scale;
   for (size_t i = 0; i < axes.size(); ++i) {
-    ratios.push_back(fixed(sizes[i]) / std::max(fixed(shape[positions[i]]), 1.0));
+    const Scalar ratio = real(sizes[i]) / real(max(shape[positions[i]], 1));
+    scale = scale ? binary(policy == "not_larger" ? ScalarOp::Min : ScalarOp::Max, scale, ratio)
+                  : ratio;
   }
-  const auto [lowest, highest] = std::minmax_element(ratios.begin(), ratios.end());
-  const double scale = policy == "not_larger" ? *lowest : *highest;
   for (size_t i = 0; i < axes.size(); ++i) {
-    resized[i] = {axes[i], std::llround(scale * fixed(shape[positions[i]])), scale};
+    const Scalar rounded = scale * real(shape[positions[i]]) + ops::like(scale, 0.5);
+    resized[i] = {axes[i], as_size(call.builder(), cast(DType::I64, rounded)), scale};
   }
   return resized;
 }
@@ -80,9 +79,10 @@ ValueId import_upsample(Call& call) {
   const ops::Axes axes = ops::axes_from(0, call.builder().rank(x));
   for (const ops::ResizedAxis& axis : by_scales(call, axes, scales)) {
     // The specification is silent on rounding; this is what ONNX Runtime does.
-    const auto rounding = axis.scale < 1 ? ops::NearestRounding::Ceil : ops::NearestRounding::Floor;
+    const double scale = scales[axis.axis];
+    const auto rounding = scale < 1 ? ops::NearestRounding::Ceil : ops::NearestRounding::Floor;
     const ops::Resize options{resize_mode(call), ops::Coordinates::Asymmetric, rounding};
-    if (axis.scale != 1) result = ops::resize(call.builder(), result, {axis}, options);
+    if (scale != 1) result = ops::resize(call.builder(), result, {axis}, options);
   }
   call.ignore("mode");
   return result;
@@ -258,8 +258,8 @@ ValueId import_non_max_suppression(Call& call) {
 
 void add_image_operators(OperatorTable& table) {
   table.add("Resize", import_resize).limits =
-      "`keep_aspect_ratio_policy` needs fixed sizes. With `align_corners` and a scale that gives "
-      "a fractional length, that length counts, as in ONNX's own tests.";
+      "With `align_corners` and a scale that gives a fractional length, that length counts, as in "
+      "ONNX's own tests.";
   table.add("Upsample", import_upsample).oldest_opset = 7;
   table.add("GridSample", import_grid_sample).limits = "At most 4 spatial dimensions.";
   table.add("AffineGrid", import_affine_grid);
