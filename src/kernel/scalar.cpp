@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "support/error.h"
+#include "kernel/small_index.h"
 
 namespace insitu {
 namespace {
@@ -33,15 +34,6 @@ void check_types(const ScalarNode& node) {
   } else if (op == ScalarOp::Not) {
     ensure(!is_float(node.dtype), "bit logic takes no float");
   }
-}
-
-std::optional<Index> as_index(const Scalar& a) {
-  if (a->op == ScalarOp::IndexValue) return a->indices[0];
-  // Differences of small constants cannot overflow.
-  auto value = static_cast<int64_t>(a->bits);
-  bool small = value > -(int64_t{1} << 40) && value < int64_t{1} << 40;
-  if (a->op == ScalarOp::Constant && a.dtype() == DType::I64 && small) return Index(value);
-  return std::nullopt;
 }
 
 std::optional<bool> decide_comparison(ScalarOp op, const Index& a, const Index& b) {
@@ -79,8 +71,8 @@ Scalar fold(const ScalarNode& node) {
     return fold_logic(node);
   }
   if (is_comparison(node.op)) {
-    auto left = as_index(args[0]);
-    auto right = as_index(args[1]);
+    auto left = as_small_index(args[0]);
+    auto right = as_small_index(args[1]);
     auto outcome = left && right ? decide_comparison(node.op, *left, *right) : std::nullopt;
     if (outcome) return constant_bits(DType::Bool, *outcome ? 1 : 0);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "loops/arithmetic.h"
+#include "kernel/small_index.h"
 
 namespace insitu::loops {
 namespace {
@@ -100,13 +101,25 @@ Register Evaluator::compute(const Scalar& node, Point& point) {
     default:
       break;
   }
-  if (node->op == ScalarOp::Add && may_fuse_ && has_fused_multiply_add(node.dtype())) {
+  if (Register agreed = compare_alike(node, point)) return agreed;
+if (node->op == ScalarOp::Add && may_fuse_ && has_fused_multiply_add(node.dtype())) {
     size_t product = args[1]->op == ScalarOp::Mul ? 1 : 0;
     return add_or_fuse(evaluate(args[1 - product], point), args[product], point);
   }
   std::vector<Register> values;
   for (const Scalar& arg : args) values.push_back(evaluate(arg, point));
   return lower_operation(node->op, args[0].dtype(), values);
+}
+
+Register Evaluator::compare_alike(const Scalar& node, const Point& point) {
+  if ((node->op != ScalarOp::Less && node->op != ScalarOp::LessEqual) || point.lanes.count == 1) return {};
+  auto left = as_small_index(node->args[0]);
+  auto right = as_small_index(node->args[1]);
+  if (!left || !right) return {};
+  Index slack = point.resolve(*right - *left) - (node->op == ScalarOp::Less ? 1 : 0);
+  Index whole_vectors = floor_div(slack, point.lanes.count);
+  if (!frame_.varies(slack) || frame_.varies(whole_vectors)) return {};
+  return less(writer_.integer(-1), frame_.value(whole_vectors));
 }
 
 Register Evaluator::add_or_fuse(Register sum, const Scalar& term, Point& point) {

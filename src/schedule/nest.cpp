@@ -107,7 +107,8 @@ void NestModel::measure(const Scalar& body, bool reduced, const Addresser& addre
     if (node->op == ScalarOp::Load) {
       accesses_.push_back({.position = address(node->source, node->indices),
                            .reduced = reduced,
-                           .in_operand = node->source.kind == Source::Kind::Operand});
+                           .in_operand = node->source.kind == Source::Kind::Operand,
+.guarded = body->op == ScalarOp::Guard});
     }
     if (node->op != ScalarOp::Reduce) {
       pending.insert(pending.end(), node->args.begin(), node->args.end());
@@ -139,7 +140,7 @@ double NestModel::try_direction(const Indices& lane_axes, bool reducing) {
       auto affine = as_affine(substitute(access.position, lane_axes, coordinates), {lane});
       access.follows_lanes = !affine || affine->strides[0] != 0;
       if (!affine || (access.follows_lanes && affine->strides[0] != 1)) {
-        access.cost = static_cast<double>(lanes) * (affine ? 1.5 : 12);
+        access.cost = static_cast<double>(lanes) * (!affine ? 12 : access.guarded ? 4 : 1.5);
       }
     }
     (access.reduced ? inner : outer) += access.cost;

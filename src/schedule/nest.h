@@ -37,6 +37,7 @@ class NestModel {
     Index position;
     bool reduced = false;  ///< It is inside a reduction.
     bool in_operand = false;
+bool guarded = false;
     bool follows_rows = false;
     bool follows_lanes = false;
     double cost = 1;  ///< Load slots for one vector.

@@ -13,6 +13,16 @@ constexpr int64_t kScratchAlignment = 64;
 
 Index align(const Index& bytes) { return ceil_div(bytes, kScratchAlignment) * kScratchAlignment; }
 
+/// Where a batch that is typically 1 gives a piece its only rows, tiles are chosen for a larger
+/// one. A single row then wastes a little, where many rows would have wasted most of the machine.
+Estimator with_some_rows(const Piece& piece, const Estimator& estimate) {
+  constexpr int64_t kRows = 48;
+  if (piece.axes.size() != 2) return estimate;
+  Index rows = piece.axes[0].extent();
+  if (!rows.is_size() || estimate(rows) != 1 || provably_at_most(rows, 1)) return estimate;
+  return [=](const Index& size) { return estimate(substitute(size, {rows}, {kRows})); };
+}
+
 /// Lays out a tile's scratch, and chooses the loops within it.
 class TileLayout {
  public:
@@ -178,8 +188,9 @@ class TileLayout {
 Schedule choose_schedule(const Kernel& kernel, const Target& target, const Estimator& estimate) {
   Schedule schedule;
   for (const Piece& piece : kernel.pieces) {
-    Tiling tiling = choose_tiling(kernel, piece, target, estimate);
-    TileLayout layout(kernel, piece, target, estimate);
+    Estimator cautious = with_some_rows(piece, estimate);
+Tiling tiling = choose_tiling(kernel, piece, target, cautious);
+    TileLayout layout(kernel, piece, target, cautious);
     schedule.pieces.push_back(
         {tiling.tile, std::make_shared<TileSchedule>(layout.lay_out(tiling))});
     schedule.scratch_bytes = max(schedule.scratch_bytes, layout.scratch_bytes());

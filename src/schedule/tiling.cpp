@@ -16,7 +16,7 @@ constexpr double kTileCycles = 200;
 constexpr double kWakeCycles = 1500;
 /// Above the real bandwidths, because prefetching hides part of each wait.
 constexpr double kSharedCacheBytesPerCycle = 64;
-constexpr double kFirstFetchBytesPerCycle = 24;
+constexpr double kFirstFetchBytesPerCycle = 16;
 constexpr double kSmallPieceCycles = 4000;
 constexpr int64_t kCacheLine = 64;
 
@@ -269,13 +269,14 @@ class TileSearch {
     return total / tiles * (std::ceil(tiles / threads) + 0.15) + kWakeCycles;
   }
 
-  /// Changes one axis at a time, from the largest tiles and from the smallest.
+  /// Changes one axis at a time, from the largest tiles, from middling ones and from the smallest.
   std::pair<double, Counts> descend(const std::vector<size_t>& order) const {
     std::pair<double, Counts> best;
-    for (bool from_largest : {true, false}) {
+    for (size_t start : {0, 2, 3}) {
+bool from_largest = start == 0;
       Counts tile;
       for (const Counts& sizes : candidates_)
-        tile.push_back(from_largest ? sizes.front() : sizes.back());
+        tile.push_back(sizes[(sizes.size() - 1) * start / 3]);
       double lowest = cost(tile, order);
       for (bool improved = true; improved;) {
         improved = false;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernel/small_index.h"
+
 namespace insitu {
 namespace {
 
@@ -84,20 +86,14 @@ void add_reads(const Kernel& kernel, const Scalar& body, const RangeFinder& find
   });
 }
 
-std::optional<Index> compared_index(const Scalar& a) {
-  if (a->op == ScalarOp::IndexValue) return a->indices[0];
-  if (a->op != ScalarOp::Constant || a.dtype() != DType::I64) return std::nullopt;
-  return Index(static_cast<int64_t>(a->bits));
-}
-
 /// Narrows the box by a condition, if that is a conjunction of bounds on single axes.
 bool narrow(const Scalar& condition, const Indices& axes, Border& border) {
   if (condition->op == ScalarOp::And) {
     return narrow(condition->args[0], axes, border) && narrow(condition->args[1], axes, border);
   }
   if (condition->op != ScalarOp::Less && condition->op != ScalarOp::LessEqual) return false;
-  auto left = compared_index(condition->args[0]);
-  auto right = compared_index(condition->args[1]);
+  auto left = as_small_index(condition->args[0]);
+  auto right = as_small_index(condition->args[1]);
   if (!left || !right) return false;
   Index slack = *right - *left - (condition->op == ScalarOp::Less ? 1 : 0);
   for (size_t d = 0; d < axes.size(); ++d) {

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "kernel/interpreter.h"
+#include "kernel/small_index.h"
 
 namespace insitu {
 namespace {
@@ -42,26 +43,13 @@ Scalar evaluate_constant(const Scalar& node) {
   return constant_bits(node.dtype(), bits);
 }
 
-/// An int64 as an index, if its numbers are so small that sums of such cannot wrap.
-std::optional<Index> small_index(const Scalar& node) {
-  if (node.dtype() != DType::I64 || (!is_constant_node(node) && node->op != ScalarOp::IndexValue))
-    return std::nullopt;
-  Index index = is_constant_node(node) ? static_cast<int64_t>(node->bits) : node->indices[0];
-  auto is_small = [](int64_t number) { return number > -(1 << 24) && number < 1 << 24; };
-  bool small = is_small(index.constant_term()) &&
-               std::all_of(index.terms().begin(), index.terms().end(), [&](const Term& term) {
-                 return is_small(term.coefficient) && term.atoms.size() <= 2;
-               });
-  return small ? std::optional(index) : std::nullopt;
-}
-
 Scalar simplify_arithmetic(const Scalar& node) {
   const Scalar& a = node->args[0];
   const Scalar& b = node->args[1];
   if ((node->op == ScalarOp::Mul || node->op == ScalarOp::Div) && is_one(b)) return a;
   if (node->op == ScalarOp::Mul && is_one(a)) return b;
-  auto left = small_index(a);
-  auto right = small_index(b);
+  auto left = as_small_index(a);
+  auto right = as_small_index(b);
   if (!left || !right || node->op == ScalarOp::Div) return node;
   if (node->op == ScalarOp::Mul) return index_value(*left * *right);
   return index_value(node->op == ScalarOp::Add ? *left + *right : *left - *right);
@@ -156,7 +144,7 @@ Scalar simplify_node(const Scalar& node) {
     case ScalarOp::Reduce:
       return drop_unit_axes(node);
     case ScalarOp::Lookup: {
-      auto position = small_index(args[0]);
+      auto position = as_small_index(args[0]);
       bool safe = position && provably_nonnegative(*position) &&
                   provably_less(*position, node->indices[0].extent());
       return safe ? substitute(args[1], node->indices, {*position}) : node;

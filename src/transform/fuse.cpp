@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
 #include "transform/expressions.h"
 #include "transform/passes.h"
@@ -30,6 +31,38 @@ bool is_rearrangement(const Read& read, const Piece& reader, const TensorType& t
   return true;
 }
 
+/// Whether the kernel lays a few pieces side by side along its last dimension.
+bool is_short_join(const Kernel& kernel) {
+  if (kernel.pieces.size() < 2 || kernel.pieces.size() > 3 || kernel.result.rank() == 0) return false;
+  Index end = 0;
+  for (const Piece& piece : kernel.pieces) {
+    if (piece.axes.size() != piece.write.size() || !piece.lookups.empty() || !piece.sequential.empty()) return false;
+    Indices shifted = piece.axes;
+    shifted.back() = shifted.back() + end;
+    Indices extents = extents_of(piece.axes);
+    end = end + std::exchange(extents.back(), kernel.result.shape.back());
+    bool reads_result = false;
+    visit(piece.body, [&](const Scalar& node) { reads_result = reads_result || (node->is_load() && !reads_operand(node)); });
+    if (piece.write != shifted || extents != kernel.result.shape || reads_result) return false;
+  }
+  return end == kernel.result.shape.back();
+}
+
+/// A plain kernel's piece, or a short join as one that chooses among its parts.
+Piece as_one_piece(const Kernel& kernel) {
+  if (kernel.pieces.size() == 1) return kernel.pieces[0];
+  Indices axes = make_axes(kernel.result.shape);
+  Scalar body;
+  for (const Piece& piece : kernel.pieces) {
+    Index start = piece.write.back() - piece.axes.back();
+    Indices inner = axes;
+    inner.back() = inner.back() - start;
+    Scalar part = substitute(piece.body, piece.axes, inner);
+    body = body ? guard(less(index_value(axes.back()), index_value(start)), body, part) : part;
+  }
+  return {axes, axes, body};
+}
+
 class Fuser {
  public:
   explicit Fuser(Graph& graph) : editor_(graph) {}
@@ -47,8 +80,7 @@ class Fuser {
       for (Block* inner : node.blocks()) fuse_block(*inner);
       if (node.kernel() == nullptr || !node.kernel()->locals.empty()) continue;
       while (Node* producer = choose_producer(node, producers)) absorb(node, *producer);
-      if (plain_piece(node) != nullptr && !node.keep_copy)
-        producers[node.results[0].number] = &node;
+      if (!node.keep_copy && (plain_piece(node) != nullptr || is_short_join(*node.kernel()))) producers[node.results[0].number] = &node;
     }
   }
 
@@ -69,7 +101,13 @@ class Fuser {
 
   bool qualifies(const Node& producer, const Node& reader) const {
     ValueId value = producer.results[0];
-    const Scalar& body = plain_piece(producer)->body;
+    if (plain_piece(producer) == nullptr) {
+  // Padding copies anyway. Reading the parts there spares holding them all side by side.
+  const Piece* padding = plain_piece(reader);
+  return padding != nullptr && padding->body->op == ScalarOp::Guard && padding->body->args[1]->op == ScalarOp::Load &&
+         padding->body->args[2]->op == ScalarOp::Constant && reader.operands.size() == 1;
+}
+const Scalar& body = plain_piece(producer)->body;
     bool reduces = contains(body, ScalarOp::Reduce);
     if (reduces && (plain_piece(reader) == nullptr || reader.keep_copy)) return false;
     double evaluations = 0;
@@ -99,7 +137,7 @@ class Fuser {
   }
 
   void absorb(Node& reader, Node& producer) {
-    const Piece& piece = *plain_piece(producer);
+    Piece piece = as_one_piece(*producer.kernel());
     // Messages and profiles name the operator that can fail, or that does the work.
     if (contains(piece.body, ScalarOp::Lookup) || contains(piece.body, ScalarOp::Reduce)) {
       reader.label = producer.label;

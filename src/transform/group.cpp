@@ -11,7 +11,7 @@
 namespace insitu::passes {
 namespace {
 
-constexpr size_t kMostStages = 12;
+constexpr size_t kMostStages = 14;
 /// What one more launch costs, in cycles.
 constexpr double kLaunchCycles = 2000;
 
@@ -76,7 +76,7 @@ class Grouper {
       for (ValueId operand : node.operands) readers_[operand].insert(&node);
       if (editor_.is_pinned(node.results[0])) continue;
       producers_[node.results[0]] = &node;
-      largest_ = std::max(largest_, bytes_of(node.results[0]));
+      if (!node.keep_copy) largest_ = std::max(largest_, bytes_of(node.results[0]));
     }
     for (const auto& [value, node] : producers_) enqueue(value);
     while (!pending_.empty()) {
@@ -130,7 +130,10 @@ class Grouper {
     for (ValueId operand : producer.operands) {
       if (!readers_[operand].contains(&reader)) joined.operands.push_back(operand);
     }
-    if (cycles(joined) > cycles(producer) + cycles(reader) + cost_of_keeping(value)) return;
+    double apart = cycles(producer) + cycles(reader) + cost_of_keeping(value);
+// Such a value was made to be a stage, and a first join often pays only with the next.
+if (producer.keep_copy && bytes_of(value) > 2 * target_.l2_bytes) apart *= 1.15;
+if (cycles(joined) > apart) return;
 
     for_each_body(*producer.kernel(), [&](const Scalar& body) {
       if (contains(body, ScalarOp::Lookup))

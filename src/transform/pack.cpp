@@ -91,9 +91,7 @@ class Packer {
     }
     std::erase(outer, column);
     int64_t width = panel_width(contraction.sum.dtype(), columns);
-    if (is_weight || exact_div(column.extent(), width))
-      return copy_to_panels(shared, outer, column, reduced, width, is_weight);
-    return copy(shared, concatenated(concatenated(outer, reduced), {column}));
+    return copy_to_panels(shared, outer, column, reduced, width, is_weight);
   }
 
   /// Data that the inner loop would have to find by division is copied out first.
@@ -133,12 +131,14 @@ class Packer {
       Indices read(write.begin(), write.end() - 1);
       read[outer.size()] = write[outer.size()] * width + write.back();
       Scalar body = substitute(load, concatenated(concatenated(outer, {column}), reduced), read);
-      return Piece{axes, write, zero ? integer(load.dtype(), 0) : body};
+Scalar filler = integer(load.dtype(), 0);
+return Piece{axes, write, zero ? filler : guard(in_range(read[outer.size()], 0, column.extent()), body, filler)};
     };
-    Index whole = floor_div(column.extent(), width);
+    // Weights fold faster as plain copies; a kernel can become a stage only as one piece.
+Index whole = is_weight ? floor_div(column.extent(), width) : shape[outer.size()];
     std::vector<Piece> pieces;
     if (whole != 0) pieces.push_back(part(0, whole, width, false));
-    if (Index rest = mod(column.extent(), width); rest != 0) {
+    if (Index rest = mod(column.extent(), width); is_weight && rest != 0) {
       pieces.push_back(part(whole, 1, width, true));
       pieces.push_back(part(whole, 1, rest, false));
     }

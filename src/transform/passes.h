@@ -22,6 +22,11 @@ void merge(Graph& graph, const OptimizeOptions& options);
 ///   s = sum(a[i, k] * b[k, j]);  r = max(s[i, j], 0)   =>   r = max(sum(a[i, k] * b[k, j]), 0)
 void fuse(Graph& graph, const OptimizeOptions& options);
 
+/// Divides a product with a softmax by the softmax's total afterwards, which saves a pass.
+///
+///   sum(e[i, k] / t[i] * v[k, j])   =>   sum(e[i, k] * v[k, j]) / t[i]
+void defer_division(Graph& graph, const OptimizeOptions& options);
+
 /// Orders each value's dimensions, and each reduction's axes, so that loops run along memory.
 ///
 ///   y[n, o, h, w] = sum(x[n, c, h + r, w + s] * ...)   =>   y[n, h, w, o] = sum(x[n, h + r, w + s,

@@ -247,6 +247,8 @@ void rewrite_convolution(Editor& editor, Node& node, const Convolution& found, i
     Indices indices = axes;
     if (shape[0] == 1) indices[0] = 0;
     before.push_back(editor.make_node(node, suffix, axes, body(indices)));
+// Only a whole tile at once shares its partial sums, so none of these may be inlined.
+before.back().keep_copy = true;
     return before.back().results[0];
   };
   Index batch = found.batch == 0 ? 1 : found.batch.extent();
@@ -285,7 +287,7 @@ void rewrite_convolution(Editor& editor, Node& node, const Convolution& found, i
           return editor.at(products, {i[0], i[1], i[3], a, b, i[5]});
         });
       });
-  before.back().keep_copy = true;  // Only a whole tile at once shares its partial sums.
+  
   Scalar sum =
       editor.at(tiles, {found.batch, floor_div(found.row, size), mod(found.row, size),
                         floor_div(found.column, size), mod(found.column, size), found.output});
