@@ -128,7 +128,7 @@ class InferenceSession:
     ) -> None:
         self._options = sess_options or SessionOptions()
         _warn_of_what_is_ignored(self._options, providers or ())
-        implied = {
+        implied: dict[str, Any] = {
             "threads": self._options.intra_op_num_threads,
             "opt_level": 2 if self._options.graph_optimization_level else 0,
             "dims": self._options._dims,
