@@ -128,7 +128,7 @@ class Model:
         self._core.save(os.fsdecode(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The code travels, and so does the source, for tracing and for calls that need a variant."""
+        """The code travels, and so does the source, for tracing and for variants."""
         needs_code = self._core.is_compiled and self._source.format != "artifact"
         code = self._core.to_bytes() if needs_code else None
         return _unpickle_model, (self._source.fields(), self._options, code)

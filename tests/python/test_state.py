@@ -64,6 +64,14 @@ def test_a_failed_step_leaves_the_state_whole(model, ids, message):
     np.testing.assert_array_equal(state["cache"], TABLE[None, [0, 1, 2, 3, 4, 4]])
 
 
+def test_the_cache_grows_where_it_is():
+    model = insitu.compile(growing_cache(), carry={"cache": "grown"}, max_dims={"past": 6})
+    state = model.new_state({"cache": TABLE[None, :2]})
+    steps = [model.trace({"ids": np.array([[i]])}, state) for i in (2, 3)]
+    assert len({seen[name].address for seen in steps for name in ("cache", "grown")}) == 1
+    np.testing.assert_array_equal(state["cache"], TABLE[None, :4])
+
+
 def test_without_a_state_carried_tensors_are_ordinary(model):
     outputs = model.run({"ids": np.array([[2]]), "cache": TABLE[None, :2]})
     np.testing.assert_array_equal(outputs["grown"], TABLE[None, :3])
