@@ -119,6 +119,8 @@ def cases():
             ways = [in_interpreter, as_tvm_prints_it, optimised, at_symbolic_sizes]
             if dtype != first and not everything:
                 ways = [in_interpreter, optimised] if dtype == chosen else []
+            if dtype == "bfloat16":  # TVM refuses it for some operators.
+                ways = [way for way in ways if way is not as_tvm_prints_it]
             for way in ways:
                 yield pytest.param(name, dtype, way, id=f"{name}-{dtype}-{way.__name__}")
 
