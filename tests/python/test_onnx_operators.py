@@ -230,3 +230,29 @@ def test_the_list_of_operators_in_the_docs_is_current():
     root = Path(__file__).resolve().parents[2]
     page = runpy.run_path(str(root / "tools/operator_docs.py"))["page"]()
     assert page == (root / "docs/operators.md").read_text()
+
+
+PIECES = {
+    "Gelu(a)": "d = Div(a, root)  e = Erf(d)  f = Add(e, one)  h = Mul(a, f)  b = Mul(h, half)",
+    "Swish(a)": "d = Sigmoid(a)  b = Mul(a, d)",
+    "RMSNormalization(a, gain)": """p = Pow(a, two)  m = ReduceMean(p, last)  e = Add(m, epsilon)
+        s = Sqrt(e)  r = Reciprocal(s)  n = Mul(a, r)  b = Mul(gain, n)""",
+    "Attention(a, k, k)": """t = Transpose<perm = [0, 1, 3, 2]>(k)  p = MatMul(a, t)
+        s = Mul(p, eighth)  e = Softmax(s)  b = MatMul(e, k)""",
+}
+
+
+@pytest.mark.parametrize("whole", PIECES)
+def test_an_operator_in_pieces_fuses_as_well_as_a_whole_one(whole):
+    def plan(nodes):
+        text = f"""
+            g (float[1,2,256,64] x, float[1,2,256,64] k, float[64,64] w, float[64] gain) => (y)
+            <float half = {{0.5}}, float one = {{1}}, float two = {{2}}, float root = {{1.414214}},
+             float eighth = {{0.125}}, float epsilon = {{0.00001}}, int64[1] last = {{-1}}> {{
+              a = MatMul(x, w)  {nodes}  y = MatMul(b, w)
+            }}"""
+        return insitu.explain(parse(text, opset=24), threads=1)
+
+    pieces, one = plan(PIECES[whole]), plan(f"b = {whole}")
+    assert len(pieces.steps) <= len(one.steps)
+    assert pieces.arena_bytes <= one.arena_bytes
