@@ -26,7 +26,14 @@ class Selected(nn.Module):
         self.eval()
 
     def forward(self, *arguments: Tensor) -> tuple[Tensor, ...]:
-        result = self.model(**dict(zip(self.inputs, arguments, strict=True)))
+        named = dict(zip(self.inputs, arguments, strict=True))
+        # With no mask, transformers takes a path that the TorchScript exporter cannot export.
+        masks = {
+            name.replace("input_ids", "attention_mask"): torch.ones_like(tokens)
+            for name, tokens in named.items()
+            if name.endswith("input_ids")
+        }
+        result = self.model(**named, **masks)
         return tuple(result[name] for name in self.outputs)
 
 

@@ -3,6 +3,7 @@
 import textwrap
 
 import onnx
+
 from insitu import _core
 
 INTRODUCTION = """\

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
+from onnx import helper, numpy_helper
 from onnx.backend import base
 
-import onnx
 from insitu._compile import compile
 from insitu._errors import Error
 from insitu._model import Model
-from onnx import helper, numpy_helper
 
 __all__ = [
     "Backend",

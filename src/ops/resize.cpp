@@ -77,7 +77,7 @@ class AxisResizer {
   Scalar source(const Index& output) const {
     const Scalar y = precise(output);
     const Scalar half = precise(0.5);
-    const Scalar centred = unscaled(y + half) - half;
+    Scalar centred = unscaled(y + half) - half;
     const Scalar last = precise(length_ - 1);
     // With a scale, ONNX aligns corners to the length before it is rounded down.
     const Scalar width = target_.scale ? target_.scale * precise(length_) : precise(target_.size);

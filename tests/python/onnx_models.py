@@ -1,11 +1,11 @@
 """Small ONNX models for tests, and the ways to run them."""
 
 import numpy as np
+import onnx
 import onnxruntime
+from onnx import helper, numpy_helper
 
 import insitu
-import onnx
-from onnx import helper, numpy_helper
 
 onnxruntime.set_default_logger_severity(4)
 

@@ -5,12 +5,12 @@ import struct
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
+from onnx import helper, numpy_helper
 from onnx_models import floats, interpreted, normal, one_node, parse
 
 import insitu
-import onnx
-from onnx import helper, numpy_helper
 
 X = {"x": floats([1, 2, 3])}
 

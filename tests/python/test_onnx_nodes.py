@@ -10,12 +10,12 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from onnx import helper, numpy_helper
 from onnx_models import assert_close, floats, interpreted, parse
 
 import insitu
-import onnx
-from onnx import helper, numpy_helper
 
 FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
 NAMES = sorted(path.name for path in FOLDER.iterdir())

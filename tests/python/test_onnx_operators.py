@@ -1,6 +1,10 @@
-"""Options that ONNX's node tests leave out, compared with ONNX Runtime."""
+"""Options that ONNX's node tests leave out, compared with ONNX Runtime.
+
+One case of each operator runs as generated code, or with INSITU_ALL_NODE_TESTS=1 every case.
+"""
 
 import itertools
+import os
 import runpy
 from pathlib import Path
 
@@ -162,8 +166,11 @@ def test_in_the_interpreter(name):
     assert_close(interpreted(model, inputs), from_onnx_runtime(model, inputs))
 
 
-@pytest.mark.parametrize("name", {name.partition("-")[0]: name for name in CASES}.values())
-def test_one_case_of_each_as_generated_code(name):
+ONE_OF_EACH = {name.partition("-")[0]: name for name in CASES}.values()
+
+
+@pytest.mark.parametrize("name", CASES if os.environ.get("INSITU_ALL_NODE_TESTS") else ONE_OF_EACH)
+def test_as_generated_code(name):
     operator, arrays, attributes = CASES[name]
     model, inputs = one_node(operator, *arrays, **attributes)
     assert_close(compiled(model, inputs), from_onnx_runtime(model, inputs))
