@@ -27,7 +27,7 @@ endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Layer.cmake)
 
-insitu_layer(support USES fmt::fmt)
+insitu_layer(support USES insitu_fmt)
 insitu_layer(runtime USES support Threads::Threads ${CMAKE_DL_LIBS})
 insitu_layer(index USES support)
 insitu_layer(kernel USES index runtime)

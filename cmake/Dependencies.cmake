@@ -7,6 +7,17 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
+if(SKBUILD AND fmt_VERSION MATCHES "^9")
+  add_library(insitu_fmt STATIC ${CMAKE_CURRENT_LIST_DIR}/fmt_instances.cpp)
+  target_include_directories(insitu_fmt PUBLIC
+    $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
+  # With the flags of `make`, ccache has the objects already.
+  target_compile_definitions(insitu_fmt INTERFACE FMT_SHARED)
+elseif(SKBUILD)
+  add_library(insitu_fmt ALIAS fmt::fmt-header-only)
+else()
+  add_library(insitu_fmt ALIAS fmt::fmt)
+endif()
 find_library(LIBZIP zip REQUIRED)
 find_file(DLPACK_HEADER dlpack/dlpack.h REQUIRED)
 find_file(XXHASH_HEADER xxhash.h REQUIRED)

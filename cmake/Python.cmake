@@ -30,20 +30,20 @@ foreach(module IN LISTS modules)
 endforeach()
 
 if(SKBUILD)
-  # A wheel also carries the two small libraries that a bare system lacks.
+  # Loading the system's C++ library would break a later import that needs a newer one, as those
+  # of Conda do. So the wheel has its own, and {fmt}, inside the module.
+  target_link_options(_core PRIVATE -static-libstdc++ -static-libgcc)
   set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
   install(TARGETS _core LIBRARY DESTINATION insitu COMPONENT python)
-  get_target_property(LIBFMT fmt::fmt LOCATION)
-  foreach(library ${LIBFMT} ${LIBZIP})
-    file(REAL_PATH ${library} library)
-    string(REGEX MATCH "lib[a-z]+\\.so\\.[0-9]+" soname ${library})
-    install(FILES ${library} DESTINATION insitu/lib RENAME ${soname} COMPONENT python)
-  endforeach()
+  file(REAL_PATH ${LIBZIP} library)
+  string(REGEX MATCH "libzip\\.so\\.[0-9]+" soname ${library})
+  install(FILES ${library} DESTINATION insitu/lib RENAME ${soname} COMPONENT python)
+
   foreach(name llvm-19-dev libfmt-dev libzip-dev libzstd-dev libxxhash-dev libcli11-dev
                libprotozero-dev nlohmann-json3-dev)
     install(FILES /usr/share/doc/${name}/copyright DESTINATION insitu/licenses RENAME ${name}.txt
             COMPONENT python OPTIONAL)
   endforeach()
-  install(FILES ${nanobind_DIR}/../LICENSE DESTINATION insitu/licenses RENAME nanobind.txt
-          COMPONENT python OPTIONAL)
+  file(GLOB license ${nanobind_DIR}/../../nanobind-*.dist-info/licenses/LICENSE)
+  install(FILES ${license} DESTINATION insitu/licenses RENAME nanobind.txt COMPONENT python)
 endif()
