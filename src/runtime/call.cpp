@@ -229,7 +229,7 @@ void Call::run(void* workspace) {
       frame_->inputs[input] = address_of_input(input);
     }
   }
-  uses_arena_ = workspace == nullptr && workspace_bytes() > 0;
+  uses_arena_ = workspace == nullptr;
   context_.arena = uses_arena_ ? frame_->arena.start_call(workspace_bytes()) : workspace;
   poison(context_.arena, workspace_bytes());
 
