@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "plan/description.h"
 #include "plan/facts.h"
@@ -47,9 +48,12 @@ class Describer {
       out_.sizes.push_back(
           {symbol.size, graph_.typical(symbol.size), symbol.origin == Symbol::Origin::Input});
     }
+    std::set<std::string> names;
     for (StorageId id : plan_.storages.ids()) {
       const Storage& storage = plan_.storages[id];
-      out_.storages.push_back({storage_name(plan_, id), kind_name(storage.kind), storage.bytes});
+      std::string name = storage_name(plan_, id);
+      while (!names.insert(name).second) name += "'";  // An output may have an input's name.
+      out_.storages.push_back({name, kind_name(storage.kind), storage.bytes});
       for (StorageId lower : storage.below) out_.storages.back().below.push_back(lower.number);
     }
     for (ValueId result : graph_.body.results) is_result_[result] = 1;
