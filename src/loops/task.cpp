@@ -37,10 +37,7 @@ class TaskWriter {
       if (tile_.counters[axis] != 0)
         frame_.bind_existing(tile_.counters[axis], frame_.value(counters[axis]));
     }
-    for (size_t i = 0; i < tile_.stages.size(); ++i) {
-      if (tile_.stages[i]) stage(i, *tile_.stages[i]);
-      writer_.forget_loads();  // A stage may overwrite an earlier one.
-    }
+    run_stages();
     const Piece& piece = kernel_.pieces[request_.piece];
     std::vector<Span> spans;
     for (size_t d = 0; d < piece.axes.size(); ++d)
@@ -81,62 +78,79 @@ class TaskWriter {
     return counters;
   }
 
-  void stage(size_t number, const StageSchedule& placed) {
+  /// Where stages slide, those that stand still run first, as they read none that moves.
+  void run_stages() {
+    auto each_stage = [&](const std::function<void(size_t, const StageSchedule&)>& body) {
+      for (size_t i = 0; i < tile_.stages.size(); ++i) {
+        if (const auto& stage = tile_.stages[i]) body(i, *stage);
+        writer_.forget_loads();  // A stage may overwrite an earlier one, or move its own window.
+      }
+    };
+    bool slides = tile_.early_counter != 0;
+    int64_t lead = 0;
+    each_stage([&](size_t number, const StageSchedule& placed) {
+      lead = std::max(lead, placed.lead);
+      if (!slides || placed.persists) run_stage(number, placed);
+    });
+    if (!slides) return;
+    Register counter = frame_.value(tile_.fastest_counter());
+    Register zero = writer_.integer(0);
+    Register follows =
+        less(zero, counter) &
+        equal(writer_.parameter(kPreviousTile) + writer_.integer(1), writer_.parameter(kTile));
+    writer_.loop(select(follows, zero, writer_.integer(-lead)), writer_.integer(1),
+                 [&](Register distance) {
+                   frame_.bind_existing(tile_.early_counter,
+                                        counter + distance + writer_.integer(kMostLead));
+                   each_stage([&](size_t number, const StageSchedule& placed) {
+                     if (placed.persists) return;
+                     writer_.branch(less(writer_.integer(-placed.lead - 1), distance),
+                                    [&] { run_stage(number, placed); });
+                   });
+                 });
+    for (auto& [source, buffer] : scope_.buffers) {
+      buffer.offset =
+          substitute(buffer.offset, {tile_.early_counter}, {tile_.fastest_counter() + kMostLead});
+    }
+  }
+
+  void run_stage(size_t number, const StageSchedule& placed) {
     Buffer buffer{kernel_.locals[number].type(), frame_.address(scratch_, placed.offset), 0,
                   placed.strides};
     for (size_t d = 0; d < placed.window.size(); ++d) {
       buffer.offset = buffer.offset - placed.window[d].origin * placed.strides[d];
     }
     scope_.buffers[Source::local(number)] = buffer;
-    if (!placed.persists) {
-      fill(number, placed, placed.window);
-      return;
-    }
-    Register previous = writer_.parameter(kPreviousTile);
-    Indices then = count_tiles(writer_.apply(Op::Max, {previous, writer_.integer(0)}));
-    Register intact = ~less(previous, writer_.integer(0));
-    Register moved;
-    for (size_t d = 0; d < placed.window.size(); ++d) {
-      const Index& origin = placed.window[d].origin;
-      Register distance = frame_.value(origin - substitute(origin, tile_.counters, then));
-      if (placed.slides == d) {
-        moved = distance;
-      } else {
-        intact = intact & equal(distance, writer_.integer(0));
-      }
-    }
-    if (placed.slides) {
-      slide(number, placed, intact, moved);
-    } else {
-      writer_.branch(~intact, [&] { fill(number, placed, placed.window); });
-    }
-  }
-
-  /// Moves what the previous window shares with this one, and computes the rest.
-  void slide(size_t number, const StageSchedule& placed, Register intact, Register moved) {
-    size_t d = *placed.slides;
-    const Range& range = placed.window[d];
-    Register zero = writer_.integer(0);
-    Register extent = frame_.value(range.extent);
-    Register kept = select(intact & ~less(moved, zero) & less(moved, extent), extent - moved, zero);
-    Register base = scope_.buffers.at(Source::local(number)).base;
-    Register stride = frame_.value(placed.strides[d]);
-    writer_.branch(less(zero, kept), [&] {
+    if (auto d = placed.slides) {
+      Index step = placed.fresh[*d].extent * placed.strides[*d];
       writer_.effect(Op::Move, kPointer,
-                     {base, writer_.offset(base, moved * stride), kept * stride});
-    });
-    fill(number, placed, placed.window, frame_.bind(range.extent + 1, kept));
+                     {buffer.base, frame_.address(buffer.base, step),
+                      frame_.value(placed.window[*d].extent * placed.strides[*d] - step)});
+    }
+    Register stale =
+        placed.persists ? has_moved(placed.window) : writer_.constant({DType::Bool}, 1);
+    writer_.branch(stale, [&] { fill(number, placed); });
   }
 
-  /// Computes a window, but for the first `kept` positions along the dimension in which it slides.
-  void fill(size_t number, const StageSchedule& placed, const Window& window,
-            const Index& kept = 0) {
+  /// Whether the window differs from that of the thread's previous tile, or there was none.
+  Register has_moved(const Window& window) {
+    Register zero = writer_.integer(0);
+    Register previous = writer_.parameter(kPreviousTile);
+    Indices then = count_tiles(writer_.apply(Op::Max, {previous, zero}));
+    Register moved = less(previous, zero);
+    for (const Range& range : window) {
+      moved =
+          moved |
+          ~equal(frame_.value(range.origin - substitute(range.origin, tile_.counters, then)), zero);
+    }
+    return moved;
+  }
+
+  void fill(size_t number, const StageSchedule& placed) {
     const Stage& stage = kernel_.locals[number];
+    const Window& window = placed.fresh;
     auto span = [&](size_t d, const Index& low, const Index& high) {
-      Index skipped = placed.slides == d ? kept : 0;
-      Span clipped = clip({window[d].origin + skipped, window[d].extent - skipped}, low, high);
-      clipped.most = window[d].extent;
-      return clipped;
+      return clip(window[d], low, high);
     };
     std::vector<Span> spans;
     for (size_t d = 0; d < window.size(); ++d) spans.push_back(span(d, 0, stage.axes[d].extent()));

@@ -108,7 +108,7 @@ void NestModel::measure(const Scalar& body, bool reduced, const Addresser& addre
       accesses_.push_back({.position = address(node->source, node->indices),
                            .reduced = reduced,
                            .in_operand = node->source.kind == Source::Kind::Operand,
-.guarded = body->op == ScalarOp::Guard});
+                           .guarded = body->op == ScalarOp::Guard});
     }
     if (node->op != ScalarOp::Reduce) {
       pending.insert(pending.end(), node->args.begin(), node->args.end());
@@ -300,8 +300,11 @@ NestSchedule NestModel::schedule(const std::vector<int64_t>& extents) const {
   nest.roll_epilogue = tile.rows > 1 && (outer_operations_ > 12 || depth_ >= 512);
   nest.prefetch = !nest.columns.empty() && !nest.rows.empty() && !nest.rows_outside &&
                   !rows_slide_ &&
-                  std::any_of(accesses_.begin(), accesses_.end(), [](const Access& access) {
-                    return access.reduced && access.follows_lanes && access.in_operand;
+                  std::any_of(accesses_.begin(), accesses_.end(), [&](const Access& access) {
+                    Indices axes;
+                    collect_axes(access.position, axes);
+                    return access.reduced && access.follows_lanes && access.in_operand &&
+                           4 * estimate_(product(extents_of(axes))) > target_.l2_bytes / 8;
                   });
   return nest;
 }

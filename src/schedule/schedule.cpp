@@ -39,10 +39,8 @@ class TileLayout {
       tile_.window.push_back(size ? Range{tile_.counters.back() * *size, *size} : Range{0, extent});
     }
     tile_.stages.resize(kernel_.locals.size());
-    if (!kernel_.locals.empty()) {
-      for (auto& [source, window] : infer_windows(kernel_, piece_, tile_.window)) {
-        if (source.kind == Source::Kind::Local) add_stage(source.number, window);
-      }
+    for (const auto& [source, need] : stage_needs()) {
+      if (source.kind == Source::Kind::Local) add_stage(source.number, need);
     }
     tile_.nest = choose_nest(piece_, Source::result(), tile_.window);
     return tile_;
@@ -51,9 +49,26 @@ class TileLayout {
   const Index& scratch_bytes() const { return scratch_bytes_; }
 
  private:
-  void add_stage(size_t number, const Window& window) {
+  Needs stage_needs() {
+    if (kernel_.locals.empty()) return {};
+    auto is_single = [](const Index& extent) { return extent == 1; };
+    Index counter = tile_.fastest_counter();
+    auto needs = infer_needs(kernel_, piece_, tile_.window, counter, is_single);
+    if (std::none_of(needs.begin(), needs.end(),
+                     [](const auto& each) { return each.second.lead > 0; }))
+      return needs;
+    tile_.early_counter = Index::axis(counter.extent() + kMostLead);
+    Window early = tile_.window;
+    for (Range& range : early)
+      range.origin = substitute(range.origin, {counter}, {tile_.early_counter - kMostLead});
+    return infer_needs(kernel_, piece_, early, tile_.early_counter, is_single);
+  }
+
+  void add_stage(size_t number, const Need& need) {
+    const Window& window = need.window;
     const Stage& stage = kernel_.locals[number];
-    StageSchedule placed{.window = window, .border = find_border(stage)};
+    StageSchedule placed{need};
+    placed.border = find_border(stage);
     Index bytes = size_of(stage.body.dtype());
     placed.strides.resize(window.size());
     for (size_t d = window.size(); d-- > 0;) {
@@ -61,7 +76,7 @@ class TileLayout {
       bytes = bytes * window[d].extent;
       if (d + 1 == window.size() && d > 0) bytes = pad_row(bytes);
     }
-    find_reuse(placed);
+    placed.persists = persists(need);
     if (auto donor = overwritable(number, placed)) {
       placed.offset = tile_.stages[*donor]->offset;
     } else {
@@ -69,7 +84,7 @@ class TileLayout {
       scratch_bytes_ = scratch_bytes_ + align(bytes);
     }
     tile_.stages[number] = placed;
-    tile_.stages[number]->nest = choose_nest(piece_of(stage), Source::local(number), window);
+    tile_.stages[number]->nest = choose_nest(piece_of(stage), Source::local(number), need.fresh);
   }
 
   /// Long rows start on a cache line, and not all in the same few sets of the cache.
@@ -80,34 +95,19 @@ class TileLayout {
     return collides ? aligned + kScratchAlignment : aligned;
   }
 
-  void find_reuse(StageSchedule& stage) const {
-    auto fastest = std::find_if(tile_.order.rbegin(), tile_.order.rend(),
-                                [&](size_t axis) { return tile_.counters[axis] != 0; });
-    if (fastest == tile_.order.rend()) return;
-    const Index& counter = tile_.counters[*fastest];
-    std::vector<size_t> moving;
-    for (size_t d = 0; d < stage.window.size(); ++d) {
-      if (stage.window[d].origin.uses(counter)) moving.push_back(d);
-    }
-    stage.persists = moving.empty();
-    if (moving.size() != 1) return;
-    const Range& range = stage.window[moving[0]];
-    auto affine = as_affine(range.origin, {counter});
-    // A window such as counter / 2 stands still for some tiles.
-    stage.persists = !affine;
-    bool outermost =
-        std::all_of(stage.window.begin(), stage.window.begin() + static_cast<int>(moving[0]),
-                    [](const Range& outer) { return outer.extent == 1; });
-    if (affine && outermost && provably_less(affine->strides[0], range.extent) &&
-        provably_less(0, affine->strides[0]) && range.extent.is_constant()) {
-      stage.persists = true;
-      stage.slides = moving[0];
-    }
+  /// Whether successive tiles can have equal windows: it does not move, or does as counter / 2.
+  bool persists(const Need& need) const {
+    Index counter = tile_.early_counter != 0 ? tile_.early_counter : tile_.fastest_counter();
+    return counter != 0 &&
+           std::all_of(need.window.begin(), need.window.end(), [&](const Range& range) {
+             return !range.origin.uses(counter) ||
+                    (tile_.early_counter == 0 && !as_affine(range.origin, {counter}));
+           });
   }
 
   /// An earlier stage that this one reads last, and only at the element that it writes.
   std::optional<size_t> overwritable(size_t number, const StageSchedule& placed) const {
-    if (placed.persists || placed.border) return std::nullopt;
+    if (placed.persists || placed.border || tile_.early_counter != 0) return std::nullopt;
     const Stage& stage = kernel_.locals[number];
     std::vector<bool> read_here(number);
     std::vector<bool> needed(number);
@@ -126,11 +126,9 @@ class TileLayout {
     for (size_t source = 0; source < number; ++source) {
       const auto& donor = tile_.stages[source];
       if (!read_here[source] || needed[source] || donor->persists) continue;
-      auto same = [](const Range& a, const Range& b) {
-        return a.origin == b.origin && a.extent == b.extent;
-      };
+
       if (kernel_.locals[source].type() == stage.type() && donor->strides == placed.strides &&
-          std::equal(placed.window.begin(), placed.window.end(), donor->window.begin(), same)) {
+          placed.window == donor->window) {
         return source;
       }
     }
@@ -157,22 +155,12 @@ class TileLayout {
         cut = cut || inside != whole;
         extent = min(extent, inside);
       }
-      if (stage != nullptr && stage->slides == d) extent = step_of(range);
+
       spanned.push_back(!cut);
       extents.push_back(std::max<int64_t>(estimate_(extent), 1));
     }
     return NestModel(piece, address(destination, piece.write), address, spanned, target_, estimate_)
         .schedule(extents);
-  }
-
-  /// How far a sliding window moves from one tile to the next.
-  Index step_of(const Range& range) const {
-    for (auto axis = tile_.order.rbegin(); axis != tile_.order.rend(); ++axis) {
-      if (tile_.counters[*axis] == 0) continue;
-      Index step = as_affine(range.origin, {tile_.counters[*axis]})->strides[0];
-      return step.uses_axes() ? range.extent : step;
-    }
-    return range.extent;
   }
 
   const Kernel& kernel_;
@@ -189,7 +177,7 @@ Schedule choose_schedule(const Kernel& kernel, const Target& target, const Estim
   Schedule schedule;
   for (const Piece& piece : kernel.pieces) {
     Estimator cautious = with_some_rows(piece, estimate);
-Tiling tiling = choose_tiling(kernel, piece, target, cautious);
+    Tiling tiling = choose_tiling(kernel, piece, target, cautious);
     TileLayout layout(kernel, piece, target, cautious);
     schedule.pieces.push_back(
         {tiling.tile, std::make_shared<TileSchedule>(layout.lay_out(tiling))});

@@ -11,8 +11,23 @@ namespace insitu {
 struct Range {
   Index origin;  ///< Over the axes that count tiles.
   Index extent;
+
+  bool operator==(const Range&) const = default;
 };
 using Window = std::vector<Range>;
+
+/// What each tile needs of a tensor.
+struct Need {
+  Window window;
+  /// Of a stage: the part of the window that a tile computes. Where the windows of successive tiles
+  /// overlap along the dimension `slides`, the overlap is moved up and only the rest is fresh.
+  Window fresh;
+  std::optional<size_t> slides;
+  /// A thread that starts in mid-row first runs the stage for this many tiles before its own, to
+  /// fill the overlaps.
+  int64_t lead = 0;
+};
+constexpr int64_t kMostLead = 32;
 
 /// The loops over one stage's or piece's axes, which are named by position. The innermost step is
 /// a register tile: `row_count` rows by `vectors` vectors, all reduced in one loop.
@@ -40,24 +55,31 @@ struct Border {
 };
 
 /// Where a tile keeps its window of a local stage.
-struct StageSchedule {
-  Window window;
+struct StageSchedule : Need {
   Index offset;     ///< In the thread's scratch.
   Indices strides;  ///< In bytes.
   NestSchedule nest;
   std::optional<Border> border;
   /// What the thread's previous tile left is intact, so an equal window need not be computed again.
   bool persists = false;
-  /// The dimension along which the windows of successive tiles overlap. The overlap is moved.
-  std::optional<size_t> slides;
 };
 
 struct TileSchedule {
   Indices counters;           ///< For each axis of the piece: an axis that counts its tiles, or 0.
   std::vector<size_t> order;  ///< The piece's axes, with the one whose tile changes slowest first.
+  /// If stages slide, their windows count tiles along the last cut axis with this axis, less
+  /// kMostLead, so that they hold for tiles before the first too. Otherwise 0.
+  Index early_counter;
   Window window;
   NestSchedule nest;
   std::vector<std::optional<StageSchedule>> stages;  ///< Nothing for those that it does not need.
+
+  /// The counter that rises by one from a tile to the next, or 0 if there is one tile.
+  Index fastest_counter() const {
+    Index counter = 0;
+    for (size_t axis : order) counter = counters[axis] == 0 ? counter : counters[axis];
+    return counter;
+  }
 };
 
 }  // namespace insitu

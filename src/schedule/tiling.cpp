@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "schedule/nest.h"
 #include "schedule/windows.h"
@@ -19,19 +20,37 @@ constexpr double kSharedCacheBytesPerCycle = 64;
 constexpr double kFirstFetchBytesPerCycle = 16;
 constexpr double kSmallPieceCycles = 4000;
 constexpr int64_t kCacheLine = 64;
+constexpr int64_t kWidestGranule = 64;
 
 using Counts = std::vector<int64_t>;
 
 /// An operand's or a stage's window, in terms of symbolic tile extents.
 struct Footprint {
-  Indices extents;
+  Need need;
   Counts shape;
-  /// For each dimension, the piece's axes that move it, each with how far one tile moves it.
-  std::vector<std::vector<std::pair<size_t, Index>>> movers;
+  std::vector<std::vector<size_t>> movers;  ///< For each dimension, the piece's axes that move it.
   int64_t element_bytes = 0;
   double total_bytes = 0;
-  std::optional<NestModel> model;  ///< Of a stage.
+  const NestModel* model = nullptr;  ///< Of a stage.
 };
+
+/// One way to cut the piece, at the typical sizes.
+struct Cut {
+  Counts tile;  ///< In granules.
+  std::vector<size_t> order;
+  Counts counts;
+  std::vector<double> filled;  ///< The last tile of an axis may be partial.
+  double tiles = 1;
+  double threads = 1;
+  size_t slowest = 0;  ///< Among the axes with several tiles.
+  size_t fastest = 0;
+};
+
+/// A factor on the time, for scratch of this share of the private cache. It is partly a price on
+/// memory, and steps up where scratch leaves no room for the operands that stream through.
+double scratch_price(double share) {
+  return 1 + 0.04 * std::min(share, 20.0) + 0.3 * std::clamp(share - 0.65, 0.0, 0.2);
+}
 
 class TileSearch {
  public:
@@ -51,11 +70,12 @@ class TileSearch {
     if (fixed && kernel_.locals.empty() && model_.cycles(extents_) < kSmallPieceCycles) {
       return {std::vector<std::optional<Index>>(order.size()), order, model_.cycles(extents_)};
     }
+    find_granules();
     list_candidates();
-    trace_footprints();
     auto [best_cost, best] = descend(order);
     std::vector<size_t> best_order = order;
-    for (size_t axis = 1; axis < order.size() && model_.depth() > 0; ++axis) {
+    for (size_t axis = 1; axis < order.size() && (model_.depth() > 0 || !kernel_.locals.empty());
+         ++axis) {
       if (candidates_[axis].size() == 1) continue;
       std::vector<size_t> moved = order;
       std::rotate(moved.begin(), moved.begin() + static_cast<int>(axis),
@@ -64,7 +84,8 @@ class TileSearch {
       if (cost < best_cost * 0.99)
         std::tie(best_cost, best, best_order) = std::tie(cost, tile, moved);
     }
-    return {generalize(best), best_order, best_cost};
+    cost(best, best_order);
+    return {generalize(best), best_order, best_cost, scratch_};
   }
 
  private:
@@ -87,26 +108,53 @@ class TileSearch {
     return std::find(list.begin(), list.end(), axis) != list.end();
   }
 
+  /// Tiles hold whole register tiles, and whole groups where a stage is read in groups.
+  void find_granules() {
+    const NestSchedule& nest = model_.shape();
+    for (size_t axis = 0; axis < extents_.size(); ++axis) {
+      bool leads_columns = !nest.columns.empty() && nest.columns.front() == axis;
+      spanned_.push_back(provably_at_most(piece_.axes[axis].extent(), 1) ||
+                         among(piece_.sequential, axis) || among(nest.unrolled, axis) ||
+                         (among(nest.columns, axis) && !leads_columns));
+      granules_.push_back(
+          leads_columns ? nest.lanes * std::max<int64_t>(model_.schedule(extents_).vectors, 2) : 1);
+      counters_.push_back(Index::axis(Index::size("#tiles")));
+    }
+    for (bool widened = !kernel_.locals.empty(); widened;) {
+      widened = false;
+      for (const auto& [source, need] : needs_along(0)) {
+        for (const Range& range : need.window) {
+          widened = widened || (source.kind == Source::Kind::Local && widen_granule(range.origin));
+        }
+      }
+    }
+  }
+
+  bool widen_granule(const Index& origin) {
+    for (const Term& term : origin.terms()) {
+      const AtomNode& atom = *term.atoms.back();
+      if (atom.kind != AtomKind::FloorDiv || !atom.right.is_constant() ||
+          atom.left.terms().size() != 1)
+        continue;
+      int64_t divisor = atom.right.constant_term();
+      int64_t factor = divisor / std::gcd(divisor, atom.left.terms()[0].coefficient);
+      for (size_t axis = 0; axis < counters_.size(); ++axis) {
+        if (!atom.left.uses(counters_[axis]) || factor == 1 ||
+            granules_[axis] * factor > kWidestGranule)
+          continue;
+        granules_[axis] *= factor;
+        return true;
+      }
+    }
+    return false;
+  }
+
   void list_candidates() {
     const NestSchedule& nest = model_.shape();
     NestSchedule registers = model_.schedule(extents_);
     for (size_t axis = 0; axis < extents_.size(); ++axis) {
-      bool leads_columns = !nest.columns.empty() && nest.columns.front() == axis;
-      bool spanned = provably_at_most(piece_.axes[axis].extent(), 1) ||
-                     among(piece_.sequential, axis) || among(nest.unrolled, axis) ||
-                     (among(nest.columns, axis) && !leads_columns);
-      int64_t granule = 1;
-      if (leads_columns) granule = nest.lanes * std::max<int64_t>(registers.vectors, 2);
-      // An axis that is only read in groups is cut between them.
-      visit(piece_.body, [&](const Scalar& node) {
-        for (const Index& index : node->indices) {
-          const AtomNode* atom = index.as_atom();
-          if (atom != nullptr && atom->kind == AtomKind::FloorDiv && atom->right.is_constant() &&
-              atom->left == piece_.axes[axis]) {
-            granule = std::lcm(granule, atom->right.constant_term());
-          }
-        }
-      });
+      int64_t granule = granules_[axis];
+      bool spanned = spanned_[axis];
       int64_t count = ceil_divide(extents_[axis], granule);
       std::set<int64_t, std::greater<>> sizes = {count};
       for (int64_t parts = 2; parts < 2 * count && !spanned;
@@ -116,43 +164,52 @@ class TileSearch {
         if (among(nest.rows, axis))
           sizes.insert(std::min(count, round_up(size, registers.row_count)));
       }
-      granules_.push_back(granule);
-      spanned_.push_back(spanned);
+
       candidates_.emplace_back(sizes.begin(), sizes.end());
     }
   }
 
-  void trace_footprints() {
+  Needs needs_along(const Index& counter) const {
     Window tile;
-    Indices counters;
     for (size_t axis = 0; axis < extents_.size(); ++axis) {
       Index extent = Index::size("#" + std::to_string(axis)) * granules_[axis];
-      counters.push_back(Index::axis(Index::size("#tiles")));
-      tile.push_back(candidates_[axis].size() == 1 ? Range{0, piece_.axes[axis].extent()}
-                                                   : Range{counters.back() * extent, extent});
+      bool whole = spanned_[axis] || extents_[axis] <= granules_[axis];
+      tile.push_back(whole ? Range{0, piece_.axes[axis].extent()}
+                           : Range{counters_[axis] * extent, extent});
     }
-    auto windows = infer_windows(kernel_, piece_, tile);
-    if (piece_.write == piece_.axes) windows[Source::result()] = tile;
-    for (const auto& [source, window] : windows) {
+    Counts smallest(extents_.size(), 1);
+    auto needs = infer_needs(kernel_, piece_, tile, counter,
+                             [&](const Index& extent) { return value_of(extent, smallest) == 1; });
+    if (piece_.write == piece_.axes) needs.emplace(Source::result(), Need{tile});
+    return needs;
+  }
+
+  /// What slides depends on which axis is the last to be cut.
+  const std::vector<Footprint>& footprints(size_t fastest) {
+    auto [entry, fresh] = footprints_.try_emplace(kernel_.locals.empty() ? 0 : fastest);
+    if (!fresh) return entry->second;
+    for (const auto& [source, need] :
+         needs_along(fastest < counters_.size() ? counters_[fastest] : 0)) {
       TensorType type = kernel_.type_of(source);
-      Footprint footprint{.shape = estimates(type.shape),
+      Footprint footprint{.need = need,
+                          .shape = estimates(type.shape),
                           .element_bytes = size_of(type.dtype),
                           .total_bytes = static_cast<double>(estimate_(type.byte_count()))};
-      for (const Range& range : window) {
-        footprint.extents.push_back(range.extent);
+      for (const Range& range : need.window) {
         auto& movers = footprint.movers.emplace_back();
-        for (size_t axis = 0; axis < counters.size(); ++axis) {
-          if (!range.origin.uses(counters[axis])) continue;
-          auto affine = as_affine(range.origin, {counters[axis]});
-          bool steady = affine && !affine->strides[0].uses_axes();
-          movers.emplace_back(axis, steady ? affine->strides[0] : range.extent);
+        for (size_t axis = 0; axis < counters_.size(); ++axis) {
+          if (range.origin.uses(counters_[axis])) movers.push_back(axis);
         }
       }
       if (source.kind == Source::Kind::Local) {
-        footprint.model = model_of(piece_of(kernel_.locals[source.number]), type.shape);
+        if (!stage_models_.contains(source))
+          stage_models_.emplace(source,
+                                model_of(piece_of(kernel_.locals[source.number]), type.shape));
+        footprint.model = &stage_models_.at(source);
       }
-      footprints_.push_back(std::move(footprint));
+      entry->second.push_back(std::move(footprint));
     }
+    return entry->second;
   }
 
   int64_t value_of(const Index& size, const Counts& tile) const {
@@ -169,88 +226,94 @@ class TileSearch {
     double fetched = 0;  ///< The bytes that each thread touches at all, summed.
   };
 
-  Usage usage_of(const Footprint& footprint, const Counts& tile, const Counts& counts,
-                 const std::vector<size_t>& order) const {
+  Usage usage_of(const Footprint& footprint, const Cut& cut) const {
     Counts extents;
-    std::vector<bool> moved(tile.size());
+    std::vector<bool> moved(cut.tile.size());
     for (size_t d = 0; d < footprint.shape.size(); ++d) {
-      int64_t extent = footprint.shape[d];
-      for (const auto& [axis, step] : footprint.movers[d]) {
-        if (counts[axis] == 1) continue;
-        moved[axis] = true;
-        extent = std::clamp<int64_t>(value_of(footprint.extents[d], tile), 1, footprint.shape[d]);
-      }
-      if (footprint.movers[d].empty()) {
-        extent = std::clamp<int64_t>(value_of(footprint.extents[d], tile), 1, extent);
-      }
-      extents.push_back(extent);
+      for (size_t axis : footprint.movers[d]) moved[axis] = cut.counts[axis] > 1;
+      extents.push_back(std::clamp<int64_t>(value_of(footprint.need.window[d].extent, cut.tile), 1,
+                                            footprint.shape[d]));
     }
     Usage usage{.bytes = static_cast<double>(footprint.element_bytes)};
+    bool contiguous = footprint.model == nullptr;
     for (size_t d = extents.size(); d-- > 0;) {
       usage.bytes *= static_cast<double>(extents[d]);
       // A short run costs whole cache lines, and starts before the prefetcher does.
-      bool ends_run = extents[d] < footprint.shape[d] &&
-                      std::equal(extents.begin() + static_cast<int>(d) + 1, extents.end(),
-                                 footprint.shape.begin() + static_cast<int>(d) + 1);
-      if (ends_run && !footprint.model) usage.bytes += 2 * kCacheLine;
+      if (extents[d] < footprint.shape[d] && std::exchange(contiguous, false))
+        usage.bytes += 2 * kCacheLine;
     }
     double tiles = 1;
-    size_t fastest = 0;
-    for (size_t axis : order) {
-      tiles *= static_cast<double>(counts[axis]);
-      if (moved[axis]) std::tie(usage.visits, fastest) = std::tie(tiles, axis);
+    double windows = 1;
+    double filled = 1;
+    for (size_t axis : cut.order) {
+      tiles *= static_cast<double>(cut.counts[axis]);
+      if (!moved[axis]) continue;
+      usage.visits = tiles;
+      windows *= static_cast<double>(cut.counts[axis]);
+      filled *= cut.filled[axis];
     }
-    double threads = std::min(static_cast<double>(target_.threads), tiles);
-    usage.visits = std::max(usage.visits, threads);
-    if (!footprint.model) {
+    usage.visits = std::max(usage.visits, cut.threads);
+    if (footprint.model == nullptr) {
       // Threads divide the slowest axis that is cut, and each fetches what that does not move.
-      auto slowest =
-          std::find_if(order.begin(), order.end(), [&](size_t axis) { return counts[axis] > 1; });
-      double windows = slowest != order.end() && !moved[*slowest] ? threads : 1;
-      for (size_t axis : order) windows *= moved[axis] ? static_cast<double>(counts[axis]) : 1;
-      usage.fetched = windows * std::min(usage.bytes, footprint.total_bytes * threads / windows);
+      double sharers = cut.tiles > 1 && !moved[cut.slowest] ? cut.threads : 1;
+      usage.fetched =
+          std::min(sharers * windows * usage.bytes, footprint.total_bytes * cut.threads);
       return usage;
     }
-
-    double whole = footprint.model->cycles(extents);
-    usage.cycles = usage.visits * whole;
-    auto outermost = std::find_if(extents.begin(), extents.end(), [](int64_t n) { return n > 1; });
-    if (outermost == extents.end() || moved.empty() || !moved[fastest]) return usage;
-    for (const auto& [axis, step] : footprint.movers[outermost - extents.begin()]) {
-      int64_t fresh = value_of(step, tile);
-      if (axis != fastest || fresh <= 0 || fresh >= *outermost) continue;
-      *outermost = fresh;
-      double starts = std::max(usage.visits / static_cast<double>(counts[axis]), threads);
-      usage.cycles = starts * whole + (usage.visits - starts) *
-                                          (footprint.model->cycles(extents) + usage.bytes / 64);
+    double visits = usage.visits * (1 + filled) / 2;
+    if (footprint.need.lead > 0 && moved[cut.fastest]) {
+      // The lead was found for the smallest tiles, and a thread starts over when it steals tiles.
+      double starts =
+          cut.tiles / static_cast<double>(cut.counts[cut.fastest]) + 2 * (cut.threads - 1);
+      visits += starts * std::ceil(static_cast<double>(footprint.need.lead) /
+                                   static_cast<double>(cut.tile[cut.fastest]));
     }
+    auto slides = footprint.need.slides;
+    if (slides && product_before(extents, *slides) == 1) {
+      extents[*slides] = std::clamp<int64_t>(
+          value_of(footprint.need.fresh[*slides].extent, cut.tile), 1, extents[*slides]);
+      usage.cycles = visits * usage.bytes / 64;
+    }
+    usage.cycles += visits * footprint.model->cycles(extents);
     return usage;
   }
 
-  /// `tile` is in granules.
-  double cost(const Counts& tile, const std::vector<size_t>& order) const {
+  static int64_t product_before(const Counts& extents, size_t end) {
+    return std::accumulate(extents.begin(), extents.begin() + static_cast<int>(end), int64_t{1},
+                           std::multiplies<>());
+  }
+
+  double cost(const Counts& tile, const std::vector<size_t>& order) {
+    Cut cut{tile, order};
     Counts extents;
-    Counts counts;
-    double tiles = 1;
-    double filled = 1;  // The last tile of an axis may be partial.
+    double filled = 1;
     for (size_t axis = 0; axis < tile.size(); ++axis) {
       extents.push_back(std::min(tile[axis] * granules_[axis], extents_[axis]));
-      counts.push_back(ceil_divide(extents_[axis], extents.back()));
-      tiles *= static_cast<double>(counts.back());
-      filled *=
-          static_cast<double>(extents_[axis]) / static_cast<double>(extents[axis] * counts[axis]);
+      cut.counts.push_back(ceil_divide(extents_[axis], extents.back()));
+      cut.filled.push_back(static_cast<double>(extents_[axis]) /
+                           static_cast<double>(extents[axis] * cut.counts[axis]));
+      filled *= cut.filled.back();
     }
+    cut.fastest = tile.size();
+    for (size_t axis : order) {
+      if (cut.counts[axis] == 1) continue;
+      if (cut.tiles == 1) cut.slowest = axis;
+      cut.fastest = axis;
+      cut.tiles *= static_cast<double>(cut.counts[axis]);
+    }
+    double tiles = cut.tiles;
+    cut.threads = std::min(static_cast<double>(target_.threads), tiles);
     auto cache = static_cast<double>(target_.l2_bytes);
-    double work = tiles * model_.cycles(extents);
+    double work = tiles * model_.cycles(extents) * (1 + filled) / 2;
     double overhead = tiles * kTileCycles;
-    double scratch = 0;
+    scratch_ = 0;
     double touched = 0;
     double changed = 0;  // Bytes that are new to a tile, over all tiles.
-    for (const Footprint& footprint : footprints_) {
-      Usage usage = usage_of(footprint, tile, counts, order);
+    for (const Footprint& footprint : footprints(cut.fastest)) {
+      Usage usage = usage_of(footprint, cut);
       touched += usage.bytes;
-      if (footprint.model) {
-        scratch += usage.bytes;
+      if (footprint.model != nullptr) {
+        scratch_ += usage.bytes;
         work += usage.cycles;
         overhead += usage.visits * kTileCycles / 2;
       } else {
@@ -261,8 +324,7 @@ class TileSearch {
     // What one tile keeps for the next is lost as the tile outgrows the private cache.
     double lost = std::clamp(touched / cache - 0.6, 0.0, 1.0);
     overhead += (changed * (1 - lost) + tiles * touched * lost) / kSharedCacheBytesPerCycle;
-    double total =
-        (work * (1 + filled) / 2 + overhead) * (1 + 0.04 * std::min(scratch / cache, 20.0));
+    double total = (work + overhead) * scratch_price(scratch_ / cache);
     auto threads = static_cast<double>(target_.threads);
     if (tiles == 1 || threads == 1) return total;
     // Threads never run at quite one pace, so some share of a tile is spent waiting at the end.
@@ -270,13 +332,12 @@ class TileSearch {
   }
 
   /// Changes one axis at a time, from the largest tiles, from middling ones and from the smallest.
-  std::pair<double, Counts> descend(const std::vector<size_t>& order) const {
+  std::pair<double, Counts> descend(const std::vector<size_t>& order) {
     std::pair<double, Counts> best;
     for (size_t start : {0, 2, 3}) {
-bool from_largest = start == 0;
+      bool from_largest = start == 0;
       Counts tile;
-      for (const Counts& sizes : candidates_)
-        tile.push_back(sizes[(sizes.size() - 1) * start / 3]);
+      for (const Counts& sizes : candidates_) tile.push_back(sizes[(sizes.size() - 1) * start / 3]);
       double lowest = cost(tile, order);
       for (bool improved = true; improved;) {
         improved = false;
@@ -336,7 +397,10 @@ bool from_largest = start == 0;
   Counts granules_;
   std::vector<bool> spanned_;
   std::vector<Counts> candidates_;  ///< For each axis, in granules, the largest first.
-  std::vector<Footprint> footprints_;
+  Indices counters_;
+  double scratch_ = 0;  ///< Of the cut that was costed last.
+  std::map<Source, NestModel> stage_models_;
+  std::map<size_t, std::vector<Footprint>> footprints_;
 };
 
 }  // namespace

@@ -11,6 +11,7 @@ struct Tiling {
   std::vector<std::optional<Index>> tile;  ///< As in PieceSchedule.
   std::vector<size_t> order;               ///< As in TileSchedule.
   double cycles = 0;                       ///< The estimated time, at the typical sizes.
+  double scratch_bytes = 0;                ///< Likewise, for each thread.
 };
 
 /// Searches for the tiles that cost the fewest cycles, counting arithmetic that is done twice,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernel/small_index.h"
+#include "support/arithmetic.h"
 
 namespace insitu {
 namespace {
@@ -72,18 +73,54 @@ std::optional<Range> join(const Range& a, const Range& b) {
   return Range{a.origin, max(a.extent, b.extent + *distance)};
 }
 
-void add_reads(const Kernel& kernel, const Scalar& body, const RangeFinder& finder,
-               std::map<Source, Window>& windows) {
+void add_reads(const Kernel& kernel, const Scalar& body, const RangeFinder& finder, int64_t lead,
+               Needs& needs) {
+  auto widen = [&](Window& window, Source source, const Window& more) {
+    Indices shape = kernel.type_of(source).shape;
+    for (size_t d = 0; d < shape.size(); ++d) window[d] = tidy(join(window[d], more[d]), shape[d]);
+  };
+  std::map<Source, Window> windows;
   visit(body, [&](const Scalar& node) {
     if (!node->is_load() || node->source.kind == Source::Kind::Result) return;
-    Indices shape = kernel.type_of(node->source).shape;
-    auto [entry, first] = windows.try_emplace(node->source, shape.size());
-    for (size_t d = 0; d < shape.size(); ++d) {
-      auto range = node->op == ScalarOp::Load ? finder.of(node->indices[d]) : std::nullopt;
-      if (range && !first) range = join(entry->second[d], *range);
-      entry->second[d] = tidy(range, shape[d]);
+    Window read;
+    for (const Index& dimension : kernel.type_of(node->source).shape) {
+      read.push_back(
+          tidy(node->op == ScalarOp::Load ? finder.of(node->indices[read.size()]) : std::nullopt,
+               dimension));
     }
+    if (auto [entry, first] = windows.try_emplace(node->source, read); !first)
+      widen(entry->second, node->source, read);
   });
+  for (const auto& read : windows) {
+    auto [begin, end] = needs.equal_range(read.first);
+    auto same = std::find_if(begin, end, [&](const auto& need) {
+      return read.first.kind == Source::Kind::Local || need.second.window == read.second;
+    });
+    if (same == end) same = needs.emplace(read.first, Need{read.second});
+    widen(same->second.window, read.first, read.second);
+    same->second.lead = std::max(same->second.lead, lead);
+  }
+}
+
+void find_sliding(Need& need, const Index& counter,
+                  const std::function<bool(const Index&)>& is_single) {
+  auto moves = [&](const Range& range) { return range.origin.uses(counter); };
+  const Window& window = need.window;
+  auto range = std::find_if(window.begin(), window.end(), [&](const Range& each) {
+    return moves(each) || !is_single(each.extent);
+  });
+  if (range == window.end() || !moves(*range) || std::any_of(range + 1, window.end(), moves))
+    return;
+  auto affine = as_affine(range->origin, {counter});
+  if (!affine) return;
+  const Index& step = affine->strides[0];
+  auto overlap = (range->extent - step).as_constant();
+  if (!overlap || *overlap <= 0 || step.uses_axes() || !provably_nonnegative(step)) return;
+  int64_t lead = need.lead + ceil_divide(*overlap, std::max<int64_t>(step.constant_term(), 1));
+  if (lead > kMostLead) return;
+  need.lead = lead;
+  need.slides = range - window.begin();
+  need.fresh[*need.slides] = {range->origin + *overlap, step};
 }
 
 /// Narrows the box by a condition, if that is a conjunction of bounds on single axes.
@@ -112,19 +149,22 @@ bool narrow(const Scalar& condition, const Indices& axes, Border& border) {
 
 }  // namespace
 
-std::map<Source, Window> infer_windows(const Kernel& kernel, const Piece& piece,
-                                       const Window& tile) {
-  std::map<Source, Window> windows;
+Needs infer_needs(const Kernel& kernel, const Piece& piece, const Window& tile,
+                  const Index& counter, const std::function<bool(const Index&)>& is_single) {
+  Needs needs;
   RangeFinder finder(piece.axes, tile);
-  add_reads(kernel, piece.body, finder, windows);
-  for (const LookupAxis& found : piece.lookups) add_reads(kernel, found.position, finder, windows);
+  add_reads(kernel, piece.body, finder, 0, needs);
+  for (const LookupAxis& found : piece.lookups) add_reads(kernel, found.position, finder, 0, needs);
   for (size_t i = kernel.locals.size(); i-- > 0;) {
-    auto needed = windows.find(Source::local(i));
-    if (needed == windows.end()) continue;
-    const Stage& stage = kernel.locals[i];
-    add_reads(kernel, stage.body, RangeFinder(stage.axes, needed->second), windows);
+    auto needed = needs.find(Source::local(i));
+    if (needed == needs.end()) continue;
+    Need& need = needed->second;
+    need.fresh = need.window;
+    if (counter != 0) find_sliding(need, counter, is_single);
+    add_reads(kernel, kernel.locals[i].body, RangeFinder(kernel.locals[i].axes, need.fresh),
+              need.lead, needs);
   }
-  return windows;
+  return needs;
 }
 
 std::optional<Border> find_border(const Stage& stage) {

@@ -6,6 +6,7 @@
 #include "schedule/tiling.h"
 #include "schedule/windows.h"
 #include "transform/expressions.h"
+#include "transform/live_bytes.h"
 #include "transform/passes.h"
 
 namespace insitu::passes {
@@ -14,11 +15,24 @@ namespace {
 constexpr size_t kMostStages = 14;
 /// What one more launch costs, in cycles.
 constexpr double kLaunchCycles = 2000;
+/// A join for memory saves at least this share of the peak, and may cost this share of that in
+/// time.
+constexpr double kLeastSaving = 0.04;
+constexpr double kTimeForMemory = 0.5;
+constexpr int kMostMemoryJoins = 32;
+/// In cycles for each byte of memory that sets the size of the arena.
+constexpr double kLowestPrice = 0.25;
+constexpr double kHighestPrice = 0.5;
 
 bool reads_value(const Scalar& body, ValueId value) {
   std::vector<Read> reads = reads_in(body);
   return std::any_of(reads.begin(), reads.end(),
                      [&](const Read& read) { return value_read(read.load) == value; });
+}
+
+/// Padding, a packed operand or a step of a transform, which exists only to serve its reader.
+bool is_made_for_reader(const Node& node) {
+  return node.keep_copy || node.kernel()->pieces[0].body->op == ScalarOp::Guard;
 }
 
 /// Whether the value is read only by one stage, which pads it.
@@ -64,27 +78,27 @@ Kernel with_stages(Kernel reader, ValueId value, const Kernel& producer) {
 /// remain fall where tensors are small.
 class Grouper {
  public:
-  using CycleCache = std::unordered_map<std::string, double>;
+  struct Cost {
+    double cycles = 0;
+    double scratch_bytes = 0;
+  };
+  using CostCache = std::unordered_map<std::string, Cost>;
 
-  Grouper(Editor& editor, const Target& target, CycleCache& cycles)
-      : editor_(editor), target_(target), cycles_(cycles) {}
+  Grouper(Editor& editor, const Target& target, CostCache& cache)
+      : editor_(editor), target_(target), cache_(cache) {}
 
   void run(Block& block) {
     for (Node& node : block.nodes) {
-      for (Block* inner : node.blocks()) Grouper(editor_, target_, cycles_).run(*inner);
+      for (Block* inner : node.blocks()) Grouper(editor_, target_, cache_).run(*inner);
       if (node.kernel() == nullptr || !node.kernel()->is_plain()) continue;
       for (ValueId operand : node.operands) readers_[operand].insert(&node);
       if (editor_.is_pinned(node.results[0])) continue;
       producers_[node.results[0]] = &node;
-      if (!node.keep_copy) largest_ = std::max(largest_, bytes_of(node.results[0]));
+      if (!is_made_for_reader(node)) largest_ = std::max(largest_, bytes_of(node.results[0]));
     }
     for (const auto& [value, node] : producers_) enqueue(value);
-    while (!pending_.empty()) {
-      ValueId value = std::get<ValueId>(pending_.extract(pending_.begin()).value());
-      if (producers_.contains(value) && editor_.users(value) == 1 && readers_[value].size() == 1) {
-        consider(*producers_[value], **readers_[value].begin());
-      }
-    }
+    join_for_speed();
+    for (int round = 0; round < kMostMemoryJoins && join_for_memory(block);) ++round;
   }
 
  private:
@@ -102,7 +116,7 @@ class Grouper {
     bool is_statistic = contains(piece.body, ScalarOp::Reduce) && !node.operands.empty() &&
                         piece.body->op != ScalarOp::Guard && !sums_products(piece.body) &&
                         8 * bytes_of(value) <= bytes_of(node.operands[0]);
-    bool first = is_statistic || node.keep_copy || piece.body->op == ScalarOp::Guard;
+    bool first = is_statistic || is_made_for_reader(node);
     pending_.emplace(!first, -bytes_of(value), value);
   }
 
@@ -116,25 +130,106 @@ class Grouper {
     return found;
   }
 
-  void consider(Node& producer, Node& reader) {
-    ValueId value = producer.results[0];
+  /// The value's only reader with the value's producer as stages, if such a join is allowed.
+  std::optional<Node> try_join(ValueId value) {
+    if (!producers_.contains(value) || editor_.users(value) != 1 || readers_[value].size() != 1)
+      return std::nullopt;
+    const Node& producer = *producers_[value];
+    const Node& reader = reader_of(value);
     if (producer.kernel()->locals.size() + reader.kernel()->locals.size() >= kMostStages ||
         is_bound_by_weights(producer) ||
-        (is_bound_by_weights(reader) && !producer.keep_copy &&
-         producer.kernel()->pieces[0].body->op != ScalarOp::Guard)) {
-      return;
+        (is_bound_by_weights(reader) && !is_made_for_reader(producer))) {
+      return std::nullopt;
     }
     Node joined = reader;
     joined.op = with_stages(*reader.kernel(), value, *producer.kernel());
     std::erase(joined.operands, value);
     for (ValueId operand : producer.operands) {
-      if (!readers_[operand].contains(&reader)) joined.operands.push_back(operand);
+      if (!readers_[operand].contains(&reader_of(value))) joined.operands.push_back(operand);
     }
-    double apart = cycles(producer) + cycles(reader) + cost_of_keeping(value);
-// Such a value was made to be a stage, and a first join often pays only with the next.
-if (producer.keep_copy && bytes_of(value) > 2 * target_.l2_bytes) apart *= 1.15;
-if (cycles(joined) > apart) return;
+    return joined;
+  }
 
+  Node& reader_of(ValueId value) { return **readers_[value].begin(); }
+
+  double cycles_apart(ValueId value) {
+    return cost_of(*producers_[value]).cycles + cost_of(reader_of(value)).cycles;
+  }
+
+  /// Working memory that is not worth any time.
+  double negligible_bytes() const { return 3 * static_cast<double>(target_.l2_bytes); }
+
+  double footprint(const Node& node, const Cost& cost) const {
+    double bytes = cost.scratch_bytes;
+    for (const ValueIds* values : {&node.operands, &node.results}) {
+      for (ValueId value : *values) {
+        if (!editor_.is_constant(value)) bytes += static_cast<double>(bytes_of(value));
+      }
+    }
+    return bytes;
+  }
+
+  void join_for_speed() {
+    while (!pending_.empty()) {
+      ValueId value = std::get<ValueId>(pending_.extract(pending_.begin()).value());
+      std::optional<Node> joined = try_join(value);
+      if (!joined) continue;
+      double apart = cycles_apart(value) + cost_of_keeping(value);
+      // Such a value was made to be a stage, and a first join often pays only with the next.
+      if (producers_[value]->keep_copy && bytes_of(value) > 2 * target_.l2_bytes) apart *= 1.15;
+      // A join holds the operands of one with the result of the other, which may need more than
+      // either.
+      Cost cost = forecast(*joined);
+      double most =
+          std::max({footprint(*producers_[value], cost_of(*producers_[value])),
+                    footprint(reader_of(value), cost_of(reader_of(value))), negligible_bytes()});
+      if (cost.cycles + kLowestPrice * std::max(footprint(*joined, cost) - most, 0.0) <= apart)
+        commit(value, std::move(*joined));
+    }
+  }
+
+  /// Makes the join at the peak of memory that saves the most, if it costs the whole block a much
+  /// smaller share of its time than it saves of its memory. Returns whether there was one.
+  bool join_for_memory(Block& block) {
+    auto scratch_of = [&](const Node& node) {
+      return node.kernel()->is_plain() ? cost_of(node).scratch_bytes : 0;
+    };
+    LiveBytes before(editor_, block, scratch_of);
+    if (before.peak() < negligible_bytes()) return false;
+    double total = 0;
+    for (const auto& [value, cost] : costs_) total += cost.cycles;
+    std::optional<std::pair<ValueId, Node>> best;
+    double best_merit = 0;
+    for (ValueId value : before.at_peak()) {
+      std::optional<Node> joined = try_join(value);
+      if (!joined) continue;
+      Cost cost = forecast(*joined);
+      double slowdown = (cost.cycles - cycles_apart(value)) / total;
+      Node retired{.op = Kernel{}};
+      auto exchange = [&] {
+        std::swap(*producers_[value], retired);
+        std::swap(reader_of(value), *joined);
+        std::swap(costs_[joined->results[0]], cost);
+      };
+      exchange();
+      LiveBytes after(editor_, block, scratch_of);
+      exchange();
+      // Where other steps are as high, as in a stack of equal layers, each needs such a join.
+      double goal = before.peak() * (1 - kLeastSaving);
+      size_t highs = before.steps_above(goal);
+      if (after.peak() > before.peak() || after.steps_above(goal) >= highs) continue;
+      double saving = std::max(1 - after.peak() / before.peak(), kLeastSaving);
+      double merit = saving * kTimeForMemory - slowdown * static_cast<double>(highs);
+      if (merit > best_merit)
+        std::tie(best_merit, best) = std::pair(merit, std::pair(value, std::move(*joined)));
+    }
+    if (best) commit(best->first, std::move(best->second));
+    return best.has_value();
+  }
+
+  void commit(ValueId value, Node joined) {
+    Node& producer = *producers_[value];
+    Node& reader = reader_of(value);
     for_each_body(*producer.kernel(), [&](const Scalar& body) {
       if (contains(body, ScalarOp::Lookup))
         std::tie(reader.label, reader.place) = std::tie(producer.label, producer.place);
@@ -147,6 +242,8 @@ if (cycles(joined) > apart) return;
     editor_.update_operands(reader);
     editor_.retire(producer);
     producers_.erase(value);
+    costs_.erase(value);
+    costs_.erase(reader.results[0]);
     for (ValueId operand : reader.operands) enqueue(operand);
     enqueue(reader.results[0]);
   }
@@ -169,23 +266,33 @@ if (cycles(joined) > apart) return;
   double cost_of_keeping(ValueId value) const {
     int64_t bytes = bytes_of(value);
     bool sets_arena = bytes > target_.l2_bytes && 4 * bytes > largest_;
-    return kLaunchCycles + (sets_arena ? static_cast<double>(bytes) / 10 : 0);
+    double price =
+        std::clamp(static_cast<double>(bytes) / static_cast<double>(target_.l2_bytes) / 16,
+                   kLowestPrice, kHighestPrice);
+    return kLaunchCycles + (sets_arena ? price * static_cast<double>(bytes) : 0);
   }
 
-  double cycles(const Node& node) {
+  Cost forecast(const Node& node) {
     Kernel kernel = editor_.closed(node);
-    auto [entry, fresh] = cycles_.try_emplace(to_string(kernel));
+    auto [entry, fresh] = cache_.try_emplace(to_string(kernel));
     if (fresh) {
-      entry->second = choose_tiling(kernel, kernel.pieces[0], target_, [&](const Index& size) {
-                        return editor_.typical(size);
-                      }).cycles;
+      Tiling tiling = choose_tiling(kernel, kernel.pieces[0], target_,
+                                    [&](const Index& size) { return editor_.typical(size); });
+      entry->second = {tiling.cycles, tiling.scratch_bytes * static_cast<double>(target_.threads)};
     }
+    return entry->second;
+  }
+
+  Cost cost_of(const Node& node) {
+    auto [entry, fresh] = costs_.try_emplace(node.results[0]);
+    if (fresh) entry->second = forecast(node);
     return entry->second;
   }
 
   Editor& editor_;
   const Target& target_;
-  CycleCache& cycles_;
+  CostCache& cache_;
+  std::map<ValueId, Cost> costs_;
   std::map<ValueId, Node*> producers_;
   std::map<ValueId, std::set<Node*>> readers_;
   std::set<std::tuple<bool, int64_t, ValueId>> pending_;
@@ -196,8 +303,8 @@ if (cycles(joined) > apart) return;
 
 void group(Graph& graph, const OptimizeOptions& options) {
   Editor editor(graph);
-  Grouper::CycleCache cycles;
-  Grouper(editor, options.target, cycles).run(graph.body);
+  Grouper::CostCache cache;
+  Grouper(editor, options.target, cache).run(graph.body);
   editor.finish();
 }
 

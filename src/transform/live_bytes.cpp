@@ -1,0 +1,76 @@
+#include "transform/live_bytes.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "transform/expressions.h"
+
+namespace insitu {
+namespace {
+
+/// Whether the kernel's pieces read the value only outside reductions, as a residual is read.
+bool may_overwrite(const Kernel& kernel, ValueId value) {
+  bool found = false;
+  for (const Piece& piece : kernel.pieces) {
+    for (const Read& read : reads_in(piece.body)) {
+      if (value_read(read.load) != value) continue;
+      if (!read.reduced.empty()) return false;
+      found = true;
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+LiveBytes::LiveBytes(const Editor& editor, const Block& block,
+                     const std::function<double(const Node&)>& scratch_of)
+    : bytes_(block.nodes.size() + 1) {
+  auto bytes_of = [&](ValueId value) {
+    return static_cast<double>(editor.typical(editor.type(value).byte_count()));
+  };
+  for (size_t step = 0; step < block.nodes.size(); ++step) {
+    for (ValueId operand : block.nodes[step].operands) {
+      if (auto found = lifetimes_.find(operand); found != lifetimes_.end())
+        found->second.last = step;
+    }
+    for (ValueId result : block.nodes[step].results) {
+      if (!editor.is_pinned(result)) lifetimes_[result] = {step, step};
+    }
+  }
+  for (const auto& [value, lifetime] : lifetimes_) {
+    bytes_[lifetime.first] += bytes_of(value);
+    bytes_[lifetime.last + 1] -= bytes_of(value);
+  }
+  std::partial_sum(bytes_.begin(), bytes_.end(), bytes_.begin());
+  for (size_t step = 0; step < block.nodes.size(); ++step) {
+    const Node& node = block.nodes[step];
+    if (node.kernel() == nullptr || node.results.empty()) continue;
+    double shared = 0;
+    for (ValueId operand : node.operands) {
+      auto found = lifetimes_.find(operand);
+      if (found != lifetimes_.end() && found->second.last == step &&
+          may_overwrite(*node.kernel(), operand)) {
+        shared += bytes_of(operand);
+      }
+    }
+    bytes_[step] +=
+        scratch_of(node) -
+        (lifetimes_.contains(node.results[0]) ? std::min(shared, bytes_of(node.results[0])) : 0);
+  }
+  peak_step_ = std::max_element(bytes_.begin(), bytes_.end()) - bytes_.begin();
+}
+
+ValueIds LiveBytes::at_peak() const {
+  ValueIds alive;
+  for (const auto& [value, lifetime] : lifetimes_) {
+    if (lifetime.first <= peak_step_ && peak_step_ <= lifetime.last) alive.push_back(value);
+  }
+  return alive;
+}
+
+size_t LiveBytes::steps_above(double bytes) const {
+  return std::count_if(bytes_.begin(), bytes_.end(), [&](double each) { return each > bytes; });
+}
+
+}  // namespace insitu

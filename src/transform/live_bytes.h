@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "transform/editor.h"
+
+namespace insitu {
+
+/// A rough forecast of the working memory at each node of a block, run in the order written. It
+/// only guides grouping: the planner owes it nothing.
+class LiveBytes {
+ public:
+  LiveBytes(const Editor& editor, const Block& block,
+            const std::function<double(const Node&)>& scratch_of);
+
+  double peak() const { return bytes_[peak_step_]; }
+  /// The temporaries that are alive at the peak.
+  ValueIds at_peak() const;
+  /// How many steps need more than this.
+  size_t steps_above(double bytes) const;
+
+ private:
+  struct Lifetime {
+    size_t first = 0;
+    size_t last = 0;
+  };
+  std::map<ValueId, Lifetime> lifetimes_;
+  std::vector<double> bytes_;
+  size_t peak_step_ = 0;
+};
+
+}  // namespace insitu
