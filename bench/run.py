@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -52,6 +53,18 @@ def fma_peak(threads: int) -> float:
         flags = ["-std=c++20", "-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
         subprocess.run(["c++", *flags, HERE / "peak.cpp", "-o", program], check=True)
         return float(subprocess.check_output([program, str(threads)]))
+
+
+def call_overhead() -> str:
+    """A call of the two-views program does next to nothing else."""
+    program = HERE.parent / "examples" / "two_views.relax"
+    report = json.loads(
+        subprocess.check_output([COMMAND, "bench", program, "--json", "--seconds=0.5"])
+    )
+    model = insitu.compile(program)
+    inputs = {"x": np.ones(4, np.float32)}
+    python = min(timeit.repeat(lambda: model.run(inputs), number=10_000)) / 10_000
+    return f"a call takes {report['median_seconds'] * 1e6:.2f} µs in C++ and {python * 1e6:.1f} µs from Python"
 
 
 def model_flops(folder: Path) -> float:
@@ -162,7 +175,7 @@ def main() -> int:
     options = parser.parse_args()
 
     peak = fma_peak(options.threads)
-    print(f"{options.threads} threads; the FMA peak is {peak:.0f} GFLOP/s\n")
+    print(f"{options.threads} threads; the FMA peak is {peak:.0f} GFLOP/s; {call_overhead()}\n")
     titles = ["model", *(f"{name}, ms" for name in ["insitu", *options.peers]), "speed-up"]
     titles += ["GFLOP/s (of peak)", "compile, s", "arena / target, MiB", "error"]
     print(f"| {' | '.join(titles)} |\n|{' --- |' * len(titles)}")

@@ -18,5 +18,8 @@ insitu_unit_test(ops insitu::ops)
 
 insitu_unit_test(relax insitu::relax)
 
+insitu_unit_test(schedule insitu::driver)
+target_sources(schedule_test PRIVATE memory/harness.cpp memory/byte_machine.cpp)
+
 insitu_unit_test(memory insitu::driver)
 target_compile_definitions(memory_test PRIVATE INSITU_CASES="${PROJECT_SOURCE_DIR}/tests/cases")

@@ -60,8 +60,7 @@ Graph optimized(Graph graph) {
 }
 
 std::vector<Tensor> run_generated_code(const Plan& plan, const std::vector<Tensor>& inputs,
-                                       bool sanitize) {
-  const Target& target = test_target();
+                                       bool sanitize, const Target& target) {
   CompileOptions options{.threads = target.threads, .sanitize = sanitize};
   Lowered lowered = lower_plan(plan, target, options);
   std::string code = link_objects(emit_objects(*lowered.module, target), LinkOutput::SharedObject);

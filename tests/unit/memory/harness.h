@@ -25,6 +25,6 @@ Graph optimized(Graph graph);
 
 /// Compiles a plan without checking it, and calls it on copies of the inputs with a poisoned arena.
 std::vector<Tensor> run_generated_code(const Plan& plan, const std::vector<Tensor>& inputs,
-                                       bool sanitize);
+                                       bool sanitize, const Target& target = test_target());
 
 }  // namespace insitu::testing
