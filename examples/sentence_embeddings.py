@@ -22,7 +22,7 @@ def main() -> None:
     try:
         model_path = hf_hub_download(REPOSITORY, "onnx/model.onnx")
         tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
-    except OSError as error:
+    except Exception as error:  # The hub's client has many ways to say that it is offline.
         print(f"Skipping the real model: {REPOSITORY} could not be fetched.")
         print(error, file=sys.stderr)
         return
