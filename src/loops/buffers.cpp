@@ -19,6 +19,11 @@ std::optional<Spacing> spacing_of(const Frame& frame, const Index& bytes, const 
   return Spacing{affine->offset, affine->strides[0]};
 }
 
+/// Whether the lanes differ by more than their numbers, as they do after a lookup.
+bool varies_beyond_lanes(const Frame& frame, const Index& bytes, const Lanes& lanes) {
+  return frame.varies(substitute(bytes, {lanes.lane}, {0}));
+}
+
 void report(Frame& frame, size_t hook, const Buffer& buffer, const Location& at,
             const Lanes& lanes) {
   if (!buffer.tag) return;
@@ -64,10 +69,10 @@ Register read(Frame& frame, const Buffer& buffer, const Location& at, const Lane
     value = fetch(element, spacing->first, {});
   } else if (spacing && spacing->step == size_of(element.dtype)) {
     value = fetch(vector, spacing->first, lanes.mask);
-  } else if (spacing && !lanes.mask) {
+  } else if (!lanes.mask && !varies_beyond_lanes(frame, at.bytes, lanes)) {
     value = w.constant(vector, 0);
     for (int32_t lane = 0; lane < lanes.count; ++lane) {
-      Register one = fetch(element, spacing->first + spacing->step * lane, {});
+      Register one = fetch(element, substitute(at.bytes, {lanes.lane}, {lane}), {});
       value = w.pure(Op::Insert, vector, {value, one, w.integer(lane)});
     }
   } else {

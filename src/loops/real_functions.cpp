@@ -1,5 +1,5 @@
-// exp, log, tanh and erf of float32 are written out as vector code, to a relative error under
-// 5e-7. The rest are calls to libm, a lane at a time.
+// exp, expm1, log, log1p, tanh, erf, sin and cos of float32 are written out as vector code, to a
+// relative error under 5e-7. The rest are calls to libm, a lane at a time.
 
 #include <limits>
 #include <numbers>
@@ -70,6 +70,21 @@ Register vector_log(Register x) {
                 not_positive);
 }
 
+/// The quotient undoes what rounding 1 + x lost.
+Register vector_log1p(Register x) {
+  Register one = real_like(x, 1);
+  Register sum = x + one;
+  Register result = vector_log(sum) * (x / (sum - one));
+  return select(equal(sum, one) | equal(x, real_like(x, kInfinity)), x, result);
+}
+
+Register vector_expm1(Register x) {
+  Register series =
+      x * horner(x, {1.0 / 40320, 1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1});
+  Register small = less(x.writer->apply(Op::Intrinsic, {x}, "fabs"), real_like(x, 0.5));
+  return select(small, series, vector_exp(x) - real_like(x, 1));
+}
+
 /// x P(x^2) / Q(x^2), a minimax fit up to `limit`, past which the function rounds to 1.
 Register odd_sigmoid(Register x, double limit, const std::vector<double>& numerator,
                      const std::vector<double>& denominator) {
@@ -99,6 +114,34 @@ Register call_each_lane(ScalarOp op, const std::vector<Register>& args) {
   return w.load(type, results);
 }
 
+/// Takes the nearest zero of the function from x, in float64. Huge arguments are left to libm.
+Register vector_sine(ScalarOp op, Register x) {
+  Writer& w = *x.writer;
+  // pi in two parts, the first of 33 bits.
+  constexpr double kPiHigh = 3.1415926534682512;
+  constexpr double kPiLow = 1.2154201013012384e-10;
+  Register wide = w.convert(DType::F64, x);
+  Register phase = real_like(wide, op == ScalarOp::Cos ? 0.5 : 0);
+  Register magic = real_like(wide, 6755399441055744.0);  // 1.5 * 2^52.
+  Register shifted = mul_add(wide, real_like(wide, std::numbers::inv_pi), phase) + magic;
+  Register turns = shifted - magic - phase;
+  Register r = w.convert(DType::F32,
+                         wide - turns * real_like(wide, kPiHigh) - turns * real_like(wide, kPiLow));
+  Register sine = r * horner(r * r, {1.0 / 6227020800, -1.0 / 39916800, 1.0 / 362880, -1.0 / 5040,
+                                     1.0 / 120, -1.0 / 6, 1});
+  Register one = real_like(x, 1);
+  Register size = w.apply(Op::Intrinsic, {sine}, "fabs");
+  sine = select(less(one, size), sine / size, sine);
+  Register parity = w.convert(DType::U32, w.bitcast(DType::U64, shifted));
+  Register sign = w.apply(Op::ShiftLeft, {parity, w.constant(parity.type, 31)});
+  Register result =
+      w.variable(w.bitcast(DType::F32, w.apply(Op::Xor, {w.bitcast(DType::U32, sine), sign})));
+  Register huge = less(real_like(x, 1e6), w.apply(Op::Intrinsic, {x}, "fabs"));
+  w.branch(huge.is_vector() ? w.pure(Op::Any, {DType::Bool}, {huge}) : huge,
+           [&] { w.store(select(huge, call_each_lane(op, {x}), w.load(x.type, result)), result); });
+  return w.load(x.type, result);
+}
+
 }  // namespace
 
 Register lower_real_function(ScalarOp op, const std::vector<Register>& args) {
@@ -109,6 +152,13 @@ Register lower_real_function(ScalarOp op, const std::vector<Register>& args) {
       return vector_exp(x);
     case ScalarOp::Log:
       return vector_log(x);
+    case ScalarOp::Expm1:
+      return vector_expm1(x);
+    case ScalarOp::Log1p:
+      return vector_log1p(x);
+    case ScalarOp::Sin:
+    case ScalarOp::Cos:
+      return vector_sine(op, x);
     case ScalarOp::Tanh:
       return odd_sigmoid(x, 9, {1.33546507e-08, 2.06090735e-05, 0.0034955875, 0.133810252, 1},
                          {7.77655373e-07, 0.000328563387, 0.0258769803, 0.467143416, 1});

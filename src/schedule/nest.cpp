@@ -54,6 +54,27 @@ int64_t product_at(const std::vector<int64_t>& extents, const std::vector<size_t
   return count;
 }
 
+/// In load slots, for lanes that are fetched one by one. Neighbours that agree are fetched once.
+double gather_cost(const Index& position, const Index& lane) {
+  constexpr double kEach = 1.5;
+  constexpr double kEachWithDivision = 8;
+  double cost = kEach;
+  Index previous = substitute(position, {lane}, {0});
+  for (int64_t number = 1; number < lane.extent().constant_term(); ++number) {
+    Index next = substitute(position, {lane}, {number});
+    if (next != previous) cost += (next - previous).uses_axes() ? kEachWithDivision : kEach;
+    previous = next;
+  }
+  return cost;
+}
+
+/// Whether the position is within a panel that is this many elements wide.
+bool is_in_panel(const Index& position, int64_t width) {
+  return std::any_of(position.terms().begin(), position.terms().end(), [&](const Term& term) {
+    return term.atoms.back()->kind == AtomKind::FloorDiv && term.atoms.back()->right == width;
+  });
+}
+
 /// Short axes that choose between formulas. Written out, each point keeps only its own formula.
 std::vector<size_t> selector_axes(const Piece& piece) {
   std::set<size_t> found;
@@ -88,6 +109,9 @@ NestModel::NestModel(const Piece& piece, const Index& destination, const Address
   std::erase_if(shape_.unrolled, [&](size_t axis) { return !spanned[axis]; });
   choose_direction(piece, spanned);
   choose_rows(piece);
+  three_vector_panels_ = std::any_of(accesses_.begin(), accesses_.end(), [&](const Access& access) {
+    return access.reduced && is_in_panel(access.position, 3 * shape_.lanes);
+  });
   auto is_placed = [&](size_t axis) {
     return has(shape_.rows, axis) || has(shape_.columns, axis) || has(shape_.unrolled, axis);
   };
@@ -137,10 +161,11 @@ double NestModel::try_direction(const Indices& lane_axes, bool reducing) {
     access.follows_lanes = false;
     access.cost = 1;
     if (uses_any(access.position, lane_axes)) {
-      auto affine = as_affine(substitute(access.position, lane_axes, coordinates), {lane});
+      Index position = substitute(access.position, lane_axes, coordinates);
+      auto affine = as_affine(position, {lane});
       access.follows_lanes = !affine || affine->strides[0] != 0;
       if (!affine || (access.follows_lanes && affine->strides[0] != 1)) {
-        access.cost = static_cast<double>(lanes) * (!affine ? 12 : access.guarded ? 4 : 1.5);
+        access.cost = gather_cost(position, lane) * (access.guarded ? 2.5 : 1);
       }
     }
     (access.reduced ? inner : outer) += access.cost;
@@ -248,7 +273,7 @@ double NestModel::tile_cycles(int64_t rows, int64_t vectors) const {
   double step = std::max({points * inner_operations_ / kPorts, inner_loads / kPorts, kLatency}) +
                 0.05 * inner_loads;
   double finish = (points * outer_operations_ + outer_loads) / kPorts + 1;
-  if (depth_ == 0) return finish;
+  if (depth_ == 0) return shape_.rows.empty() ? finish : finish + kLatency;
   if (shape_.reduced_columns == 0) return depth_ * step + finish + kLoopExitCycles;
   double steps = std::ceil(depth_ / static_cast<double>(shape_.lanes * vectors));
   return steps * step + points + static_cast<double>(rows) * (6 + outer_operations_) +
@@ -261,11 +286,14 @@ NestModel::RegisterTile NestModel::best_tile(const std::vector<int64_t>& extents
   auto repeats = static_cast<double>(product_at(extents, shape_.outer));
   if (!shape_.unrolled.empty()) repeats *= 3;  // The points share most of their formulas.
   RegisterTile best{.cycles = std::numeric_limits<double>::infinity()};
+  bool in_threes = ceil_divide(columns, shape_.lanes) == 3 || three_vector_panels_;
   for (int64_t vectors : {1, 2, 3, 4, 8}) {
     int64_t block = vectors * shape_.lanes;
     bool fits = shape_.columns.empty() ? depth_ >= static_cast<double>(block) : columns >= block;
-    bool odd = vectors == 3 && ceil_divide(columns, shape_.lanes) != 3;
-    bool simple = depth_ == 0 || shape_.lanes == 1 || !shape_.unrolled.empty();
+    bool odd = vectors > 1 && (vectors == 3) != in_threes;
+    // A transposition writes whole cache lines.
+    bool simple = (depth_ == 0 && (shape_.rows.empty() || vectors > 2)) || shape_.lanes == 1 ||
+                  !shape_.unrolled.empty();
     if (vectors > 1 && (!fits || odd || simple || (vectors > 2 && inner_operations_ > 8))) continue;
     for (int64_t count = 1; count <= std::min(rows, depth_ == 0 ? 1 : kMostRows); ++count) {
       int64_t spare = rows_slide_ ? 4 : count == 1 ? 2 : vectors + 1;

@@ -37,7 +37,7 @@ class NestModel {
     Index position;
     bool reduced = false;  ///< It is inside a reduction.
     bool in_operand = false;
-bool guarded = false;
+    bool guarded = false;
     bool follows_rows = false;
     bool follows_lanes = false;
     double cost = 1;  ///< Load slots for one vector.
@@ -66,6 +66,7 @@ bool guarded = false;
   double depth_ = 0;
   double inner_operations_ = 0;
   double outer_operations_ = 0;
+  bool three_vector_panels_ = false;
   bool rows_slide_ = false;  ///< Neighbouring rows read the same vectors, as in a stencil.
 };
 

@@ -21,6 +21,7 @@ constexpr double kFirstFetchBytesPerCycle = 16;
 constexpr double kSmallPieceCycles = 4000;
 constexpr int64_t kCacheLine = 64;
 constexpr int64_t kWidestGranule = 64;
+constexpr int64_t kMostTransposedRows = 32;
 
 using Counts = std::vector<int64_t>;
 
@@ -165,6 +166,10 @@ class TileSearch {
           sizes.insert(std::min(count, round_up(size, registers.row_count)));
       }
 
+      // The rows of a transposition each keep a cache line and a page in use.
+      if (model_.depth() == 0 && among(nest.rows, axis) && count > kMostTransposedRows) {
+        sizes = {kMostTransposedRows, kMostTransposedRows / 2};
+      }
       candidates_.emplace_back(sizes.begin(), sizes.end());
     }
   }

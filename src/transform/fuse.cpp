@@ -33,17 +33,23 @@ bool is_rearrangement(const Read& read, const Piece& reader, const TensorType& t
 
 /// Whether the kernel lays a few pieces side by side along its last dimension.
 bool is_short_join(const Kernel& kernel) {
-  if (kernel.pieces.size() < 2 || kernel.pieces.size() > 3 || kernel.result.rank() == 0) return false;
+  if (kernel.pieces.size() < 2 || kernel.pieces.size() > 3 || kernel.result.rank() == 0)
+    return false;
   Index end = 0;
   for (const Piece& piece : kernel.pieces) {
-    if (piece.axes.size() != piece.write.size() || !piece.lookups.empty() || !piece.sequential.empty()) return false;
+    if (piece.axes.size() != piece.write.size() || !piece.lookups.empty() ||
+        !piece.sequential.empty())
+      return false;
     Indices shifted = piece.axes;
     shifted.back() = shifted.back() + end;
     Indices extents = extents_of(piece.axes);
     end = end + std::exchange(extents.back(), kernel.result.shape.back());
-    bool reads_result = false;
-    visit(piece.body, [&](const Scalar& node) { reads_result = reads_result || (node->is_load() && !reads_operand(node)); });
-    if (piece.write != shifted || extents != kernel.result.shape || reads_result) return false;
+    bool is_heavy = false;
+    visit(piece.body, [&](const Scalar& node) {
+      is_heavy =
+          is_heavy || (node->is_load() && !reads_operand(node)) || node->op == ScalarOp::Reduce;
+    });
+    if (piece.write != shifted || extents != kernel.result.shape || is_heavy) return false;
   }
   return end == kernel.result.shape.back();
 }
@@ -80,7 +86,8 @@ class Fuser {
       for (Block* inner : node.blocks()) fuse_block(*inner);
       if (node.kernel() == nullptr || !node.kernel()->locals.empty()) continue;
       while (Node* producer = choose_producer(node, producers)) absorb(node, *producer);
-      if (!node.keep_copy && (plain_piece(node) != nullptr || is_short_join(*node.kernel()))) producers[node.results[0].number] = &node;
+      if (!node.keep_copy && (plain_piece(node) != nullptr || is_short_join(*node.kernel())))
+        producers[node.results[0].number] = &node;
     }
   }
 
@@ -101,13 +108,12 @@ class Fuser {
 
   bool qualifies(const Node& producer, const Node& reader) const {
     ValueId value = producer.results[0];
-    if (plain_piece(producer) == nullptr) {
-  // Padding copies anyway. Reading the parts there spares holding them all side by side.
-  const Piece* padding = plain_piece(reader);
-  return padding != nullptr && padding->body->op == ScalarOp::Guard && padding->body->args[1]->op == ScalarOp::Load &&
-         padding->body->args[2]->op == ScalarOp::Constant && reader.operands.size() == 1;
-}
-const Scalar& body = plain_piece(producer)->body;
+    // Reading the parts of a join in an elementwise kernel spares holding them all side by side.
+    if (plain_piece(producer) == nullptr &&
+        (plain_piece(reader) == nullptr || contains(plain_piece(reader)->body, ScalarOp::Reduce))) {
+      return false;
+    }
+    Scalar body = as_one_piece(*producer.kernel()).body;
     bool reduces = contains(body, ScalarOp::Reduce);
     if (reduces && (plain_piece(reader) == nullptr || reader.keep_copy)) return false;
     double evaluations = 0;

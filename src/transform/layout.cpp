@@ -61,6 +61,7 @@ class LayoutChooser {
       if (!editor_.is_pinned(value) && node.kernel()->locals.empty())
         orders[value] = choose_order(value);
       apply(node, orders);
+      if (editor_.is_pinned(value) && transposes(node)) node.keep_copy = true;
     });
     editor_.finish();
   }
@@ -170,6 +171,18 @@ class LayoutChooser {
     kernel.result.shape = editor_.graph().values[value].type.shape =
         permuted(kernel.result.shape, order);
     editor_.add_suffix(value, "permuted");
+  }
+
+  /// Such a copy is tiled for its strides, which the copy of a view into an output would not be.
+  bool transposes(const Node& node) const {
+    const Piece* piece = plain_piece(node);
+    if (piece == nullptr || piece->axes.empty() || piece->body->op != ScalarOp::Load ||
+        piece->axes.back().extent() == 1)
+      return false;
+    auto affine =
+        as_affine(linearize(piece->body->indices, editor_.type(value_read(piece->body)).shape),
+                  {piece->axes.back()});
+    return affine && affine->strides[0] != 1;
   }
 
   /// Puts the axis with the smallest stride innermost, in the first operand that is not a weight.

@@ -26,6 +26,17 @@ Indices axes_used_by(const Scalar& load, Indices axes) {
   return axes;
 }
 
+/// How many neighbouring columns read the same data, if they come in groups; otherwise 0.
+int64_t group_size(const Scalar& data, const Index& column) {
+  for (const Index& index : data->indices) {
+    for (const Term& term : index.terms()) {
+      const AtomNode& atom = *term.atoms.back();
+      if (atom.kind == AtomKind::FloorDiv && atom.left == column) return atom.right.constant_term();
+    }
+  }
+  return 0;
+}
+
 class Packer {
  public:
   Packer(Editor& editor, const Target& target, Node& node, std::vector<Node>& before,
@@ -55,8 +66,9 @@ class Packer {
   }
 
   /// As wide as the register tile that the schedule will choose.
-  int64_t panel_width(DType dtype, int64_t columns) const {
+  int64_t panel_width(DType dtype, int64_t columns, int64_t group) const {
     int64_t lanes = lanes_for(dtype, target_);
+    if (group % (3 * lanes) == 0 && group % (2 * lanes) != 0) return 3 * lanes;
     int64_t vectors = ceil_divide(columns, lanes);
     return lanes * (vectors <= 3 ? vectors : target_.vector_registers >= 32 ? 4 : 2);
   }
@@ -90,7 +102,8 @@ class Packer {
       return is_weight ? copy(shared, concatenated(outer, reduced)) : shared;
     }
     std::erase(outer, column);
-    int64_t width = panel_width(contraction.sum.dtype(), columns);
+    int64_t width =
+        panel_width(contraction.sum.dtype(), columns, group_size(contraction.data, column));
     return copy_to_panels(shared, outer, column, reduced, width, is_weight);
   }
 
@@ -131,11 +144,13 @@ class Packer {
       Indices read(write.begin(), write.end() - 1);
       read[outer.size()] = write[outer.size()] * width + write.back();
       Scalar body = substitute(load, concatenated(concatenated(outer, {column}), reduced), read);
-Scalar filler = integer(load.dtype(), 0);
-return Piece{axes, write, zero ? filler : guard(in_range(read[outer.size()], 0, column.extent()), body, filler)};
+      Scalar filler = integer(load.dtype(), 0);
+      return Piece{
+          axes, write,
+          zero ? filler : guard(in_range(read[outer.size()], 0, column.extent()), body, filler)};
     };
     // Weights fold faster as plain copies; a kernel can become a stage only as one piece.
-Index whole = is_weight ? floor_div(column.extent(), width) : shape[outer.size()];
+    Index whole = is_weight ? floor_div(column.extent(), width) : shape[outer.size()];
     std::vector<Piece> pieces;
     if (whole != 0) pieces.push_back(part(0, whole, width, false));
     if (Index rest = mod(column.extent(), width); is_weight && rest != 0) {

@@ -4,20 +4,18 @@ import math
 
 import numpy as np
 import pytest
+from onnx_models import compiled, one_node
 
-import insitu
-
-REFERENCES = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": np.vectorize(math.erf)}
-
-
-def program(name):
-    return f"""
-@I.ir_module
-class Module:
-    @R.function
-    def main(x: R.Tensor(("n",), dtype="float32")):
-        return R.{name}(x)
-"""
+REFERENCES = {
+    "Exp": np.exp,
+    "Log": np.log,
+    "Tanh": np.tanh,
+    "Erf": np.vectorize(math.erf),
+    "Sin": np.sin,
+    "Cos": np.cos,
+    "Softplus": lambda x: np.logaddexp(x, 0),
+    "Elu": lambda x: np.where(x < 0, np.expm1(x), x),
+}
 
 
 @pytest.mark.parametrize("name", REFERENCES)
@@ -25,9 +23,9 @@ def test_relative_error_is_small_over_all_of_float32(name):
     spread = np.arange(0, 2**32, 9973, dtype=np.uint64).astype(np.uint32).view(np.float32)
     edges = [0, -0.0, np.inf, -np.inf, 88.72, 88.73, -87.3, -103, -104.1, 1, 3.92, 9]
     x = np.concatenate([spread, np.linspace(-105, 90, 200_001), edges], dtype=np.float32)
-    got = insitu.compile(program(name)).run({"x": x})["output0"]
+    (got,) = compiled(*one_node(name, x))
     with np.errstate(all="ignore"):
         want = REFERENCES[name](x.astype(np.float64)).astype(np.float32)
     np.testing.assert_allclose(got, want, rtol=5e-7, atol=3e-45)
-    if name in ("tanh", "erf"):
+    if name in ("Tanh", "Erf", "Sin", "Cos"):
         assert np.nanmax(np.abs(got)) == 1
