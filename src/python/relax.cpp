@@ -12,7 +12,8 @@ void bind_relax(nb::module_& module) {
   module.def("rewrite_relax", [](const ModelSource& source, nb::handle options) {
     const CompileOptions read = options_from(options);
     const RewriteOptions rewrite{read.passes.value_or(std::vector<std::string>()), read.donate};
-    return to_str(rewrite_relax(source.bytes.view, source.name, read.import, rewrite, source.constants));
+    return to_str(
+        rewrite_relax(source.bytes.view, source.name, read.import, rewrite, source.constants));
   });
 }
 

@@ -128,7 +128,17 @@ bool ExpressionParser::separated(std::string_view closer, const Item& item) {
   return comma;
 }
 
+Expr ExpressionParser::lambda() {
+  Nesting nesting(*this);
+  nesting.deepen();
+  Expr function = make(Kind::Lambda, take().at);
+  separated(":", [&] { function.items.push_back({Kind::Name, peek().at, identifier()}); });
+  function.items.push_back(expression());
+  return function;
+}
+
 Expr ExpressionParser::expression() {
+  if (at("lambda")) return lambda();
   Expr value = operation(1);
   if (!accept("if")) return value;
   Nesting nesting(*this);

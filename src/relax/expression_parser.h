@@ -63,6 +63,7 @@ class ExpressionParser {
  private:
   [[noreturn]] void too_deep(Position position) const;
   Expr operation(int least_precedence);
+  Expr lambda();
   Expr postfix();
   Expr atom();
   Expr dotted_name();

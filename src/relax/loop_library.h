@@ -45,7 +45,8 @@ class LoopLibrary {
 
   /// The R.call_tir, or R.call_tir_inplace, that computes a group. It reaches the module as `cls`.
   /// `type` spells its out_ty, unless it is empty.
-  std::string call(const Graph& graph, const KernelGroup& group, const Spelling& spelling, std::string type = {});
+  std::string call(const Graph& graph, const KernelGroup& group, const Spelling& spelling,
+                   std::string type = {});
   /// Adds the functions and their type variables, in a form that is only good for printing.
   void add_to(Module& module) const;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -22,10 +23,16 @@ struct Tuple {
   size_t depth = 1;
 };
 
+/// A lambda, applied to an index for each of its parameters.
+struct IndexMap {
+  std::function<Indices(const Indices&)> apply;
+};
+
 /// What a Relax expression stands for while it is read. The first alternative is None. A whole
 /// number is an Index, and a dtype is its name.
 struct Object {
-  std::variant<std::monostate, bool, Index, double, std::string, ValueId, Tuple, const Function*>
+  std::variant<std::monostate, bool, Index, double, std::string, ValueId, Tuple, const Function*,
+               IndexMap>
       value;
 
   Object() = default;

@@ -196,6 +196,7 @@ const OperatorTable& operator_table() {
   static const OperatorTable kTable = [] {
     OperatorTable table;
     add_value_operators(table);
+    add_layout_transform(table);
     add_elementwise_operators(table);
     add_reduction_operators(table);
     add_creation_operators(table);

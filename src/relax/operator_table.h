@@ -88,6 +88,7 @@ Object apply_operator(Builder& builder, const Operator& op, std::vector<GivenArg
 const OperatorTable& operator_table();
 
 void add_value_operators(OperatorTable& table);
+void add_layout_transform(OperatorTable& table);
 void add_elementwise_operators(OperatorTable& table);
 void add_reduction_operators(OperatorTable& table);
 void add_creation_operators(OperatorTable& table);

@@ -59,6 +59,9 @@ class Printer {
         expression(items[0], kPostfixPrecedence);
         out_ += "." + expr.text;
         return;
+      case Expr::Kind::Lambda:
+        list(least_precedence > 0 ? "(lambda " : "lambda ", items.first(items.size() - 1), ": ");
+        return list("", items.last(1), least_precedence > 0 ? ")" : "");
       case Expr::Kind::Operator:
         return operation(expr, least_precedence);
       default:

@@ -111,6 +111,8 @@ Object Reader::evaluate_call(const Expr& call) {
     for (size_t i = 1; i < call.items.size(); ++i) items.push_back(evaluate(call.items[i]));
     return name == "R.emit" && items.size() == 1 ? items[0] : tuple_of(std::move(items));
   }
+  if (const Expr* map = call.argument(0, "mapping"); map != nullptr && name == "T.index_map")
+    return evaluate(*map);
   if (name.starts_with("R.")) {
     const bool known = operator_table().find(name) != nullptr;
     return call_operator(call, name,
@@ -156,7 +158,8 @@ Object Reader::call_function(const Expr& call, const Function& function) {
     if (outer.function == &function)
       fail("recursion is not supported: {} calls itself", function.name);
   }
-  if (++inlined_calls_ > kMaxInlinedCalls) fail("more than {} calls would be inlined", kMaxInlinedCalls);
+  if (++inlined_calls_ > kMaxInlinedCalls)
+    fail("more than {} calls would be inlined", kMaxInlinedCalls);
   Operator signature;
   for (const Parameter& parameter : function.parameters)
     signature.parameters.push_back(parameter.name);

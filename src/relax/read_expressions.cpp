@@ -99,6 +99,8 @@ Object Reader::dispatch(const Expr& expr) {
       return is_metadata_entry(expr) ? metadata_constant(expr) : evaluate_subscript(expr);
     case Expr::Kind::Attribute:
       return attribute_of(evaluate(expr.items[0]), expr.text);
+    case Expr::Kind::Lambda:
+      return evaluate_lambda(expr);
     case Expr::Kind::Operator:
       return evaluate_operator(expr);
     default:
@@ -209,6 +211,25 @@ Object Reader::evaluate_operator(const Expr& expr) {
     given.push_back({"", std::move(operand)});
   }
   return call_operator(expr, name, std::move(given));
+}
+
+Object Reader::evaluate_lambda(const Expr& lambda) {
+  return IndexMap{[this, &lambda](const Indices& indices) {
+    if (lambda.items.size() != indices.size() + 1)
+      fail("the lambda must take {} indices", indices.size());
+    const SizeLookup lookup = [&](const std::string& name) {
+      for (size_t i = 0; i < indices.size(); ++i) {
+        if (lambda.items[i].text == name) return std::optional(indices[i]);
+      }
+      return size_lookup()(name);
+    };
+    const Expr& body = lambda.items.back();
+    Indices results;
+    for (const Expr& item : body.is_sequence() ? std::span(body.items) : std::span(&body, 1)) {
+      results.push_back(evaluate_size(item, module_, lookup));
+    }
+    return results;
+  }};
 }
 
 Object Reader::metadata_constant(const Expr& expr) {

@@ -88,6 +88,7 @@ class Reader {
   Object attribute_of(const Object& base, std::string_view attribute);
   Object evaluate_subscript(const Expr& expr);
   Object evaluate_operator(const Expr& expr);
+  Object evaluate_lambda(const Expr& lambda);
   Object metadata_constant(const Expr& expr);
   bool holds_variable(std::string_view dotted) const;
 

@@ -96,7 +96,8 @@ std::string written_type(const Statement& binding) {
     return type != nullptr ? to_string(*type) : "";
   }
   const auto is_whole = [](const Expr& type) {
-    return type.callee() == "R.Tensor" && type.argument(0, "shape") != nullptr && type.argument(1, "dtype") != nullptr;
+    return type.callee() == "R.Tensor" && type.argument(0, "shape") != nullptr &&
+           type.argument(1, "dtype") != nullptr;
   };
   const Expr& type = binding.annotation;
   if (type.callee() != "R.Tuple") return is_whole(type) ? to_string(type) : "";
@@ -164,7 +165,8 @@ void choose_writes(Graph& graph, const std::vector<Replaceable>& bindings) {
   std::map<const Node*, const KernelGroup*> groups;
   for (const Replaceable& binding : bindings) {
     const Node* last = binding.group.nodes.back();
-    if (last->results == binding.group.results && binding.is_typed_as_in_tvm) groups[last] = &binding.group;
+    if (last->results == binding.group.results && binding.is_typed_as_in_tvm)
+      groups[last] = &binding.group;
   }
   request_safe_writes(graph, [&](const Node& node) {
     const auto found = groups.find(&node);

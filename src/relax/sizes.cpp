@@ -12,6 +12,20 @@ namespace {
 constexpr int kMaxGlobalsInASize = 200;
 constexpr int64_t kMaxExponent = 62;
 
+/// A few lines that square a size again and again would make one of any length.
+constexpr int kMaxSizeParts = 1000;
+
+void spend_on_parts(const Index& size, int& budget) {
+  for (const Term& term : size.terms()) {
+    for (const Atom& atom : term.atoms) {
+      if (--budget < 0) fail("this size has more than {} parts", kMaxSizeParts);
+      if (atom->kind == AtomKind::Size || atom->kind == AtomKind::Axis) continue;
+      spend_on_parts(atom->left, budget);
+      spend_on_parts(atom->right, budget);
+    }
+  }
+}
+
 Index one_if_nonnegative(const Index& a) { return min(max(a + 1, 0), 1); }
 
 std::optional<Index> compare_sizes(std::string_view operation, const Index& a, const Index& b) {
@@ -100,6 +114,8 @@ class SizeEvaluator {
 }  // namespace
 
 std::optional<Index> apply_to_sizes(std::string_view operation, const Indices& arguments) {
+  int budget = kMaxSizeParts;
+  for (const Index& argument : arguments) spend_on_parts(argument, budget);
   if (arguments.size() == 2) return combine_sizes(operation, arguments[0], arguments[1]);
   if (arguments.size() == 1) {
     const Index& a = arguments[0];

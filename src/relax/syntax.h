@@ -30,6 +30,7 @@ struct Expr {
     Subscript,  ///< items[0][items[1], ...]
     Slice,      ///< items[0]:items[1]:items[2], in a subscript.
     Attribute,  ///< items[0].text, where items[0] is no name.
+    Lambda,     ///< lambda items[0], ...: items.back()
     Operator,   ///< `text`, applied to one or two items. "if" has three: then, condition, else.
   };
   Kind kind = Kind::Absent;

@@ -65,7 +65,10 @@ def is_refused(mod):
 def compare(program, run=run_in_insitu):
     """Counts what happens to one program. A key that starts with FAULT is a fault of insitu's."""
     mod, inputs = tvm.script.from_source(program.text), program.inputs
-    expected = run_in_tvm(mod, inputs)
+    try:
+        expected = run_in_tvm(mod, inputs)
+    except ValueError:  # Its kernels take no view with a byte offset.
+        return collections.Counter({"programs that TVM cannot run as written, left out": 1})
     seen = collections.Counter(programs=1)
 
     legalized = relax.transform.LegalizeOps()(mod)

@@ -174,6 +174,7 @@ FAULTS = [
     (module("return " + "(" * 5000 + "x" + ")" * 5000), "nested more than 256"),
     (module("return x" + " + x" * 5000), "nested more than 256"),
     (module("t = (x, x)\n" + "t = (t, t)\n" * 40 + "return t"), "a tuple holds more than"),
+    (module("n = T.int64()\nk = n + 1\n" + "k = k * k\n" * 40 + "return x", 'x: R.Tensor(("n",), "float32")'), "more than 1000 parts"),
     (doubling_calls(40), "more than 100000 calls"),
     (CLEAN.replace("Module", "Before") + CLEAN.replace("Module", "After"), "both Before and After"),
     ("import tvm\nprint('hello')\n", "no Relax module"),

@@ -37,6 +37,7 @@ EXPRESSIONS = [
     "R.nn.max_pool2d(image, pool_size=2, strides=2, padding=1)",
     "R.nn.adaptive_avg_pool2d(image, output_size=(2, 3))",
     "R.isnan(R.log(x))",
+    "R.layout_transform(image, lambda b, c, h, w: (b, w // 4, h, c % 4, w % 4), pad_value=2.0)",
 ]
 
 

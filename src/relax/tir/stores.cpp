@@ -1,6 +1,7 @@
 #include "relax/tir/stores.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <utility>
 
 #include "ops/shape.h"
@@ -12,6 +13,21 @@ namespace {
 
 /// The most points that are tried to bound a loop whose extent varies.
 constexpr int64_t kMaxBoundingPoints = 1 << 16;
+
+constexpr size_t kMaxLoopDepth = 64;
+constexpr size_t kMaxElementDepth = 1000;
+
+/// Variables that build on one another nest deeper than any one line of text can.
+void require_shallow(const Scalar& value) {
+  std::unordered_map<const ScalarNode*, size_t> depths;
+  visit(value, [&](const Scalar& node) {
+    size_t depth = 1;
+    for (const Scalar& argument : node->args) depth = std::max(depth, depths[argument.get()] + 1);
+    if (depth > kMaxElementDepth)
+      fail("this value is more than {} operations deep", kMaxElementDepth);
+    depths[node.get()] = depth;
+  });
+}
 
 bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
   return std::find(names.begin(), names.end(), name) != names.end();
@@ -38,7 +54,8 @@ const Expr& required_argument(const Expr& call, size_t position, std::string_vie
 bool is_hint(const Expr& call) {
   if (call.callee() != "T.attr") return false;
   return std::any_of(call.items.begin(), call.items.end(), [](const Expr& item) {
-    const Expr& key = item.kind == Expr::Kind::Dict && item.items.size() == 2 ? item.items[0] : item;
+    const Expr& key =
+        item.kind == Expr::Kind::Dict && item.items.size() == 2 ? item.items[0] : item;
     return key.text == "pragma_scope" || key.text == "extern_scope";
   });
 }
@@ -78,7 +95,8 @@ Declared declared_by(const std::string& name, const Expr& call, size_t first) {
     if (call.keyword(keyword) != nullptr) outside_subset(fmt::format("a buffer with {}", keyword));
   }
   // A free variable there says only that the tensor may start anywhere.
-  if (const Expr* offset = call.keyword("elem_offset"); offset != nullptr && offset->kind != Expr::Kind::Name && offset->kind != Expr::Kind::String) {
+  if (const Expr* offset = call.keyword("elem_offset");
+      offset != nullptr && offset->kind != Expr::Kind::Name && offset->kind != Expr::Kind::String) {
     outside_subset("a buffer with a fixed elem_offset");
   }
   if (const Expr* scope = call.keyword("scope"); scope != nullptr && scope->text != "global") {
@@ -286,7 +304,8 @@ class StoreReader {
           converted(scope.evaluate(required_argument(call, 0, "predicate")), DType::Bool));
     } else if (name == "T.evaluate") {
       scope.evaluate(required_argument(call, 0, "value"));
-    } else if (!is_hint(call) && !is_one_of(name, {"T.func_attr", "T.reads", "T.writes", "T.block_attr", "T.sblock_attr"})) {
+    } else if (!is_hint(call) && !is_one_of(name, {"T.func_attr", "T.reads", "T.writes",
+                                                   "T.block_attr", "T.sblock_attr"})) {
       outside_subset(name);
     }
   }
@@ -333,9 +352,10 @@ class StoreReader {
 
   /// A buffer's dimension cannot be negative, though its formula may not show that.
   Index trip_count(const Index& count) const {
-    const bool is_dimension = std::any_of(list_.buffers.begin(), list_.buffers.end(), [&](const Buffer& buffer) {
-      return std::count(buffer.type.shape.begin(), buffer.type.shape.end(), count) > 0;
-    });
+    const bool is_dimension =
+        std::any_of(list_.buffers.begin(), list_.buffers.end(), [&](const Buffer& buffer) {
+          return std::count(buffer.type.shape.begin(), buffer.type.shape.end(), count) > 0;
+        });
     return is_dimension ? count : max(count, 0);
   }
 
@@ -343,6 +363,8 @@ class StoreReader {
     const auto ranges = ranges_of(statement.value, scope);
     const std::span<const Expr> names = one_or_many(statement.target);
     if (names.size() != ranges.size()) fail("{} loops need as many variables", ranges.size());
+    if (scope.axes.size() + names.size() > kMaxLoopDepth)
+      fail("loops are nested more than {} deep", kMaxLoopDepth);
     for (size_t i = 0; i < names.size(); ++i) {
       const auto& [first, count] = ranges[i];
       Index step = 0;
@@ -399,6 +421,7 @@ class StoreReader {
       const auto dtype =
           dtype_constructor(type.kind == Expr::Kind::Subscript ? type.items[1].text : type.text);
       const Element value = scope.evaluate(statement.value);
+      require_shallow(value.scalar);
       if (scope.variables.contains(name) && !scope.axes.empty() && !statement.annotation) {
         outside_subset(fmt::format("assigning again to {} in a loop", name));
       }

@@ -28,20 +28,21 @@ std::string constant_element(DType dtype, uint64_t bits) {
 /// A format with the arguments {0} and {1}.
 std::string pattern_of(ScalarOp op, DType dtype) {
   using enum ScalarOp;
-  static const std::map<ScalarOp, const char*> kForBool = {{Not, "(not {0})"},
-                                                           {And, "({0} and {1})"},
-                                                           {Min, "({0} and {1})"},
-                                                           {Or, "({0} or {1})"},
-                                                           {Max, "({0} or {1})"},
-                                                           {Xor, "(T.Cast(\"int32\", {0}) != T.Cast(\"int32\", {1}))"},
- {Equal, "(T.Cast(\"int32\", {0}) == T.Cast(\"int32\", {1}))"},
-                                                           {Less, "((not {0}) and {1})"},
-                                                           {LessEqual, "((not {0}) or {1})"}};
-  
+  static const std::map<ScalarOp, const char*> kForBool = {
+      {Not, "(not {0})"},
+      {And, "({0} and {1})"},
+      {Min, "({0} and {1})"},
+      {Or, "({0} or {1})"},
+      {Max, "({0} or {1})"},
+      {Xor, "(T.Cast(\"int32\", {0}) != T.Cast(\"int32\", {1}))"},
+      {Equal, "(T.Cast(\"int32\", {0}) == T.Cast(\"int32\", {1}))"},
+      {Less, "((not {0}) and {1})"},
+      {LessEqual, "((not {0}) or {1})"}};
+
   static const std::map<ScalarOp, const char*> kForAll = {
       {Add, "({0} + {1})"},           {Sub, "({0} - {1})"},
       {Mul, "({0} * {1})"},           {Div, "({0} / {1})"},
-      {Rem, "T.truncmod({0}, {1})"},      {Equal, "({0} == {1})"},
+      {Rem, "T.truncmod({0}, {1})"},  {Equal, "({0} == {1})"},
       {Less, "({0} < {1})"},          {LessEqual, "({0} <= {1})"},
       {Not, "T.bitwise_not({0})"},    {And, "T.bitwise_and({0}, {1})"},
       {Or, "T.bitwise_or({0}, {1})"}, {Xor, "T.bitwise_xor({0}, {1})"},
@@ -129,7 +130,8 @@ class LoopWriter {
       std::vector<std::string> shape;
       for (const Index& size : type.shape) {
         const bool plain = size.is_constant() || size.is_size();
-        const std::string text = is_polynomial(size) ? index(size, {}) : size_variable(sizes_.size() + free_sizes_++);
+        const std::string text =
+            is_polynomial(size) ? index(size, {}) : size_variable(sizes_.size() + free_sizes_++);
         shape.push_back(plain || !is_polynomial(size) ? text : relax::quoted(text));
         std::erase(size_arguments, size);
       }
@@ -343,7 +345,8 @@ class LoopWriter {
       case Guard:
         return choice(x, around);
       case Cast:
-        return fmt::format("T.Cast({}, {})", dtype_text(x.dtype()), expression(saturated(x->args[0], x.dtype()), around));
+        return fmt::format("T.Cast({}, {})", dtype_text(x.dtype()),
+                           expression(saturated(x->args[0], x.dtype()), around));
       case Bitcast:
         return fmt::format("T.reinterpret({}, {})", dtype_text(x.dtype()), argument(0));
       default:
@@ -406,7 +409,8 @@ std::optional<ValueId> KernelGroup::destination() const {
 
 bool is_polynomial(const Index& size) {
   return std::all_of(size.terms().begin(), size.terms().end(), [](const Term& term) {
-    return std::all_of(term.atoms.begin(), term.atoms.end(), [](const Atom& atom) { return atom->kind == AtomKind::Size; });
+    return std::all_of(term.atoms.begin(), term.atoms.end(),
+                       [](const Atom& atom) { return atom->kind == AtomKind::Size; });
   });
 }
 
