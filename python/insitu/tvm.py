@@ -83,7 +83,9 @@ def check(source: Any, *, donate: Iterable[str] = (), entry: str = "main") -> in
     return _core.check_requests(open_source(source), Options(donate=donate, entry=entry))
 
 
-def rewrite(mod: Any, passes: Iterable[str], *, donate: Iterable[str] = (), entry: str = "main") -> Any:
+def rewrite(
+    mod: Any, passes: Iterable[str], *, donate: Iterable[str] = (), entry: str = "main"
+) -> Any:
     """A new IRModule, after the passes "legalize" and "inplace" in the order given."""
     text, constants = _text_and_constants(mod)
     arrays = [constant.value.numpy() for constant in constants]
@@ -96,7 +98,7 @@ def rewrite(mod: Any, passes: Iterable[str], *, donate: Iterable[str] = (), entr
     return result.with_attrs(mod.attrs) if mod.attrs else result
 
 
-def SafeInplace(*, donate: Iterable[str] = (), entry: str = "main") -> Any:  # noqa: N802
+def SafeInplace(*, donate: Iterable[str] = (), entry: str = "main") -> Any:
     """A TVM pass that turns each call that may safely overwrite an argument into an in-place call.
 
     Args:

@@ -8,11 +8,12 @@ import re
 import sys
 from pathlib import Path
 
-import insitu
 import numpy as np
 import tvm
 from tvm import relax
 from tvm_programs import Program, generate
+
+import insitu
 
 CASES = Path(__file__).resolve().parents[1] / "cases"
 
@@ -115,6 +116,7 @@ def case(path):
 def report(title, programs):
     total = collections.Counter()
     for name, program in programs:
+        print(name, file=sys.stderr, flush=True)
         seen = compare(program)
         total.update(seen)
         for line in faults(seen):

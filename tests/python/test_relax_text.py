@@ -2,12 +2,15 @@
 
 import base64
 import json
+import re
 import struct
 import textwrap
+from pathlib import Path
 
-import insitu
 import numpy as np
 import pytest
+
+import insitu
 
 CLEAN = """\
 @I.ir_module
@@ -101,7 +104,8 @@ def halves(p: R.Tensor(("k",), "float32"), unused):
 
 
 def test_sizes_come_from_tuples_shapes_and_casts():
-    parameters = 't: R.Tuple(R.Tensor(("n * 2",), "float32"), R.Tensor(dtype="int8", ndim=1)), s: R.Shape(["n"])'
+    pair = 'R.Tuple(R.Tensor(("n * 2",), "float32"), R.Tensor(dtype="int8", ndim=1))'
+    parameters = f't: {pair}, s: R.Shape(["n"])'
     body = """\
 n, m = T.int64(), T.int64()
 cast = R.match_cast(t[1], R.Tensor((m,), "int8"))
@@ -127,15 +131,28 @@ def test_the_metadata_table_is_read():
         {"type_key": "Array", "data": [3]},
         {"type_key": "relax.expr.Constant", "attrs": {"data": "0"}},
     ]
-    table = {"root": 1, "nodes": nodes, "b64ndarrays": [base64.b64encode(header + X.tobytes()).decode()]}
+    table = {
+        "root": 1,
+        "nodes": nodes,
+        "b64ndarrays": [base64.b64encode(header + X.tobytes()).decode()],
+    }
     text = module('return x * metadata["relax.expr.Constant"][0]')
-    assert results(f'metadata = tvm.ir.load_json("""{json.dumps(table)}""")\n{text}') == [[1, 4, 9, 16]]
+    assert results(f'metadata = tvm.ir.load_json("""{json.dumps(table)}""")\n{text}') == [
+        [1, 4, 9, 16]
+    ]
 
 
 def test_each_binding_keeps_its_name():
-    body = "a = R.exp(R.tanh(x))\nt = (a, x)\nb = t[0]\nc = R.match_cast(b, R.Tensor((4,)))\nreturn R.sum(c)"
+    body = "a = R.exp(R.tanh(x))\nt = (a, x)\nb = t[0]\nc = R.match_cast(b, R.Tensor((4,)))"
+    body += "\nreturn R.sum(c)"
     values = insitu.explain(module(body), opt_level=0).values
     assert values["a"]["storage"] == values["b"]["storage"] == values["c"]["storage"]
+
+
+def test_the_manual_lists_every_operator():
+    manual = (Path(__file__).resolve().parents[2] / "docs" / "relax.md").read_text()
+    listed = re.findall(r"`([\w.]+)`", manual.split("under `R.`:")[1].split("##")[0])
+    assert [f"R.{name}" for name in listed] == insitu._core.relax_operators()
 
 
 def doubling_calls(depth):
@@ -149,18 +166,27 @@ FAULTS = [
     (module("a = R.exp(x) x\nreturn a"), "5:22: .*expected the end of the line, found 'x'"),
     (module("a = x\n  b = x\nreturn a"), "6:11: .*found an indent"),
     (module("é = $x"), r"5:13: .*unexpected character '\$'"),
-    (module("return R.nn.rellu(x)"), "5:16: .*unknown operator R.nn.rellu; did you mean 'R.nn.relu'"),
+    (
+        module("return R.nn.rellu(x)"),
+        "5:16: .*unknown operator R.nn.rellu; did you mean 'R.nn.relu'",
+    ),
     (module("return R.sum(x, axes=[0])"), "no argument 'axes'; did you mean 'axis'"),
     (module("return R.add(x)"), "x2 is missing"),
     (module("return R.add(x, x, x)"), "takes at most 2"),
     (module("return R.add(x, 1)"), "x2 must be a tensor, but is 1"),
     (module('return x + R.zeros((3,), "float32")'), r"5:18: .*add: .*4.*3"),
     (module("value = x\nreturn valeu"), "6:16: .*did you mean 'value'"),
-    (module('a: R.Tensor((5,), "float32") = x\nreturn a'), r"has the shape \[4\], but should have \[5\]"),
+    (
+        module('a: R.Tensor((5,), "float32") = x\nreturn a'),
+        r"has the shape \[4\], but should have \[5\]",
+    ),
     (module("with R.dataflow():\n    a = R.exp(x)\nreturn a"), "list it in R.output"),
     (module("return (x, x)[2]"), "has no item 2"),
     (module("return Module.main(x)"), "recursion is not supported"),
-    (module("@R.function\ndef inner(y):\n    return x\nreturn inner(x)"), "closures are not supported"),
+    (
+        module("@R.function\ndef inner(y):\n    return x\nreturn inner(x)"),
+        "closures are not supported",
+    ),
     (module("if R.sum(x):\n    a = x\nreturn a"), "needs an else"),
     (module("if R.sum(x):\n    a = x\nelse:\n    a = R.sum(x)\nreturn a"), "different types"),
     (module("a = x"), "must end with a return"),
@@ -174,7 +200,13 @@ FAULTS = [
     (module("return " + "(" * 5000 + "x" + ")" * 5000), "nested more than 256"),
     (module("return x" + " + x" * 5000), "nested more than 256"),
     (module("t = (x, x)\n" + "t = (t, t)\n" * 40 + "return t"), "a tuple holds more than"),
-    (module("n = T.int64()\nk = n + 1\n" + "k = k * k\n" * 40 + "return x", 'x: R.Tensor(("n",), "float32")'), "more than 1000 parts"),
+    (
+        module(
+            "n = T.int64()\nk = n + 1\n" + "k = k * k\n" * 40 + "return x",
+            'x: R.Tensor(("n",), "float32")',
+        ),
+        "more than 1000 parts",
+    ),
     (doubling_calls(40), "more than 100000 calls"),
     (CLEAN.replace("Module", "Before") + CLEAN.replace("Module", "After"), "both Before and After"),
     ("import tvm\nprint('hello')\n", "no Relax module"),

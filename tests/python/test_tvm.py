@@ -1,13 +1,14 @@
 """TVM as the judge of what insitu reads from it and prints for it."""
 
-import insitu
 import numpy as np
 import pytest
 import tvm
 from compare_with_tvm import CASES, agree, compare, count_calls, faults, run_in_insitu, run_in_tvm
-from onnx import TensorProto, helper, numpy_helper
 from tvm import relax
 from tvm_programs import generate
+
+import insitu
+from onnx import TensorProto, helper, numpy_helper
 
 PARAMETERS = (
     'x: R.Tensor(("n", 6), "float32"), image: R.Tensor((1, 2, 5, 7), "float32"), '
@@ -46,7 +47,8 @@ def module_of(expressions):
     names = ", ".join(f"v{k}" for k in range(len(expressions)))
     return tvm.script.from_source(
         f"@I.ir_module\nclass Module:\n    @R.function\n    def main({PARAMETERS}):\n"
-        f"        with R.dataflow():\n{lines}            R.output({names})\n        return ({names},)"
+        f"        with R.dataflow():\n{lines}            R.output({names})\n"
+        f"        return ({names},)"
     )
 
 
@@ -115,12 +117,20 @@ def test_an_onnx_model_is_printed_as_relax(command, tmp_path):
     ]
     inputs = {"input:0": INPUTS["x"], "other": INPUTS["x"][:, :3].copy()}
     shapes = {"input:0": ["batch size", 6], "other": ["rows", 3], "y": [None, 3]}
-    *given, result = (helper.make_tensor_value_info(k, TensorProto.FLOAT, v) for k, v in shapes.items())
+    *given, result = (
+        helper.make_tensor_value_info(k, TensorProto.FLOAT, v) for k, v in shapes.items()
+    )
     weight = numpy_helper.from_array(INPUTS["x"].T.copy(), "layer/w")
     path = tmp_path / "model.onnx"
-    path.write_bytes(helper.make_model(helper.make_graph(nodes, "g", given, [result], [weight])).SerializeToString())
+    path.write_bytes(
+        helper.make_model(
+            helper.make_graph(nodes, "g", given, [result], [weight])
+        ).SerializeToString()
+    )
     text = command("opt", path, "--passes=legalize,inplace", "--emit=relax").stdout
     mod, expected = tvm.script.from_source(text), run_in_insitu(path, inputs)
     assert count_calls(mod) > 0
     assert agree(run_in_tvm(mod, inputs), expected)
-    assert agree(run_in_insitu(text, {"input_0": inputs["input:0"], "other": inputs["other"]}), expected)
+    assert agree(
+        run_in_insitu(text, {"input_0": inputs["input:0"], "other": inputs["other"]}), expected
+    )

@@ -29,7 +29,9 @@ def spell(shape, symbol="n"):
 
 
 def spell_multiple(d, symbol):
-    return symbol if d == SYMBOLIC_SIZE else f"{symbol} * {spell([d // SYMBOLIC_SIZE], symbol)[1:-1]}"
+    return (
+        symbol if d == SYMBOLIC_SIZE else f"{symbol} * {spell([d // SYMBOLIC_SIZE], symbol)[1:-1]}"
+    )
 
 
 def is_fixed(*sizes):
@@ -72,7 +74,9 @@ class Generator:
         return f"R.tanh({v.name} + {self.pick(v.shape).name}) * {v.name}", v.shape
 
     def make_scalar(self, v):
-        op, number = self.random.choice([("multiply", 1), ("add", 0), ("multiply", -0.5), ("add", 1)])
+        op, number = self.random.choice(
+            [("multiply", 1), ("add", 0), ("multiply", -0.5), ("add", 1)]
+        )
         return f'R.{op}({v.name}, R.const({number}, "float32"))', v.shape
 
     def make_constant(self, v):
