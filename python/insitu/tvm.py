@@ -29,8 +29,8 @@ _PRINTED_ATTRIBUTES = {"global_symbol", "relax.force_pure", "Primitive", "Compos
 def _with_stand_ins(function: Any, constants: list[Any]) -> Any:
     """Puts a numbered variable in place of each constant, since TVM prints no constant's values."""
 
-    @relax.expr_functor.mutator  # type: ignore[misc]
-    class Replacer(relax.PyExprMutator):  # type: ignore[misc]
+    @relax.expr_functor.mutator
+    class Replacer(relax.PyExprMutator):
         def visit_generic_const_(self, constant: Any) -> Any:
             if not isinstance(constant.value, tvm.runtime.Tensor):
                 return constant

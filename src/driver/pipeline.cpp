@@ -9,6 +9,7 @@
 #include "emit/target.h"
 #include "graph/interpreter.h"
 #include "memory/planner.h"
+#include "relax/import.h"
 #include "relax/requests.h"
 #include "runtime/executable.h"
 #include "support/suggest.h"
@@ -95,6 +96,7 @@ Graph read_graph(const ModelSource& source, CompileOptions& options,
 
 void optimize_graph(Graph& graph, const Target& target, const CompileOptions& options) {
   check_requests(graph);
+  require_constant_values(graph);
   for (const Pass& pass : chosen_passes(options)) {
     announce(options, pass.name);
     pass.run(graph, {.target = target, .winograd = options.winograd});

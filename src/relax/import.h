@@ -17,4 +17,11 @@ namespace insitu {
 Graph import_relax(std::string_view text, const std::string& file, const ImportOptions& options,
                    const std::vector<Tensor>& constants = {});
 
+/// `mod.script()` leaves out the values of constants. Where the text still gives such a constant's
+/// type, it is read as a call with no operands and this label, so that the program can be checked.
+constexpr std::string_view kOmittedConstant = "metadata";
+
+/// Throws if the graph cannot run for want of such a constant.
+void require_constant_values(const Graph& graph);
+
 }  // namespace insitu

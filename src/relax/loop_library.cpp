@@ -71,11 +71,11 @@ std::string LoopLibrary::call(const Graph& graph, const KernelGroup& group,
   for (const ValueId result : group.results) types.push_back(spelling.type(graph.type(result)));
   if (type.empty()) type = types.size() == 1 ? types[0] : "[" + comma_separated(types) + "]";
   if (!destination) {
-    return fmt::format("R.call_tir(cls.{}, {}, out_ty={})", name,
+    return fmt::format("R.call_tir({}.{}, {}, out_ty={})", spelling.module, name,
                        arguments.empty() ? "R.tuple()" : tuple_text(arguments), type);
   }
-  return fmt::format("R.call_tir_inplace(cls.{}, {}, inplace_indices=[{}], out_ty={})", name,
-                     tuple_text(arguments),
+  return fmt::format("R.call_tir_inplace({}.{}, {}, inplace_indices=[{}], out_ty={})",
+                     spelling.module, name, tuple_text(arguments),
                      std::find(tensors.begin(), tensors.end(), *destination) - tensors.begin(),
                      type);
 }

@@ -32,6 +32,7 @@ Statement verbatim_statement(std::string text);
 struct Spelling {
   std::function<std::string(ValueId)> tensor;
   std::map<std::string, std::string> sizes;
+  std::string module = "cls";
 
   std::string size(const Index& index) const;
   /// R.Tensor(...). In a signature, sizes are in quotes.
@@ -43,7 +44,7 @@ class LoopLibrary {
  public:
   explicit LoopLibrary(const Module& module);
 
-  /// The R.call_tir, or R.call_tir_inplace, that computes a group. It reaches the module as `cls`.
+  /// The R.call_tir, or R.call_tir_inplace, that computes a group.
   /// `type` spells its out_ty, unless it is empty.
   std::string call(const Graph& graph, const KernelGroup& group, const Spelling& spelling,
                    std::string type = {});

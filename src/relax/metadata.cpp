@@ -109,14 +109,16 @@ std::vector<Tensor> from_tensor_nodes(const Json& graph, const std::string& key)
 
 }  // namespace
 
+void fail_for_omitted_constant(const Place& place) {
+  fail_at(place,
+          "the text leaves out this constant's values; pass insitu the IRModule itself, "
+          "or print it with insitu.tvm.script(mod)");
+}
+
 std::vector<Tensor> metadata_table(const Module& module, const std::string& key) {
   const Statement* table = module.global("metadata");
   const Expr* text = table != nullptr ? table->value.argument(0, "json_str") : nullptr;
-  if (text == nullptr || text->kind != Expr::Kind::String) {
-    fail(
-        "the text leaves out this constant's values; pass insitu the IRModule itself, "
-        "or print it with insitu.tvm.script(mod)");
-  }
+  if (text == nullptr || text->kind != Expr::Kind::String) fail_for_omitted_constant({});
   try {
     const Json graph = Json::parse(text->text);
     return graph.contains("root_index") ? from_tensor_nodes(graph, key)

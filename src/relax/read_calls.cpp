@@ -209,7 +209,15 @@ Object Reader::call_loops(const Expr& call, bool in_place) {
   if (function == nullptr || *function == nullptr || !(*function)->is_loop_level()) {
     fail("{} calls only a @T.prim_func of the module", call.callee());
   }
-  const Object given = evaluate(*arguments);
+  const std::vector<Parameter>& parameters = (*function)->parameters;
+  Objects listed;
+  for (size_t i = 0; arguments->is_sequence() && i < arguments->items.size(); ++i) {
+    const Expr& argument = arguments->items[i];
+    listed.push_back(i < parameters.size() ? evaluate_as(argument, parameters[i].annotation)
+                                           : evaluate(argument));
+  }
+  const Object given =
+      arguments->is_sequence() ? tuple_of(std::move(listed)) : evaluate(*arguments);
   trace_argument(call, *arguments, given);
   LoopCall loops{**function, items_or_one(given)};
   if (const Expr* sizes = call.argument(type_position + 1, "tir_vars")) {

@@ -6,6 +6,7 @@
 #include "ops/creation.h"
 #include "relax/constants.h"
 #include "relax/expression_parser.h"
+#include "relax/import.h"
 #include "relax/literals.h"
 #include "relax/reader.h"
 #include "support/suggest.h"
@@ -230,6 +231,18 @@ Object Reader::evaluate_lambda(const Expr& lambda) {
     }
     return results;
   }};
+}
+
+Object Reader::evaluate_as(const Expr& expr, const Expr& type) {
+  const bool omitted =
+      is_metadata_entry(expr) && constants_.empty() && module_.global("metadata") == nullptr;
+  const Expr* shape = type.argument(0, "shape");
+  const Expr* dtype = type.argument(1, "dtype");
+  if (!omitted || shape == nullptr || !shape->is_sequence() || dtype == nullptr)
+    return evaluate(expr);
+  const TensorType declared{dtype_literal(*dtype, module_), dimensions_of({.shape = shape})};
+  set_origin(std::string(kOmittedConstant), expr.at);
+  return builder_.add({UnknownCall{std::string(kOmittedConstant)}}, {declared})[0];
 }
 
 Object Reader::metadata_constant(const Expr& expr) {

@@ -164,7 +164,7 @@ void Reader::run_assignment(const Statement& statement, std::string_view suffix)
   const Expr& target = statement.target;
   if (!statement.value) return;
   if (declares_sizes(statement.value)) return;
-  const Object value = evaluate(statement.value);
+  const Object value = evaluate_as(statement.value, statement.annotation);
   if (statement.annotation) {
     const Annotation type = read_annotation(statement.annotation, module_);
     learn_sizes(type, value);

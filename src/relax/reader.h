@@ -90,6 +90,8 @@ class Reader {
   Object evaluate_operator(const Expr& expr);
   Object evaluate_lambda(const Expr& lambda);
   Object metadata_constant(const Expr& expr);
+  /// `type` is the R.Tensor or T.Buffer that is declared for the value, in case it is omitted.
+  Object evaluate_as(const Expr& expr, const Expr& type);
   bool holds_variable(std::string_view dotted) const;
 
   // read_calls.cpp

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "relax/import.h"
 #include "relax/possible_views.h"
 #include "support/suggest.h"
 
@@ -21,7 +22,7 @@ struct ByteRange {
 };
 
 /// Why a storage may not be written, whoever reads it.
-enum class Protection : uint8_t { None, Input, Constant, External, Shared };
+enum class Protection : uint8_t { None, Input, Constant, External };
 
 struct Read {
   size_t time = 0;
@@ -85,10 +86,8 @@ class WriteJudge {
   std::map<ValueId, ValueId> run() {
     note_reads(graph_.body);
     now_ = 0;
-    const auto shared =
-        candidates_ ? foldable_or_mergeable(graph_) : IdVector<ValueId, bool>(graph_.values.size());
+    if (candidates_) shared_ = foldable_or_mergeable(graph_);
     for (const ValueId value : graph_.values.ids()) {
-      if (shared[value]) protection_[value] = Protection::Shared;
       if (graph_.values[value].constant) settle_protected(value, Protection::Constant);
     }
     for (const ValueId input : graph_.body.parameters) settle_protected(input, Protection::Input);
@@ -165,7 +164,9 @@ class WriteJudge {
     };
     protect_operands(node);
     for (const Block* block : node.blocks()) for_each_node(*block, protect_operands);
-    for (const ValueId result : node.results) settle_protected(result, Protection::External);
+    const bool is_constant = node.label == kOmittedConstant;
+    for (const ValueId result : node.results)
+      settle_protected(result, is_constant ? Protection::Constant : Protection::External);
   }
 
   void step(const Node& node) {
@@ -185,13 +186,19 @@ class WriteJudge {
     }
     for (const ValueId candidate :
          candidates_&& node.kernel() != nullptr ? candidates_(node) : ValueIds()) {
-      if (graph_.type(candidate) != node.kernel()->result ||
-          !objections_to(node, candidate).empty())
-        continue;
+      if (!may_request(node, candidate)) continue;
       chosen_[node.results[0]] = candidate;
       return settle(node.results[0], homes_[candidate]);
     }
     for (const ValueId result : node.results) settle(result, {own_home(graph_, result)});
+  }
+
+  bool may_request(const Node& node, ValueId destination) {
+    const Homes& homes = homes_[destination];
+    return graph_.type(destination) == node.kernel()->result &&
+           std::none_of(homes.begin(), homes.end(),
+                        [&](const Home& home) { return shared_[home.owner]; }) &&
+           objections_to(node, destination).empty();
   }
 
   const std::string& name(ValueId value) const { return graph_.values[value].name; }
@@ -239,8 +246,7 @@ class WriteJudge {
         return subject + " a constant: the next call reads it again";
       case Protection::External:
         return subject + " an argument or a result of an external call, which may alias anything";
-      case Protection::Shared:
-        return subject + " a value that may be folded or merged with another";
+
       case Protection::None:
         break;
     }
@@ -357,6 +363,7 @@ class WriteJudge {
   IdVector<ValueId, ValueIds> tenants_;  ///< By owner: the values that may be in its storage.
   IdVector<ValueId, std::vector<Read>> reads_;
   IdVector<ValueId, Protection> protection_;
+  IdVector<ValueId, bool> shared_;  ///< Storages that no new request may write.
   std::unordered_map<const Block*, Period> periods_;
   std::vector<Period> not_taken_;
   std::map<ValueId, ValueId> chosen_;

@@ -174,20 +174,34 @@ void choose_writes(Graph& graph, const std::vector<Replaceable>& bindings) {
   });
 }
 
+/// "cls", unless the function has another use for that name.
+std::string name_for_module(const Module& module, Function& function) {
+  bool taken = std::any_of(function.parameters.begin(), function.parameters.end(),
+                           [](const Parameter& parameter) { return parameter.name == "cls"; });
+  for_each_statement(function.body, [&](Statement& statement) {
+    if (statement.value.is_name(module.name)) return;
+    for_each_expression(statement.target,
+                        [&](Expr& name) { taken = taken || name.is_name("cls"); });
+  });
+  return taken ? module.name : "cls";
+}
+
 /// New calls mention `cls`, and sizes that the text may have had only in its signature.
 void declare_names(const Module& module, Function& function, const Trace& trace) {
+  const bool uses_alias = name_for_module(module, function) == "cls";
   std::set<std::string> sizes;
   for (const auto& [size, name] : trace.size_names) {
     if (module.global(name) == nullptr) sizes.insert(name);
   }
   std::erase_if(function.body, [&](const Statement& statement) {
-    return statement.target.is_name("cls") ||
+    return (uses_alias && statement.target.is_name("cls")) ||
            (sizes.contains(statement.target.text) && declares_sizes(statement.value));
   });
   for (const Statement& statement : function.body) {
     for (const Expr& name : statement.target.items) sizes.erase(name.text);
   }
-  Statements declarations = {verbatim_statement("cls = " + module.name)};
+  Statements declarations;
+  if (uses_alias) declarations.push_back(verbatim_statement("cls = " + module.name));
   for (const std::string& name : sizes)
     declarations.push_back(verbatim_statement(name + " = T.int64()"));
   const bool has_attributes = function.body[0].value.callee() == "R.func_attr";
@@ -241,9 +255,7 @@ class Rewriter {
 
  private:
   /// This also gives each call a place of its own, by which its kernels are found.
-  void reparse() {
-    module_ = parse_module(to_string(module_), module_.file + " (rewritten)", entry_);
-  }
+  void reparse() { module_ = parse_module(to_string(module_), rewritten_file_, entry_); }
 
   bool is_mentioned(const std::string& name) {
     if (mentioned_.empty()) {
@@ -286,13 +298,14 @@ class Rewriter {
                                    bool in_place, LoopLibrary& library) {
     const std::vector<Replaceable> bindings = find_replaceable(function, graph, trace);
     if (in_place) choose_writes(graph, bindings);
+    const std::string module_name = name_for_module(module_, function);
     std::vector<std::pair<Statement*, std::string>> calls;
     for (const Replaceable& one : bindings) {
       const bool is_loop_call = one.binding->value.callee() == "R.call_tir";
       if (in_place ? !one.group.destination() : is_loop_call) continue;
       if (is_loop_call) replaced_.insert(to_string(*one.binding->value.argument(0, "gvar")));
       const Spelling spelling{[&](ValueId value) { return one.spellings.at(value); },
-                              trace.size_names};
+                              trace.size_names, module_name};
       calls.emplace_back(one.binding, library.call(graph, one.group, spelling, one.type));
     }
     return [this, &function, calls = std::move(calls), names = Trace{{}, trace.size_names}] {
@@ -316,6 +329,7 @@ class Rewriter {
   }
 
   Module module_;
+  std::string rewritten_file_ = module_.file + " (rewritten)";
   std::string entry_;
   const RewriteOptions& options_;
   const std::vector<Tensor>& constants_;

@@ -166,6 +166,9 @@ TOP_ROW = "for j in range(4):\n    a[0, j] = b[0, j]"
 EXTERNAL = f'R.call_pure_packed("external", t, ty_args={SQUARE})'
 
 
+OMITTED = 'metadata["ir.GenericConst"][0]'
+
+
 def write(destination, other="x"):
     return f"w = R.call_tir_inplace(cls.f, ({destination}, {other}), [0], {SQUARE})"
 
@@ -218,6 +221,12 @@ REQUESTS = {
         [write("t"), "return w"],
         "overwritten already",
     ),
+    "an earlier store of its loop": (
+        "s = T.alloc_buffer((4, 4))\n" + grid("s[i, j] = b[j, i]", "a[i, j] = s[i, j]"),
+        [write("t", "t"), "return w"],
+        "which f reads",
+    ),
+    "a constant with no values": (ADD, [write(OMITTED), "return w"], "a constant"),
     "a second loop": (ADD + "\n" + ADD, [write("t", "t"), "return w"], "which f reads"),
     "other bytes' type": (
         ADD,
@@ -283,6 +292,14 @@ def test_each_request_is_judged(name):
     got = insitu.compile(text, opt_level=0).run({"x": X, "c": np.array(True)})
     for value, expected in zip(got.values(), interpreted(text), strict=True):
         np.testing.assert_allclose(value, expected, atol=1e-5)
+
+
+def test_a_constant_with_no_values_is_checked_but_not_run(command, tmp_path):
+    path = tmp_path / "model.relax"
+    path.write_text(program(ADD, f"k: {SQUARE} = {OMITTED}\n{write('R.tanh(x)', 'k')}\nreturn w"))
+    command("check", path)
+    message = command("run", path, "--random-inputs", status=1).stderr
+    assert "leaves out this constant's values" in message
 
 
 def test_a_swap_of_two_arguments():

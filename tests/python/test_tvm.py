@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import tvm
 from compare_with_tvm import CASES, agree, compare, count_calls, faults, run_in_insitu, run_in_tvm
+from onnx import TensorProto, helper, numpy_helper
 from tvm import relax
 from tvm_programs import generate
 
 import insitu
-from onnx import TensorProto, helper, numpy_helper
 
 PARAMETERS = (
     'x: R.Tensor(("n", 6), "float32"), image: R.Tensor((1, 2, 5, 7), "float32"), '
@@ -98,6 +98,19 @@ def test_safe_inplace_fits_in_a_sequential_and_keeps_the_rest():
 def test_what_tvm_may_merge_or_fold_is_not_overwritten():
     mod = module_of(["R.exp(R.tanh(x))", "R.sigmoid(R.tanh(x))", f"R.abs(R.negative({ROW}))"])
     assert count_calls(insitu.tvm.SafeInplace()(mod)) == 0
+
+
+def test_a_written_call_empty_tensors_and_a_tensor_called_cls(command, tmp_path):
+    path = tmp_path / "model.relax"
+    text = (CASES / "tir" / "safe_fresh_destination.relax").read_text()
+    twin = (
+        "cls = R.add(lv1, lv1); none = R.exp(R.strided_slice(cls, [0], [0], [0]))\n            gv ="
+    )
+    text = text.replace("cls = Module", "").replace("cls.", "Module.").replace("gv =", twin)
+    path.write_text(text.replace("(lv2, lv1), axis=1", "(lv2, cls, none), axis=0"))
+    mod = tvm.script.from_source(command("opt", path, "--passes=legalize,inplace").stdout)
+    result = run_in_tvm(mod, {"x": np.array([1, 2, 3, 4], np.float32)})
+    assert result[0].ravel().tolist() == [2, 8, 18, 32, 2, 4, 6, 8]
 
 
 def test_older_spellings_are_printed_for_the_current_tvm(command, tmp_path):

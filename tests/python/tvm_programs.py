@@ -189,13 +189,15 @@ class Generator:
             pass
         self.values.append(Value(self.bind(made[0]), made[1]))
 
-    def dataflow_block(self, outputs_of):
+    def dataflow_block(self):
+        before = list(self.values)
         for _ in range(self.random.randint(4, 10)):
             self.add_binding()
-        outputs = outputs_of(self.values[2:])
+        *earlier, last = self.values[len(before) :]
+        outputs = [*self.random.sample(earlier, self.random.randint(0, 2)), last]
         lines = ["with R.dataflow():", *(f"    {line}" for line in self.lines)]
         lines.append(f"    R.output({', '.join(v.name for v in outputs)})")
-        self.lines, self.pairs, self.values = [], [], self.inputs + outputs
+        self.lines, self.pairs, self.values = [], [], before + outputs
         return lines
 
     def branch(self):
@@ -206,16 +208,16 @@ class Generator:
         return ["if c:", f"    chosen = {taken}", "else:", f"    chosen = {other}"]
 
     def program(self):
-        def some(values):
-            return [*self.random.sample(values[:-1], self.random.randint(0, 2)), values[-1]]
-
         shape = self.inputs[0].shape
         body = ["cls = Module"] + ([] if is_fixed(*shape) else ["n = T.int64()"])
-        body += self.dataflow_block(some)
+        body += self.dataflow_block()
         if self.random.random() < 0.25:
             body += self.branch()
-            body += self.dataflow_block(some)
-        body.append(f"return ({', '.join(v.name for v in self.values[2:])},)")
+            body += self.dataflow_block()
+        returned = [
+            v.name for v in self.values[2:] if v is self.values[-1] or self.random.random() < 0.7
+        ]
+        body.append(f"return ({', '.join(returned)},)")
         given = tensor_type(shape, '"n"')
         text = "\n".join(
             [

@@ -13,6 +13,11 @@
 namespace insitu::relax {
 namespace {
 
+bool share_a_loop(const Store& a, const Store& b) {
+  return std::any_of(a.axes.begin(), a.axes.end(),
+                     [&](const Index& axis) { return has_axis(b.axes, axis); });
+}
+
 size_t version_read_by(const Scalar& load) { return static_cast<size_t>(load->source.number); }
 
 std::vector<Scalar> loads_in(const Store& store) {
@@ -75,10 +80,7 @@ class KernelMaker {
     const Store& store = list_.stores[number];
     for (size_t i = number; i-- > 0;) {
       const Store& other = list_.stores[i];
-      const bool shares = std::any_of(store.axes.begin(), store.axes.end(), [&](const Index& axis) {
-        return has_axis(other.axes, axis);
-      });
-      if (!shares && !other.axes.empty()) break;
+      if (!share_a_loop(store, other) && !other.axes.empty()) break;
       check_pair(store, other);
       check_pair(other, store);
     }
@@ -175,6 +177,7 @@ class KernelMaker {
     list_.versions[store.version].value = value;
     if (destination) {
       request(*builder_.definition(value), *destination);
+      repeat_reads_of_shared_loop(written);
     } else if (writes_argument_) {
       builder_.definition(value)->keep_copy = true;
     }
@@ -188,6 +191,23 @@ class KernelMaker {
     const ValueId saved = ops::copy(builder_, contents);
     builder_.definition(saved)->keep_copy = true;
     saved_[store.previous] = saved;
+  }
+
+  /// An earlier store of the same loop reads its arguments again in the next iteration, after this
+  /// write. Reading them once more shows that to the check, in case they share bytes with it.
+  void repeat_reads_of_shared_loop(const Store& store) {
+    std::set<size_t> buffers;
+    for (const Store* earlier = list_.stores.data(); earlier != &store; ++earlier) {
+      if (!share_a_loop(*earlier, store)) continue;
+      for (const Scalar& load : loads_in(*earlier))
+        buffers.insert(list_.versions[version_read_by(load)].buffer);
+    }
+    buffers.erase(list_.versions[store.version].buffer);
+    for (size_t version = store.version; version-- > 0;) {
+      if (buffers.erase(list_.versions[version].buffer) == 0 || !buffer_of(version).is_argument)
+        continue;
+      builder_.definition(ops::copy(builder_, value_of(version)))->keep_copy = true;
+    }
   }
 
   void request(Node& node, ValueId destination) {

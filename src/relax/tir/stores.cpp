@@ -117,7 +117,8 @@ class StoreReader {
     run(call_.function.body, scope);
     for (const size_t result : list_.results) {
       const Buffer& buffer = list_.buffers[result];
-      if (!buffer.is_argument && !list_.versions[buffer.version].store) {
+      if (!buffer.is_argument && !list_.versions[buffer.version].store &&
+          buffer.type.element_count() != 0) {
         builder_.fail("it never writes its result {}", buffer.name);
       }
     }
