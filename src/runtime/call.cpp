@@ -344,7 +344,7 @@ void call(const std::shared_ptr<const Executable>& executable, std::span<const A
     Tensor& output = outputs[i];
     if (output.data == nullptr ||
         !std::equal(shape.begin(), shape.end(), output.shape.begin(), output.shape.end())) {
-      output = Tensor::allocate(program.signature.outputs[i].dtype, {shape.begin(), shape.end()});
+      output = executable->allocate_output(i, {shape.begin(), shape.end()});
     }
     call.set_output(i, output.data);
   }

@@ -16,6 +16,7 @@ Executable::Executable(Program program, int64_t threads)
   for (const Program::Value& value : program_.values) value_names_.push_back(value.name);
   for (const Program::Port& output : program_.signature.outputs) {
     extent_starts_.push_back(extent_starts_.back() + output.shape.size());
+    spare_outputs_.push_back(std::make_shared<SpareOutput>());
   }
   // Now, so that even the first call allocates nothing.
   reserve_threads(threads_);
@@ -24,6 +25,13 @@ Executable::Executable(Program program, int64_t threads)
 
 Executable::~Executable() {
   for (std::atomic<Frame*>& idle : idle_frames_) delete idle.load();
+}
+
+Tensor Executable::allocate_output(size_t output, std::vector<int64_t> shape) const {
+  Tensor tensor = Tensor::over(program_.signature.outputs[output].dtype, std::move(shape), nullptr);
+  tensor.owner = spare_outputs_[output]->allocate(tensor.byte_count());
+  tensor.data = static_cast<std::byte*>(tensor.owner.get());
+  return tensor;
 }
 
 std::unique_ptr<Frame> Executable::take_frame() const {

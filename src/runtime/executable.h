@@ -6,6 +6,8 @@
 
 #include "runtime/library.h"
 #include "runtime/program.h"
+#include "runtime/spare_output.h"
+#include "runtime/tensor.h"
 
 namespace insitu {
 
@@ -22,6 +24,8 @@ class Executable {
 
   const Program& program() const { return program_; }
   int64_t threads() const { return threads_; }
+  /// A tensor for the output at this position, for a caller that brings none.
+  Tensor allocate_output(size_t output, std::vector<int64_t> shape) const;
 
  private:
   friend class Call;
@@ -37,6 +41,7 @@ class Executable {
   std::vector<std::string> value_names_;
   /// Where each output's dimensions start in abi::Context::extents, and then their end.
   std::vector<size_t> extent_starts_;
+  std::vector<std::shared_ptr<SpareOutput>> spare_outputs_;
   mutable std::array<std::atomic<Frame*>, 64> idle_frames_{};
 };
 

@@ -20,17 +20,19 @@ constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 }  // namespace
 
 std::shared_ptr<void> allocate_bytes(int64_t bytes) {
-  void* start = nullptr;
-  if (bytes < 0 || posix_memalign(&start, 64, std::max<size_t>(bytes, 1)) != 0) {
-    fail_to_allocate(bytes);
-  }
+  // posix_memalign cannot reuse a block that it gave for the same size, so the heap would creep.
+  constexpr size_t kAlignment = 64;
+  std::shared_ptr<void> block(bytes < 0 ? nullptr : std::malloc(bytes + kAlignment), std::free);
+  if (!block) fail_to_allocate(bytes);
+  void* start =
+      static_cast<std::byte*>(block.get()) + -reinterpret_cast<uintptr_t>(block.get()) % kAlignment;
   if (bytes >= 2 * kHugePageBytes) {
     // A fresh large output then costs a few page faults, not thousands.
     const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(start) % kHugePageBytes);
     madvise(static_cast<std::byte*>(start) + lead, (bytes - lead) / kHugePageBytes * kHugePageBytes,
             MADV_HUGEPAGE);
   }
-  return {start, std::free};
+  return {block, start};
 }
 
 std::shared_ptr<void> allocate_pages(int64_t bytes, bool huge) {

@@ -240,6 +240,8 @@ def test_the_list_of_operators_in_the_docs_is_current():
 
 
 PIECES = {
+    "RotaryEmbedding(a, cos, sin)": """l, r = Split<axis = -1, num_outputs = 2>(a)  n = Neg(r)
+        t = Concat<axis = -1>(n, l)  c = Mul(a, k)  s = Mul(t, gain)  b = Add(c, s)""",
     "Gelu(a)": "d = Div(a, root)  e = Erf(d)  f = Add(e, one)  h = Mul(a, f)  b = Mul(h, half)",
     "Swish(a)": "d = Sigmoid(a)  b = Mul(a, d)",
     "RMSNormalization(a, gain)": """p = Pow(a, two)  m = ReduceMean(p, last)  e = Add(m, epsilon)
@@ -253,7 +255,8 @@ PIECES = {
 def test_an_operator_in_pieces_fuses_as_well_as_a_whole_one(whole):
     def plan(nodes):
         text = f"""
-            g (float[1,2,256,64] x, float[1,2,256,64] k, float[64,64] w, float[64] gain) => (y)
+            g (float[1,2,256,64] x, float[1,2,256,64] k, float[64,64] w, float[64] gain,
+               float[1,256,32] cos, float[1,256,32] sin) => (y)
             <float half = {{0.5}}, float one = {{1}}, float two = {{2}}, float root = {{1.414214}},
              float eighth = {{0.125}}, float epsilon = {{0.00001}}, int64[1] last = {{-1}}> {{
               a = MatMul(x, w)  {nodes}  y = MatMul(b, w)
