@@ -121,10 +121,8 @@ def measure(name: str, path: Path, options: argparse.Namespace) -> bool:
     }
     error = relative_error(engines["insitu"](inputs), engines["onnxruntime"](inputs))
     times, ratio = race(engines, inputs, options)
-    print(
-        f"| {name} | {times['insitu']:.2f} | {times['onnxruntime']:.2f} | {ratio:.2f} | {error:.0e} |",
-        flush=True,
-    )
+    figures = " | ".join(f"{figure:.2f}" for figure in (*times.values(), ratio))
+    print(f"| {name} | {figures} | {error:.0e} |", flush=True)
     return error <= TOLERANCE
 
 

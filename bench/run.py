@@ -64,14 +64,15 @@ def call_overhead() -> str:
     model = insitu.compile(program)
     inputs = {"x": np.ones(4, np.float32)}
     python = min(timeit.repeat(lambda: model.run(inputs), number=10_000)) / 10_000
-    return f"a call takes {report['median_seconds'] * 1e6:.2f} µs in C++ and {python * 1e6:.1f} µs from Python"
+    native = report["median_seconds"]
+    return f"a call takes {native * 1e6:.2f} µs in C++ and {python * 1e6:.1f} µs from Python"
 
 
 def model_flops(folder: Path) -> float:
     """The model's own arithmetic, as a build with direct convolutions counts it."""
     counted = folder / "flops.txt"
     if not counted.exists():
-        files = [folder / "model.onnx", "--inputs", folder / "inputs.npz"]
+        files: list[str | Path] = [folder / "model.onnx", "--inputs", folder / "inputs.npz"]
         flags = ["--no-winograd", "--profile", "--json", "--repeat=1"]
         report = json.loads(subprocess.check_output([COMMAND, "bench", *files, *flags]))
         counted.write_text(str(sum(kernel["flops"] for kernel in report["kernels"])))

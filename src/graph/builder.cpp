@@ -73,7 +73,7 @@ struct Builder::State {
   std::deque<DraftValue> values;
   std::deque<OpenBlock> open{1};
   std::vector<Symbol> symbols;
-  std::set<std::string> input_sizes;  ///< Those that the options fix too.
+  std::set<std::string> input_sizes;            ///< Those that the options fix too.
   std::map<std::string, ValueId> size_sources;  ///< The scalar that each Data symbol is bound to.
   Evaluator evaluator{{.value = [this](ValueId id) -> const Value& { return draft(id).value; },
                        .definition = [this](ValueId id) { return definition(id); }}};

@@ -6,8 +6,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "support/error.h"
 #include "kernel/small_index.h"
+#include "support/error.h"
 
 namespace insitu {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "loops/arithmetic.h"
 #include "kernel/small_index.h"
+#include "loops/arithmetic.h"
 
 namespace insitu::loops {
 namespace {
@@ -102,7 +102,7 @@ Register Evaluator::compute(const Scalar& node, Point& point) {
       break;
   }
   if (Register agreed = compare_alike(node, point)) return agreed;
-if (node->op == ScalarOp::Add && may_fuse_ && has_fused_multiply_add(node.dtype())) {
+  if (node->op == ScalarOp::Add && may_fuse_ && has_fused_multiply_add(node.dtype())) {
     size_t product = args[1]->op == ScalarOp::Mul ? 1 : 0;
     return add_or_fuse(evaluate(args[1 - product], point), args[product], point);
   }
@@ -112,7 +112,8 @@ if (node->op == ScalarOp::Add && may_fuse_ && has_fused_multiply_add(node.dtype(
 }
 
 Register Evaluator::compare_alike(const Scalar& node, const Point& point) {
-  if ((node->op != ScalarOp::Less && node->op != ScalarOp::LessEqual) || point.lanes.count == 1) return {};
+  if ((node->op != ScalarOp::Less && node->op != ScalarOp::LessEqual) || point.lanes.count == 1)
+    return {};
   auto left = as_small_index(node->args[0]);
   auto right = as_small_index(node->args[1]);
   if (!left || !right) return {};

@@ -49,8 +49,8 @@ class Evaluator {
   Register compute(const Scalar& node, Point& point);
   Register choose(const Scalar& node, Point& point);
   /// A comparison of indices as one lane, if all lanes agree on it; otherwise nothing.
-Register compare_alike(const Scalar& node, const Point& point);
-Register add_or_fuse(Register sum, const Scalar& term, Point& point);
+  Register compare_alike(const Scalar& node, const Point& point);
+  Register add_or_fuse(Register sum, const Scalar& term, Point& point);
   void where(Register condition, const Point& point, const std::function<void(Point&)>& body);
   void accumulate(const Scalar& node, std::vector<Point>& points, const std::vector<Register>& sums,
                   int32_t lanes);

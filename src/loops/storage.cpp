@@ -27,10 +27,38 @@ StorageMap::StorageMap(const Plan& plan, Frame& frame)
     if (storage.kind != Storage::Kind::Arena) continue;
     places_[id] = writer_.integer(0);
     for (StorageId lower : storage.below) places_[id] = higher(places_[id], ends[lower]);
-    ends[id] = places_[id] +
-               frame.value(ceil_div(storage.bytes, abi::kArenaAlignment) * abi::kArenaAlignment);
+    ends[id] =
+        places_[id] + capped(ceil_div(storage.bytes, abi::kArenaAlignment) * abi::kArenaAlignment);
     arena_bytes_ = higher(arena_bytes_, ends[id]);
   }
+}
+
+Register StorageMap::capped(const Index& bytes) {
+  constexpr int64_t kUnobtainable = int64_t{1} << 48;
+  if (bytes.is_constant()) return writer_.integer(std::min(bytes.constant_term(), kUnobtainable));
+  Register fits = less(approximate(bytes), writer_.real({DType::F64}, kUnobtainable));
+  return select(fits, frame_.value(bytes), writer_.integer(kUnobtainable));
+}
+
+Register StorageMap::approximate(const Index& size) {
+  auto real = [&](int64_t number) {
+    return writer_.real({DType::F64}, static_cast<double>(number));
+  };
+  auto of_atom = [&](const Atom& atom) {
+    if (atom->kind == AtomKind::Size || atom->kind == AtomKind::Mod)
+      return writer_.convert(DType::F64, frame_.value(Index(atom)));
+    Register a = approximate(atom->left);
+    Register b = approximate(atom->right);
+    if (atom->kind == AtomKind::FloorDiv) return a / select(equal(b, real(0)), real(1), b);
+    return select(atom->kind == AtomKind::Min ? less(a, b) : less(b, a), a, b);
+  };
+  Register sum = real(size.constant_term());
+  for (const Term& term : size.terms()) {
+    Register part = real(term.coefficient);
+    for (const Atom& atom : term.atoms) part = part * of_atom(atom);
+    sum = sum + part;
+  }
+  return sum;
 }
 
 bool StorageMap::depends_on_data(const Index& size) const {
@@ -54,7 +82,7 @@ bool StorageMap::allocate(StorageId id) {
   Register memory =
       writer_.effect(Op::Call, kPointer,
                      {frame_.read_field(kPointer, offsetof(abi::Context, allocate)),
-                      frame_.context(), writer_.integer(slot), frame_.value(storage.bytes)});
+                      frame_.context(), writer_.integer(slot), capped(storage.bytes)});
   places_[id] = writer_.variable(memory);
   if (is_output) {
     Register outputs = frame_.read_field(kPointer, offsetof(abi::Context, outputs));

@@ -22,6 +22,11 @@ class StorageMap {
   Register address(ValueId value);
 
  private:
+  /// The count, or where it would overflow one that no allocation can satisfy.
+  Register capped(const Index& bytes);
+  /// In float64, which does not wrap.
+  Register approximate(const Index& size);
+
   const Plan& plan_;
   Frame& frame_;
   Writer& writer_;

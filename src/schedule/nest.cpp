@@ -198,7 +198,8 @@ void NestModel::choose_direction(const Piece& piece, const std::vector<bool>& sp
     if (is_free(axis) && piece.axes[axis].extent() != 1) consider({axis}, 0);
   }
   std::vector<size_t> group;
-  for (size_t axis = piece.axes.size(); axis-- > 0 && is_free(axis);) {
+  for (size_t axis = piece.axes.size(); axis-- > 0;) {
+    if (!is_free(axis)) break;
     group.insert(group.begin(), axis);
     if (group.size() > 1) consider(group, 0);
     if (!spanned[axis]) break;

@@ -147,7 +147,7 @@ class TileLayout {
     std::vector<int64_t> extents;
     for (size_t d = 0; d < window.size(); ++d) {
       const Index& whole = piece.axes[d].extent();
-      Range range = window[d];
+      const Range& range = window[d];
       Index extent = min(range.extent, whole);
       bool cut = range.origin != 0 || range.extent != whole;
       if (stage != nullptr && stage->border) {

@@ -201,6 +201,7 @@ class Grouper {
     std::optional<std::pair<ValueId, Node>> best;
     double best_merit = 0;
     for (ValueId value : before.at_peak()) {
+      if (static_cast<double>(bytes_of(value)) < kLeastSaving * before.peak()) continue;
       std::optional<Node> joined = try_join(value);
       if (!joined) continue;
       Cost cost = forecast(*joined);

@@ -12,8 +12,7 @@ namespace {
 constexpr size_t kHashedBytes = 2048;
 
 std::string_view bytes_of(const Tensor& tensor) {
-  return {static_cast<const char*>(static_cast<const void*>(tensor.data)),
-          static_cast<size_t>(tensor.byte_count())};
+  return {reinterpret_cast<const char*>(tensor.data), static_cast<size_t>(tensor.byte_count())};
 }
 
 class Merger {

@@ -6,9 +6,11 @@ namespace insitu {
 
 const std::vector<Pass>& optimization_passes() {
   static const std::vector<Pass> list = {
-      {"simplify", passes::simplify}, {"merge", passes::merge},       {"fuse", passes::fuse},
-      {"defer-division", passes::defer_division}, {"layout", passes::layout},     {"winograd", passes::winograd}, {"pack", passes::pack},
-      {"fuse", passes::fuse},         {"group", passes::group},
+      {"simplify", passes::simplify}, {"merge", passes::merge},
+      {"fuse", passes::fuse},         {"defer-division", passes::defer_division},
+      {"layout", passes::layout},     {"winograd", passes::winograd},
+      {"pack", passes::pack},         {"fuse", passes::fuse},
+      {"group", passes::group},
   };
   return list;
 }

@@ -222,8 +222,8 @@ Tensor transform_weights(Editor& editor, const Convolution& found, const Matrix&
   int64_t count = std::ssize(matrix);
   int64_t pairs = found.inputs * found.outputs;
   Tensor transformed = Tensor::allocate(DType::F32, {count, count, found.inputs, found.outputs});
-  const auto* from = static_cast<const float*>(static_cast<void*>(taps.data));
-  auto* to = static_cast<float*>(static_cast<void*>(transformed.data));
+  const auto* from = reinterpret_cast<const float*>(taps.data);
+  auto* to = reinterpret_cast<float*>(transformed.data);
   for (int64_t pair = 0; pair < pairs; ++pair) {
     for (int64_t a = 0; a < count; ++a) {
       std::array<double, kTaps> half{};
@@ -247,8 +247,8 @@ void rewrite_convolution(Editor& editor, Node& node, const Convolution& found, i
     Indices indices = axes;
     if (shape[0] == 1) indices[0] = 0;
     before.push_back(editor.make_node(node, suffix, axes, body(indices)));
-// Only a whole tile at once shares its partial sums, so none of these may be inlined.
-before.back().keep_copy = true;
+    // Only a whole tile at once shares its partial sums, so none of these may be inlined.
+    before.back().keep_copy = true;
     return before.back().results[0];
   };
   Index batch = found.batch == 0 ? 1 : found.batch.extent();
@@ -287,7 +287,7 @@ before.back().keep_copy = true;
           return editor.at(products, {i[0], i[1], i[3], a, b, i[5]});
         });
       });
-  
+
   Scalar sum =
       editor.at(tiles, {found.batch, floor_div(found.row, size), mod(found.row, size),
                         floor_div(found.column, size), mod(found.column, size), found.output});

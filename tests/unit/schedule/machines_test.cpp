@@ -25,8 +25,7 @@ namespace insitu {
 namespace {
 
 std::span<float> floats_of(const Tensor& tensor) {
-  return {static_cast<float*>(static_cast<void*>(tensor.data)),
-          static_cast<size_t>(tensor.element_count())};
+  return {reinterpret_cast<float*>(tensor.data), static_cast<size_t>(tensor.element_count())};
 }
 
 class Network {

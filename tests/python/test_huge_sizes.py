@@ -1,0 +1,23 @@
+"""Sizes whose product does not fit in 64 bits must be an error, never a small allocation."""
+
+import numpy as np
+import pytest
+
+import insitu
+
+OUTER_PRODUCT = """
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor(("n", 1, 1), dtype="float32")):
+        plane = R.multiply(x, R.permute_dims(x, axes=[1, 0, 2]))
+        cube = R.multiply(plane, R.permute_dims(x, axes=[1, 2, 0]))
+        return R.sum(cube)
+"""
+
+
+def test_a_temporary_whose_bytes_overflow_is_refused():
+    model = insitu.compile(OUTER_PRODUCT, opt_level=0)
+    with pytest.raises(insitu.Error, match=r"out of memory: cannot allocate 2[0-9]{14} bytes"):
+        model.run({"x": np.ones((1 << 21, 1, 1), np.float32)})
+    assert model.run({"x": np.ones((3, 1, 1), np.float32)})["output0"] == 27
