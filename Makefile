@@ -98,7 +98,7 @@ fuzz: packages $(VENV)/test.installed
 	$(python) tests/fuzz/make_seeds.py build-fuzz/corpus
 	cd build-fuzz && for name in $(FUZZERS); do \
 	  ASAN_OPTIONS=allocator_may_return_null=1 bin/fuzz_$$name corpus/$$name -verbosity=0 \
-	    -max_total_time=$(FUZZ_SECONDS) -timeout=20 -print_final_stats=1 || exit; \
+	    -max_total_time=$(FUZZ_SECONDS) -timeout=20 -print_funcs=0 -print_final_stats=1 || exit; \
 	done
 
 bench: python-build $(BENCH_VENV)/bench.installed
