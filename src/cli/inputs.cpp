@@ -42,6 +42,7 @@ std::map<std::string, int64_t> chosen_sizes(NamedTensors& given, const Model& mo
   }
   for (const auto& [name, extent] : request.at) {
     if (std::count(names.begin(), names.end(), name) > 0) continue;
+    if (request.options.import.dims.contains(name)) continue;
     fail("the model has no symbolic size named '{}'{}", name, did_you_mean(name, names));
   }
   return sizes;
