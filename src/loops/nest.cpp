@@ -20,15 +20,14 @@ bool is_multiple(const Index& a, int64_t factor) {
          });
 }
 
-/// The reductions that run wherever `node` does, and so can be computed for a whole register tile.
-void find_reductions(const Scalar& node, std::set<const ScalarNode*>& seen,
-                     std::vector<Scalar>& found) {
+/// The nodes of this kind that run wherever `node` does, and are within no reduction.
+void find_unconditional(ScalarOp op, const Scalar& node, std::set<const ScalarNode*>& seen,
+                        std::vector<Scalar>& found) {
   if (!seen.insert(node.get()).second) return;
-  if (node->op == ScalarOp::Reduce) {
-    found.push_back(node);
-  } else if (node->op != ScalarOp::Guard && node->op != ScalarOp::Lookup) {
-    for (const Scalar& arg : node->args) find_reductions(arg, seen, found);
-  }
+  if (node->op == op) found.push_back(node);
+  if (node->op == ScalarOp::Reduce || node->op == ScalarOp::Guard || node->op == ScalarOp::Lookup)
+    return;
+  for (const Scalar& arg : node->args) find_unconditional(op, arg, seen, found);
 }
 
 class NestWriter {
@@ -48,7 +47,10 @@ class NestWriter {
         columns_(flatten(nest.columns)),
         values_(piece.axes.size()) {
     std::set<const ScalarNode*> seen;
-    if (piece.lookups.empty()) find_reductions(piece.body, seen, reductions_);
+    if (!piece.lookups.empty()) return;
+    find_unconditional(ScalarOp::Reduce, piece.body, seen, reductions_);
+    seen.clear();
+    find_unconditional(ScalarOp::Load, piece.body, seen, epilogue_loads_);
   }
 
   void outer_loops(size_t level = 0) {
@@ -187,6 +189,7 @@ class NestWriter {
       if (!even && r > 0) row = frame_.bind(rows_.most, frame_.value(min(row, rows_.count - 1)));
       for (Point& point : points_of(row, columns)) points.push_back(std::move(point));
     }
+    if (nest_.prefetch && !reductions_.empty()) prefetch_epilogue(points);
     for (const Scalar& reduction : reductions_) evaluator_.reduce(reduction, points, prefetch);
     size_t width = points.size() / nest_.row_count;
     if (nest_.roll_epilogue) {
@@ -194,6 +197,11 @@ class NestWriter {
                      even ? nest_.row_count : min(rows_.count - first_row, nest_.row_count),
                      columns);
       return;
+    }
+    // A load that follows a store at a multiple of the page size from it would wait for that store.
+    for (Point& point : points) {
+      for (const Scalar& load : nest_.row_count > 1 ? epilogue_loads_ : std::vector<Scalar>())
+        evaluator_.evaluate(load, point);
     }
     for (int64_t r = 0; r < nest_.row_count; ++r) {
       auto begin = points.begin() + static_cast<int>(r * width);
@@ -204,6 +212,27 @@ class NestWriter {
         writer_.branch(less(frame_.value(first_row + r), frame_.value(rows_.count)),
                        [&] { finish(row); });
       }
+    }
+  }
+
+  /// The rows of a tile lie far apart in the result and in a residual, where no hardware
+  /// prefetcher follows. The reduction leaves time to fetch them.
+  void prefetch_epilogue(const std::vector<Point>& points) {
+    constexpr int64_t kCacheLine = 64;
+    auto fetch = [&](const Buffer& buffer, const std::function<Index(const Point&)>& bytes_at) {
+      std::optional<Index> last;
+      for (const Point& point : points) {
+        Index bytes = substitute(bytes_at(point), {point.lanes.lane}, {0});
+        auto distance = last ? (bytes - *last).as_constant() : std::nullopt;
+        if (distance && std::abs(*distance) < kCacheLine) continue;
+        writer_.effect(Op::Prefetch, kPointer, {frame_.address(buffer.base, bytes)});
+        last = bytes;
+      }
+    };
+    fetch(destination_, [&](const Point& point) { return point.resolve(written_.bytes); });
+    for (const Scalar& load : epilogue_loads_) {
+      fetch(scope_.buffers.at(load->source),
+            [&](const Point& point) { return evaluator_.location(load, point).bytes; });
     }
   }
 
@@ -265,8 +294,9 @@ class NestWriter {
   Evaluator evaluator_;
   Group rows_;
   Group columns_;
-  Indices values_;  ///< Of the outer loops' axes.
-  std::vector<Scalar> reductions_;
+  Indices values_;                  ///< Of the outer loops' axes.
+  std::vector<Scalar> reductions_;  ///< Those that can be computed for a whole register tile.
+  std::vector<Scalar> epilogue_loads_;
 };
 
 }  // namespace

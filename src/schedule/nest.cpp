@@ -104,6 +104,7 @@ NestModel::NestModel(const Piece& piece, const Index& destination, const Address
     : target_(target), estimate_(estimate) {
   accesses_.push_back({.position = destination});
   measure(piece.body, false, address);
+  follow_lookups(piece.body);
   shape_.lanes = lanes_for(piece.body.dtype(), target);
   shape_.unrolled = selector_axes(piece);
   std::erase_if(shape_.unrolled, [&](size_t axis) { return !spanned[axis]; });
@@ -147,6 +148,21 @@ void NestModel::measure(const Scalar& body, bool reduced, const Addresser& addre
     inner_operations_ += fuses ? 0 : node->reducer == ScalarOp::Add ? 1 : 3;
     measure(node->args[0], true, address);
   }
+}
+
+void NestModel::follow_lookups(const Scalar& body) {
+  visit(body, [&](const Scalar& node) {
+    if (node->op != ScalarOp::Lookup) return;
+    Indices axes;
+    visit(node->args[0], [&](const Scalar& part) {
+      for (const Index& index : part->indices) collect_axes(index, axes);
+    });
+    // Any step but 0 or 1 stands for "scattered".
+    Index scattered = dot(axes, Indices(axes.size(), 3));
+    for (Access& access : accesses_) {
+      if (access.position.uses(node->indices[0])) access.position = access.position + scattered;
+    }
+  });
 }
 
 double NestModel::try_direction(const Indices& lane_axes, bool reducing) {

@@ -49,6 +49,8 @@ class NestModel {
   };
 
   void measure(const Scalar& body, bool reduced, const Addresser& address);
+  /// Makes an access at a looked-up index depend on the axes that the index depends on.
+  void follow_lookups(const Scalar& body);
   void choose_direction(const Piece& piece, const std::vector<bool>& spanned);
   /// Classifies the accesses for lanes along these axes, and gives the cycles for each point.
   double try_direction(const Indices& lane_axes, bool reducing);

@@ -194,7 +194,11 @@ std::optional<Contraction> find_contraction(const Editor& editor, const Piece& p
     if (load_uses(found.data, piece.axes[i]) || load_uses(found.shared, piece.axes[i]))
       axes.push_back(i);
   }
-  if (axes.empty()) return std::nullopt;
+  // A sum of squares, or a dot product of rows, shares nothing between its results.
+  auto is_in_both = [&](size_t i) {
+    return load_uses(found.data, piece.axes[i]) && load_uses(found.shared, piece.axes[i]);
+  };
+  if (std::all_of(axes.begin(), axes.end(), is_in_both)) return std::nullopt;
 
   bool has_weights =
       editor.is_constant(value_read(found.shared)) || is_windowed(found.data, found.sum->indices);

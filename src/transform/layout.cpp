@@ -2,6 +2,7 @@
 #include <deque>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include "transform/expressions.h"
 #include "transform/passes.h"
@@ -74,6 +75,10 @@ class LayoutChooser {
     size_t others;
   };
 
+  int64_t elements(ValueId value) const {
+    return editor_.typical(editor_.type(value).element_count());
+  }
+
   void study(const Node& node) {
     ValueId result = node.results[0];
     const Piece* plain = plain_piece(node);
@@ -85,6 +90,9 @@ class LayoutChooser {
         ValueId operand = value_read(read.load);
         reads_[operand].push_back(read.load->indices);
         if (contraction && !read.reduced.empty()) continue;
+        // What is enlarged into a value of fixed order is best reordered while it is still small.
+        if (editor_.is_pinned(result) && elements(result) > 2 * elements(operand))
+          left_as_is_.insert(operand);
         for (const Index& axis : piece.axes) {
           auto written = dimension_along(piece.write, axis);
           auto loaded = dimension_along(read.load->indices, axis);
@@ -122,7 +130,8 @@ class LayoutChooser {
       // A value whose channels are last already imposes nothing on those around it.
       if (*channels_[value] + 1 == editor_.type(value).rank()) continue;
       for (const Link& link : links_[value]) {
-        if (link.own == channels_[value]) mark(link.other, link.others);
+        if (link.own == channels_[value] && !left_as_is_.contains(link.other))
+          mark(link.other, link.others);
       }
     }
   }
@@ -215,6 +224,7 @@ class LayoutChooser {
   IdVector<ValueId, std::vector<Indices>> reads_;
   std::vector<std::pair<ValueId, size_t>> wanted_;
   std::deque<ValueId> marked_;
+  std::set<ValueId> left_as_is_;
 };
 
 }  // namespace
