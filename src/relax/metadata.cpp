@@ -22,7 +22,10 @@ std::string from_base64(std::string_view text) {
     const size_t digit = kDigits.find(c);
     if (digit == std::string_view::npos) continue;
     pending = (pending << 6) | static_cast<uint32_t>(digit);
-    if ((bits += 6) >= 8) bytes += static_cast<char>(pending >> (bits -= 8));
+    bits += 6;
+    if (bits < 8) continue;
+    bits -= 8;
+    bytes += static_cast<char>(pending >> bits);
   }
   return bytes;
 }

@@ -24,7 +24,7 @@ std::optional<Index> stray_value(const Index& index, const Index& extent, const 
     last.push_back(axis.extent() - 1);
   }
   for (const Indices& point : {Indices(axes.size(), 0), last}) {
-    const Index value = substitute(index, axes, point);
+    Index value = substitute(index, axes, point);
     if (provably_less(value, 0) || provably_at_most(extent, value)) return value;
   }
   return {};
@@ -194,7 +194,7 @@ Scalar LoopScope::position_of(const Element& index, size_t buffer, size_t d) con
     fail("index {} is outside dimension {} of {}, whose size is {}", to_string(*stray), d,
          list_.buffers[buffer].name, to_string(extent));
   }
-  const Scalar position = cast(DType::I64, index.scalar);
+  Scalar position = cast(DType::I64, index.scalar);
   bool from_table = false;
   visit(position, [&](const Scalar& node) { from_table = from_table || node->is_load(); });
   if (!from_table || depends_on_arguments(position)) return position;
