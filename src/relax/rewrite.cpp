@@ -174,16 +174,20 @@ void choose_writes(Graph& graph, const std::vector<Replaceable>& bindings) {
   });
 }
 
-/// "cls", unless the function has another use for that name.
-std::string name_for_module(const Module& module, Function& function) {
-  bool taken = std::any_of(function.parameters.begin(), function.parameters.end(),
-                           [](const Parameter& parameter) { return parameter.name == "cls"; });
+/// The names that a function gives to values, which hide a size or the module of that name.
+std::set<std::string> variables_of(const Module& module, Function& function) {
+  std::set<std::string> names;
+  for (const Parameter& parameter : function.parameters) names.insert(parameter.name);
   for_each_statement(function.body, [&](Statement& statement) {
-    if (statement.value.is_name(module.name)) return;
-    for_each_expression(statement.target,
-                        [&](Expr& name) { taken = taken || name.is_name("cls"); });
+    const Expr& value = statement.value;
+    if (!value || value.is_name(module.name) || declares_sizes(value)) return;
+    for_each_expression(statement.target, [&](Expr& name) { names.insert(name.text); });
   });
-  return taken ? module.name : "cls";
+  return names;
+}
+
+std::string name_for_module(const Module& module, Function& function) {
+  return variables_of(module, function).contains("cls") ? module.name : "cls";
 }
 
 /// New calls mention `cls`, and sizes that the text may have had only in its signature.
@@ -289,6 +293,9 @@ class Rewriter {
           fail("{} is called in the module, so its inputs cannot be donated", function.name);
         donate_inputs(graph, options_.donated);
       }
+      const std::set<std::string> variables = variables_of(module_, function);
+      std::erase_if(trace.size_names,
+                    [&](const auto& size) { return variables.contains(size.second); });
       visitor(function, graph, trace);
     }
   }

@@ -113,6 +113,15 @@ def test_a_written_call_empty_tensors_and_a_tensor_called_cls(command, tmp_path)
     assert result[0].ravel().tolist() == [2, 8, 18, 32, 2, 4, 6, 8]
 
 
+def test_a_size_that_a_tensor_hides_is_never_spelt(command, tmp_path):
+    path = tmp_path / "model.relax"
+    path.write_text(
+        f"@R.function\ndef main({PARAMETERS}):\n    n = R.tanh(x)\n    return R.exp(R.flatten(n))\n"
+    )
+    printed = command("opt", path, "--passes=legalize,inplace").stdout
+    assert agree(run_in_insitu(printed, INPUTS), [np.exp(np.tanh(INPUTS["x"])).ravel()])
+
+
 def test_older_spellings_are_printed_for_the_current_tvm(command, tmp_path):
     text = (CASES / "tir" / "safe_fresh_destination.relax").read_text()
     path = tmp_path / "older.relax"
