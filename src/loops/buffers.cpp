@@ -62,7 +62,6 @@ Register read(Frame& frame, const Buffer& buffer, const Location& at, const Lane
     Register address = frame.address(buffer.base, bytes);
     return unchanging ? w.load_unchanging(type, address, mask) : w.load(type, address, mask);
   };
-  size_t made_before = w.instruction_count();
   auto spacing = spacing_of(frame, at.bytes, lanes);
   Register value;
   if (spacing && spacing->step == 0) {
@@ -78,9 +77,7 @@ Register read(Frame& frame, const Buffer& buffer, const Location& at, const Lane
   } else {
     value = fetch(vector, at.bytes, lanes.mask);
   }
-  if (w.instruction_count() > made_before) {
-    report(frame, offsetof(abi::Sanitizer, load), buffer, at, lanes);
-  }
+  report(frame, offsetof(abi::Sanitizer, load), buffer, at, lanes);
   return value;
 }
 

@@ -2,10 +2,27 @@
 
 namespace insitu::loops {
 
+Instruments::Instruments(const Plan& plan, const LowerOptions& options, Frame& frame,
+                         StorageMap& storage)
+    : plan_(plan),
+      options_(options),
+      frame_(frame),
+      writer_(frame.writer()),
+      storage_(storage),
+      value_counts_(plan.storages.size()) {
+  for (const Region& region : plan.regions) {
+    if (region.storage.valid()) ++value_counts_[region.storage];
+  }
+}
+
 bool Instruments::watches(ValueId value) const {
-  StorageId storage = plan_.regions[value].storage;
-  return options_.sanitize && storage.valid() &&
-         plan_.storages[storage].kind != Storage::Kind::Constant;
+  constexpr int64_t kLargestWatchedConstant = 1 << 20;
+  StorageId id = plan_.regions[value].storage;
+  if (!options_.sanitize || !id.valid()) return false;
+  // Only a view of a constant can be wrong, and shadows of large weights would not fit.
+  const Storage& storage = plan_.storages[id];
+  return storage.kind != Storage::Kind::Constant ||
+         (value_counts_[id] > 1 && provably_at_most(storage.bytes, kLargestWatchedConstant));
 }
 
 void Instruments::each_index(const Indices& shape, const std::function<void(const Indices&)>& body,
@@ -30,8 +47,28 @@ void Instruments::define(ValueId value) {
 }
 
 void Instruments::adopt(ValueId value) {
-  if (!watches(value)) return;
   define(value);
+  report_all(offsetof(abi::Sanitizer, adopt), value);
+}
+
+void Instruments::store_all(ValueId value) {
+  define(value);
+  report_all(offsetof(abi::Sanitizer, store), value);
+}
+
+void Instruments::load_all(ValueId value) { report_all(offsetof(abi::Sanitizer, load), value); }
+
+void Instruments::use_scratch(StorageId scratch) {
+  if (!options_.sanitize) return;
+  Register no_value = writer_.integer(-1);
+  Register bytes = frame_.value(plan_.storages[scratch].bytes);
+  frame_.tell_sanitizer(offsetof(abi::Sanitizer, define), {no_value, bytes});
+  frame_.tell_sanitizer(offsetof(abi::Sanitizer, store),
+                        {no_value, writer_.integer(0), storage_.address(scratch), bytes});
+}
+
+void Instruments::report_all(size_t hook, ValueId value) {
+  if (!watches(value)) return;
   const TensorType& type = plan_.graph.type(value);
   Indices strides = plan_.regions[value].strides;
   Indices outer = type.shape;
@@ -43,9 +80,8 @@ void Instruments::adopt(ValueId value) {
   }
   each_index(outer, [&](const Indices& index) {
     frame_.tell_sanitizer(
-        offsetof(abi::Sanitizer, adopt),
-        {writer_.integer(value.number), frame_.value(linearize(index, outer) * run),
-         frame_.address(storage_.address(value), dot(index, strides)), frame_.value(run)});
+        hook, {writer_.integer(value.number), frame_.value(linearize(index, outer) * run),
+               frame_.address(storage_.address(value), dot(index, strides)), frame_.value(run)});
   });
 }
 

@@ -8,15 +8,19 @@ namespace insitu::loops {
 /// Tells the sanitizer and the tracer what happens between kernels, if the options ask for them.
 class Instruments {
  public:
-  Instruments(const Plan& plan, const LowerOptions& options, Frame& frame, StorageMap& storage)
-      : plan_(plan), options_(options), frame_(frame), writer_(frame.writer()), storage_(storage) {}
+  Instruments(const Plan& plan, const LowerOptions& options, Frame& frame, StorageMap& storage);
 
   /// Whether kernels report their loads and stores of this value.
   bool watches(ValueId value) const;
   /// The value is about to be computed.
   void define(ValueId value);
-  /// The value was put in its region by something other than a kernel.
+  /// The value was in its region before the call.
   void adopt(ValueId value);
+  /// Something other than a kernel has written, or reads, all of the value.
+  void store_all(ValueId value);
+  void load_all(ValueId value);
+  /// A kernel is about to write anywhere in this storage.
+  void use_scratch(StorageId scratch);
   /// Each value is its source from now on, and is not copied.
   void rename(const ValueIds& values, const ValueIds& sources);
   /// The piece of the node's kernel is a copy that does not run.
@@ -25,6 +29,8 @@ class Instruments {
   void show(ValueId value);
 
  private:
+  /// Calls the hook at this offset in abi::Sanitizer on each run of the value's bytes.
+  void report_all(size_t hook, ValueId value);
   /// Calls `body` in loops over every index of `shape`.
   void each_index(const Indices& shape, const std::function<void(const Indices&)>& body,
                   Indices outer = {});
@@ -34,6 +40,7 @@ class Instruments {
   Frame& frame_;
   Writer& writer_;
   StorageMap& storage_;
+  IdVector<StorageId, int> value_counts_;
 };
 
 }  // namespace insitu::loops

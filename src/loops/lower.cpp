@@ -66,11 +66,14 @@ class EntryWriter {
       instruments_.show(input);
     }
     for (ValueId value : graph_.values.ids()) {
-      if (graph_.values[value].constant) instruments_.show(value);
+      if (!graph_.values[value].constant) continue;
+      instruments_.adopt(value);
+      instruments_.show(value);
     }
     for (const Node& node : graph_.body.nodes) {
       if (!is_checked_early(node)) step(node);
     }
+    for (ValueId output : graph_.body.results) instruments_.load_all(output);
     store_extents(true);
     lowered_.allocation_slots = storage_.allocation_slots();
     return finish();
@@ -159,6 +162,7 @@ class EntryWriter {
   }
 
   Register scalar(ValueId value) {
+    instruments_.load_all(value);
     return writer_.load({graph_.type(value).dtype}, storage_.address(value));
   }
 
@@ -204,7 +208,8 @@ class EntryWriter {
                     writer_.integer(static_cast<int64_t>(call.builtin)), words_,
                     frame_.word(words_, call.parameters.size())});
     stop_on_fault();
-    instruments_.adopt(node.results[0]);
+    instruments_.store_all(node.results[0]);
+    for (ValueId operand : node.operands) instruments_.load_all(operand);
   }
 
   void pass(const std::vector<Register>& words) {
@@ -218,6 +223,7 @@ class EntryWriter {
     const KernelPlan& planned = plan_.kernels[node.results[0]];
     if (planned.scratch) allocate(*planned.scratch);
     instruments_.define(node.results[0]);
+    if (planned.scratch) instruments_.use_scratch(*planned.scratch);
     for (size_t piece = 0; piece < kernel.pieces.size(); ++piece) {
       if (planned.erased[piece]) {
         instruments_.forward(node, kernel.pieces[piece]);

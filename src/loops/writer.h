@@ -66,7 +66,6 @@ class Writer {
   std::optional<int64_t> known(Register value) const;
   /// How many loops and branches enclose the place where the value is made.
   size_t depth(Register value) const { return depths_[value.id]; }
-  size_t instruction_count() const { return function_.instructions.size(); }
 
  private:
   using Key = std::pair<std::vector<int64_t>, std::string>;

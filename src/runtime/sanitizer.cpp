@@ -28,7 +28,8 @@ struct ShadowMemory::State {
   std::string failure;
 
   std::string name(int64_t value) const {
-    bool is_named = value >= 0 && value < std::ssize(*names);
+    if (value < 0) return "scratch";
+    bool is_named = value < std::ssize(*names);
     return is_named ? (*names)[value] : fmt::format("value {}", value);
   }
 

@@ -239,7 +239,7 @@ class ByteMachine {
     int64_t first = scalar->op == ScalarOp::LoadBytes
                         ? number_of(scalar->indices[0])
                         : position(scalar->indices, kernel.type_of(scalar->source));
-    if (first < 0) return;
+    if (first < 0 || first >= number_of(kernel.type_of(scalar->source).byte_count())) return;
     if (scalar->source.kind == Source::Kind::Operand) {
       for (int64_t byte = first; byte < first + size_of(scalar.dtype()); ++byte) {
         reader.address = load(node.operands[scalar->source.number], byte);
@@ -330,6 +330,11 @@ class ByteMachine {
         continue;
       }
       Numbers stored = list_accesses(node, kernel.pieces[p], planned.schedule.pieces[p]);
+      for (int64_t byte : stored) {
+        // A scatter may skip or read any byte that it may store, so what is there must be right.
+        bool may_survive = !kernel.pieces[p].lookups.empty() && held_[result].tags[byte] >= 0;
+        if (may_survive) load(result, byte);
+      }
       if (!computed) computed = compute(kernel, operands, result);
       for (int64_t byte : stored) put(result, byte, *computed);
     }

@@ -133,7 +133,8 @@ TEST(DamagedPlans, TheCheckerRejectsEachThatEnumerationFindsWrong) {
       ASSERT_TRUE(is_rejected || !is_wrong)
           << damage.name << ", seed " << seed << ": " << damaged.verdict.message << "\n"
           << to_string(damaged.plan);
-      ASSERT_TRUE(is_wrong || same_bytes(damaged.verdict.outputs, damaged.expected)) << seed;
+      ASSERT_TRUE(is_wrong || same_bytes(damaged.verdict.outputs, damaged.expected))
+          << seed << to_string(damaged.plan);
       wrong += static_cast<int>(is_wrong);
       rejected += static_cast<int>(is_rejected);
     }
