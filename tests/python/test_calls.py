@@ -194,7 +194,7 @@ def test_a_large_arena_is_given_back():
 
 FORKING = """
 import os, numpy as np, insitu, small_models
-model = insitu.compile(small_models.CLASSIFIER, threads=2)
+model = insitu.compile(small_models.CLASSIFIER, dims={"rows": 20_000}, threads=2)
 inputs, expected = small_models.classify(20_000)
 def works(model):
     return np.allclose(model.run(inputs)["output0"], expected, atol=1e-5)
