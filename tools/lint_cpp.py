@@ -17,6 +17,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
+PROGRAM = re.compile(r"\bint (main|LLVMFuzzerTestOneInput)\(")
 
 
 def sources_in(folders: list[Path], *suffixes: str) -> list[Path]:
@@ -66,13 +67,15 @@ def main() -> int:
         return 0 if formatted else 1
 
     units: dict[Path, list[Path]] = {}
-    for file in sources_in(named or [ROOT / "src"], ".cpp"):
-        units.setdefault(file.parent, []).append(file)
+    for file in sources_in(named or everywhere, ".cpp"):
+        # Outside src, a folder may hold several programs.
+        is_program = ROOT / "src" not in file.parents and PROGRAM.search(file.read_text())
+        units.setdefault(file if is_program else file.parent, []).append(file)
     flags = compile_flags()
     with ThreadPoolExecutor(options.jobs) as pool:
         largest_first = sorted(units.values(), key=len, reverse=True)
         findings = "".join(pool.map(lambda unit: tidy(unit, flags), largest_first))
-    print(findings or f"clang-tidy found nothing in {len(units)} folders")
+    print(findings or f"clang-tidy found nothing in {len(units)} units")
     return 0 if formatted and not findings else 1
 
 
