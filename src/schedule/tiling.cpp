@@ -364,7 +364,17 @@ class TileSearch {
 
   /// Whether some stage computes all of this axis for every tile, so that cutting it saves little.
   bool is_reduced_in_stages(size_t axis) const {
-    return !kernel_.locals.empty() && among(model_.shape().columns, axis);
+    if (!among(model_.shape().columns, axis)) return false;
+    Window tile;
+    for (const Index& each : piece_.axes) tile.push_back({0, each.extent()});
+    tile[axis] = {counters_[axis], 1};
+    Needs needs = infer_needs(kernel_, piece_, tile, 0, {});
+    return std::any_of(needs.begin(), needs.end(), [&](const auto& entry) {
+      const Window& window = entry.second.window;
+      return entry.first.kind == Source::Kind::Local &&
+             std::none_of(window.begin(), window.end(),
+                          [&](const Range& range) { return range.origin.uses(counters_[axis]); });
+    });
   }
 
   /// Turns tiles for the typical sizes into tiles for any.

@@ -1,4 +1,6 @@
-"""Sizes whose product does not fit in 64 bits must be an error, never a small allocation."""
+"""Very large sizes give right answers in bounded scratch, or a clear error."""
+
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,3 +23,9 @@ def test_a_temporary_whose_bytes_overflow_is_refused():
     with pytest.raises(insitu.Error, match=r"out of memory: cannot allocate 2[0-9]{14} bytes"):
         model.run({"x": np.ones((1 << 21, 1, 1), np.float32)})
     assert model.run({"x": np.ones((3, 1, 1), np.float32)})["output0"] == 27
+
+
+def test_a_symbolic_count_of_rows_is_cut_into_tiles():
+    classifier = Path(__file__).parents[2] / "examples" / "classifier.relax"
+    few, many = (insitu.explain(classifier, {"rows": rows}) for rows in (100, 1_000_000))
+    assert many.arena_bytes == few.arena_bytes

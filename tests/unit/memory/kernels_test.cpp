@@ -11,12 +11,12 @@
 namespace insitu::testing {
 namespace {
 
-constexpr DType kType = DType::I32;
+constexpr DType kElement = DType::I32;
 
 class Kernels : public ::testing::Test {
  protected:
   ValueId negate(ValueId x) { return ops::unary(b, ScalarOp::Neg, x); }
-  ValueId temporary(Indices shape) { return negate(b.input("x", {kType, std::move(shape)})); }
+  ValueId temporary(Indices shape) { return negate(b.input("x", {kElement, std::move(shape)})); }
   ValueId row_sums(ValueId x) { return ops::reduce(b, ScalarOp::Add, x, {{-1}}); }
 
   /// Two movement operators that the planner has never heard of.
@@ -32,12 +32,12 @@ class Kernels : public ::testing::Test {
   ValueId staged_rows(ValueId x, const Index& width,
                       const std::function<Index(const Index&)>& row) {
     Indices stage = make_axes(b.shape(x));
-    Kernel kernel{.operands = {b.type(x)}, .result = {kType, {b.shape(x)[0], width}}};
-    kernel.locals.push_back({stage, -load(Source::operand(0), kType, stage)});
+    Kernel kernel{.operands = {b.type(x)}, .result = {kElement, {b.shape(x)[0], width}}};
+    kernel.locals.push_back({stage, -load(Source::operand(0), kElement, stage)});
     Indices at = make_axes(kernel.result.shape);
     Scalar sum = reduce(ScalarOp::Add, {b.shape(x)[1]}, [&](const Indices& k) {
-      return load(Source::local(0), kType, {row(at[0]), k[0]}) *
-             cast(kType, index_value(k[0] * at[1] + 1));
+      return load(Source::local(0), kElement, {row(at[0]), k[0]}) *
+             cast(kElement, index_value(k[0] * at[1] + 1));
     });
     kernel.pieces.push_back({at, at, sum});
     TensorType type = kernel.result;
