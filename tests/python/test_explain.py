@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 from memory_support import module
+from onnx import TensorProto, helper
 
 import insitu
-from onnx import TensorProto, helper
 
 CASES = Path(__file__).parents[1] / "cases"
 

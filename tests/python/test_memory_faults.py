@@ -9,9 +9,9 @@ import gc
 import numpy as np
 import pytest
 from memory_support import MODES, assert_close, check, check_calls, module
+from onnx import TensorProto, helper, numpy_helper
 
 import insitu
-from onnx import TensorProto, helper, numpy_helper
 
 pytestmark = pytest.mark.parametrize("mode", ["fused", "unfused-sanitized"])
 
