@@ -1,8 +1,6 @@
 # Each target first installs what it lacks: Debian packages, and Python ones into $(VENV).
 
 VENV ?= .venv
-# PyTorch is large and pins other versions, so the benchmarks have an environment of their own.
-BENCH_VENV ?= $(VENV)-bench
 PYTHON ?= python3
 PREFIX ?= /usr/local
 FUZZERS ?= artifact npy onnx relax
@@ -34,22 +32,15 @@ all: packages
 packages:
 	@tools/install_packages.sh $(BUILD_PACKAGES)
 
-$(sort $(VENV)/bin/python $(BENCH_VENV)/bin/python):
+$(VENV)/bin/python:
 	@tools/install_packages.sh $(PYTHON_PACKAGES)
 	$(PYTHON) -m venv $(@:/bin/python=)
 
-define install_requirements
+.PRECIOUS: $(VENV)/%.installed
+$(VENV)/%.installed: requirements/%.txt $(wildcard requirements/*.txt) | $(VENV)/bin/python
 	@echo "Installing the Python packages of $< into $(@D)"
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
 	@touch $@
-endef
-
-.PRECIOUS: $(VENV)/%.installed
-$(VENV)/%.installed: requirements/%.txt $(wildcard requirements/*.txt) | $(VENV)/bin/python
-	$(install_requirements)
-
-$(BENCH_VENV)/bench.installed: requirements/bench.txt | $(BENCH_VENV)/bin/python
-	$(install_requirements)
 
 python-build: packages $(VENV)/build.installed
 	@$(configure) -DPython_EXECUTABLE=$(python)
@@ -101,9 +92,9 @@ fuzz: packages $(VENV)/test.installed
 	    -max_total_time=$(FUZZ_SECONDS) -timeout=20 -print_funcs=0 -print_final_stats=1 || exit; \
 	done
 
-bench: python-build $(BENCH_VENV)/bench.installed
+bench: python-build $(VENV)/bench.installed
 	$(ninja) insitu _core
-	$(with_module) $(BENCH_VENV)/bin/python bench/run.py $(ARGS)
+	$(with_module) $(python) bench/run.py $(ARGS)
 
 wheel: packages | $(VENV)/bin/python
 	$(python) -m pip wheel --no-deps --wheel-dir dist .

@@ -8,7 +8,6 @@ import json
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 import timeit
@@ -128,7 +127,7 @@ def measure(name: str, options: argparse.Namespace) -> Iterator[Row]:
     folder = options.zoo / name
     path = folder / "model.onnx"
     if not path.exists():
-        subprocess.run([sys.executable, HERE / "zoo.py", "--legacy", options.zoo, name], check=True)
+        subprocess.run([HERE / "export.sh", "--legacy", options.zoo, name], check=True)
     flops = model_flops(folder)
     start = time.perf_counter()
     model = insitu.compile(path, threads=options.threads, cache=False)

@@ -17,7 +17,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
-PROGRAM = re.compile(r"\bint (main|LLVMFuzzerTestOneInput)\(")
+PROGRAM = re.compile(r"\b(int main|void fuzz)\(")
 
 
 def sources_in(folders: list[Path], *suffixes: str) -> list[Path]:

@@ -25,16 +25,12 @@ void schedule_kernels(const Graph& graph, const Target& target, size_t first,
                       KernelPlans& kernels) {
   kernels.resize(graph.values.size());
   Estimator estimate = [&](const Index& size) { return graph.typical(size); };
-  // Without stages a schedule names axes only by position, so equal kernels can share one.
+  // A schedule is read by the positions of axes and stages, so equal kernels can share one.
   std::unordered_map<std::string, Schedule> known;
   for_each_node(graph.body, [&](const Node& node) {
     const Kernel* kernel = node.kernel();
     if (kernel == nullptr || static_cast<size_t>(node.results[0].number) < first) return;
     Schedule& schedule = kernels[node.results[0]].schedule;
-    if (!kernel->locals.empty()) {
-      schedule = choose_schedule(*kernel, target, estimate);
-      return;
-    }
     auto [entry, is_new] = known.try_emplace(to_string(*kernel));
     if (is_new) entry->second = choose_schedule(*kernel, target, estimate);
     schedule = entry->second;

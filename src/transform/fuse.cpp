@@ -9,7 +9,7 @@
 namespace insitu::passes {
 namespace {
 
-constexpr size_t kMostFusedNodes = 160;
+constexpr size_t kMostFusedNodes = 100;
 /// Padding adds points that do not reach the load. It may double a small map.
 constexpr double kGuardedSlack = 2.1;
 

@@ -35,6 +35,13 @@ bool is_made_for_reader(const Node& node) {
   return node.keep_copy || node.kernel()->pieces[0].body->op == ScalarOp::Guard;
 }
 
+bool reduces(const Kernel& kernel) {
+  bool found = false;
+  for_each_body(kernel,
+                [&](const Scalar& body) { found = found || contains(body, ScalarOp::Reduce); });
+  return found;
+}
+
 /// Whether the value is read only by one stage, which pads it.
 bool is_only_padded(const Kernel& reader, ValueId value) {
   auto reads = [&](const Stage& stage) { return reads_value(stage.body, value); };
@@ -117,7 +124,10 @@ class Grouper {
                         piece.body->op != ScalarOp::Guard && !sums_products(piece.body) &&
                         8 * bytes_of(value) <= bytes_of(node.operands[0]);
     bool first = is_statistic || is_made_for_reader(node);
-    pending_.emplace(!first, -bytes_of(value), value);
+    // What fits the nearest cache is not worth the search for tiles.
+    bool is_small =
+        editor_.type(value).byte_count().is_constant() && bytes_of(value) <= target_.l1_bytes;
+    if (first || !is_small) pending_.emplace(!first, -bytes_of(value), value);
   }
 
   static bool sums_products(const Scalar& body) {
@@ -173,7 +183,9 @@ class Grouper {
     while (!pending_.empty()) {
       ValueId value = std::get<ValueId>(pending_.extract(pending_.begin()).value());
       std::optional<Node> joined = try_join(value);
-      if (!joined) continue;
+      if (!joined || (!reduces(*joined->kernel()) && bytes_of(value) <= target_.l2_bytes &&
+                      !is_made_for_reader(*producers_[value])))
+        continue;
       double apart = cycles_apart(value) + cost_of_keeping(value);
       // Such a value was made to be a stage, and a first join often pays only with the next.
       if (producers_[value]->keep_copy && bytes_of(value) > 2 * target_.l2_bytes) apart *= 1.15;
