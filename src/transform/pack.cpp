@@ -37,10 +37,37 @@ int64_t group_size(const Scalar& data, const Index& column) {
   return 0;
 }
 
+struct PackedWeights {
+  std::map<std::string, ValueId> by_kernel;
+  /// For a matrix that is wholly in panels: a load of them, over the matrix's axes.
+  std::map<ValueId, Piece> matrices;
+};
+
+/// Lets lookups in a table read its panels, where only they would keep the table itself.
+void look_up_in_panels(Editor& editor, const std::map<ValueId, Piece>& matrices) {
+  std::map<ValueId, std::vector<Node*>> readers;
+  for_each_node(editor.graph().body, [&](Node& node) {
+    for (ValueId operand : node.operands) {
+      const Piece* piece = matrices.contains(operand) ? plain_piece(node) : nullptr;
+      if (piece != nullptr && contains(piece->body, ScalarOp::Lookup) &&
+          !contains(piece->body, ScalarOp::Reduce)) {
+        readers[operand].push_back(&node);
+      }
+    }
+  });
+  for (const auto& [table, nodes] : readers) {
+    if (editor.users(table) != std::ssize(nodes)) continue;
+    for (Node* node : nodes) {
+      inline_value(*node->kernel(), table, matrices.at(table));
+      editor.update_operands(*node);
+    }
+  }
+}
+
 class Packer {
  public:
   Packer(Editor& editor, const Target& target, Node& node, std::vector<Node>& before,
-         std::map<std::string, ValueId>& packed_weights)
+         PackedWeights& packed_weights)
       : editor_(editor),
         target_(target),
         node_(node),
@@ -93,12 +120,9 @@ class Packer {
       return shared;
     }
 
-    // With too few columns, or no rows to share them, the lanes run along the sum instead.
+    // With too few columns, the lanes run along the sum instead.
     int64_t columns = editor_.typical(column.extent());
-    auto along_sum = as_affine(position_of(shared), {reduced.back()});
-    bool is_dot = rows == 1 && along_sum && along_sum->strides[0] == 1 &&
-                  editor_.typical(reduced.back().extent()) >= 64;
-    if (is_dot || 2 * columns < lanes_for(contraction.sum.dtype(), target_)) {
+    if (2 * columns < lanes_for(contraction.sum.dtype(), target_)) {
       return is_weight ? copy(shared, concatenated(outer, reduced)) : shared;
     }
     std::erase(outer, column);
@@ -157,7 +181,14 @@ class Packer {
       pieces.push_back(part(whole, 1, width, true));
       pieces.push_back(part(whole, 1, rest, false));
     }
-    return editor_.at(add({load.dtype(), shape}, std::move(pieces)), indices);
+    Scalar panels = editor_.at(add({load.dtype(), shape}, std::move(pieces)), indices);
+    const Indices& at = load->indices;
+    if (is_weight && editor_.is_constant(value_read(panels)) && at.size() == 2 && at[0].is_axis() &&
+        at[1].is_axis() && at[0] != at[1] &&
+        extents_of(at) == editor_.type(value_read(load)).shape) {
+      packed_weights_.matrices[value_read(load)] = {at, at, panels};
+    }
+    return panels;
   }
 
   ValueId add(TensorType type, std::vector<Piece> pieces) {
@@ -166,11 +197,12 @@ class Packer {
     if (!copier.operands.empty() && editor_.is_constant(copier.operands[0])) {
       release_ = copier.operands[0];
       std::string key = to_string(*copier.kernel());
-      if (auto found = packed_weights_.find(key); found != packed_weights_.end()) {
+      if (auto found = packed_weights_.by_kernel.find(key);
+          found != packed_weights_.by_kernel.end()) {
         editor_.retire(copier);
         return found->second;
       }
-      if (fold_node(editor_, copier)) return packed_weights_[key] = value;
+      if (fold_node(editor_, copier)) return packed_weights_.by_kernel[key] = value;
     }
     copier.keep_copy = true;
     before_.push_back(std::move(copier));
@@ -181,7 +213,7 @@ class Packer {
   const Target& target_;
   Node& node_;
   std::vector<Node>& before_;
-  std::map<std::string, ValueId>& packed_weights_;
+  PackedWeights& packed_weights_;
   ValueId release_;  ///< Weights that go at once if nothing else reads them, to keep the peak low.
 };
 
@@ -189,13 +221,14 @@ class Packer {
 
 void pack(Graph& graph, const OptimizeOptions& options) {
   Editor editor(graph);
-  std::map<std::string, ValueId> packed_weights;
+  PackedWeights packed_weights;
   editor.expand_kernels([&](Node& node, std::vector<Node>& before) {
     const Piece* piece = plain_piece(node);
     if (auto contraction = piece != nullptr ? find_contraction(editor, *piece) : std::nullopt) {
       Packer(editor, options.target, node, before, packed_weights).run(*contraction);
     }
   });
+  look_up_in_panels(editor, packed_weights.matrices);
   editor.finish();
 }
 
