@@ -26,7 +26,7 @@ struct CompileOptions {
   bool winograd = true;
   bool sanitize = false;
   bool trace = false;
-  /// Told the name of each stage as it starts. It may throw, to stop the compile.
+  /// Told the name of each stage as it starts.
   std::function<void(std::string_view stage)> on_stage;
 };
 

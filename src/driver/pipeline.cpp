@@ -12,6 +12,7 @@
 #include "relax/import.h"
 #include "relax/requests.h"
 #include "runtime/executable.h"
+#include "support/interruption.h"
 #include "support/suggest.h"
 #include "transform/optimize.h"
 
@@ -19,6 +20,7 @@ namespace insitu {
 namespace {
 
 void announce(const CompileOptions& options, std::string_view stage) {
+  allow_interruption();
   if (options.on_stage) options.on_stage(stage);
 }
 

@@ -15,6 +15,7 @@
 
 #include "emit/target.h"
 #include "emit/translate.h"
+#include "support/interruption.h"
 
 namespace insitu {
 namespace {
@@ -108,6 +109,7 @@ std::vector<std::string> emit_objects(const loops::Module& module, const Target&
   std::atomic<size_t> next = 0;
   auto work = [&] {
     for (size_t i = next++; i < batches.size(); i = next++) {
+      allow_interruption();
       objects[i] =
           Unit(batches[i], module, target, prefix).compile(llvm::CodeGenFileType::ObjectFile);
     }
@@ -117,7 +119,12 @@ std::vector<std::string> emit_objects(const loops::Module& module, const Target&
          std::min<size_t>(batches.size(), std::thread::hardware_concurrency())) {
     helpers.push_back(std::async(std::launch::async, work));
   }
-  work();
+  try {
+    work();
+  } catch (...) {
+    next = batches.size();
+    throw;
+  }
   for (auto& helper : helpers) helper.get();
   return objects;
 }

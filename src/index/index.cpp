@@ -5,6 +5,7 @@
 
 #include "index/polynomial.h"
 #include "support/arithmetic.h"
+#include "support/interruption.h"
 
 namespace insitu {
 namespace {
@@ -164,6 +165,8 @@ Linear factor_out(const Index& a, const Atom& atom) {
 }  // namespace polynomial
 
 Index::Index(int64_t constant, std::vector<Term> terms) : constant_(constant) {
+  // Every stage of a compile does arithmetic on indices throughout.
+  allow_interruption_rarely();
   for (Term& term : terms) {
     if (term.atoms.size() > 1) std::sort(term.atoms.begin(), term.atoms.end(), atom_before);
   }

@@ -5,6 +5,7 @@
 
 #include "kernel/lane_program.h"
 #include "support/arithmetic.h"
+#include "support/interruption.h"
 
 namespace insitu {
 namespace {
@@ -36,6 +37,7 @@ class LaneMachine {
   Lane* lanes(int number) { return number < 0 ? nullptr : &lanes_[number * width_]; }
 
   void run(size_t block, size_t count) {
+    allow_interruption_rarely();
     for (const LaneStep& step : program_.blocks[block]) execute(step, count);
   }
 
@@ -249,6 +251,7 @@ std::vector<int64_t> evaluate(const Indices& shape, const SizeValues& sizes) {
 Tensor interpret(const Kernel& kernel, const std::vector<Tensor>& operands,
                  const SizeValues& sizes) {
   ensure(operands.size() == kernel.operands.size(), "a kernel gets all of its operands");
+  allow_interruption();
   KernelFrame frame{
       .operands = operands,
       .result = Tensor::allocate(kernel.result.dtype, evaluate(kernel.result.shape, sizes)),

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <tuple>
 
+#include "support/interruption.h"
+
 namespace insitu::memory {
 namespace {
 
@@ -248,6 +250,7 @@ std::optional<std::vector<int64_t>> search_packing(const std::vector<PackItem>& 
   // A search that starts badly seldom recovers, so it restarts often, with slowly growing patience.
   auto patience = static_cast<int64_t>(20 * items.size() * items.size()) + 10'000;
   for (int attempt = 0; steps > 0; ++attempt) {
+    allow_interruption();
     auto outcome = search.run(attempt, std::min(steps, patience));
     if (outcome == LevelSearch::Outcome::Found) return search.offsets();
     if (outcome == LevelSearch::Outcome::Impossible) break;

@@ -2,11 +2,23 @@
 
 #include "driver/options.h"
 #include "python/arrays.h"
+#include "support/interruption.h"
 
 namespace insitu::python {
 
-/// Reads an `insitu._options.Options`. The compile that it configures stops at Ctrl-C.
+/// Reads an `insitu._options.Options`.
 CompileOptions options_from(nb::handle options);
+
+/// Lets other Python threads run meanwhile. Any compiling that `work` does stops at Ctrl-C.
+template <typename Work>
+auto without_gil(const Work& work) {
+  const Interruptible interruptible([] {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
+  const nb::gil_scoped_release released;
+  return work();
+}
 
 /// Each adds its part of `insitu._core`, which python/insitu/_core.pyi describes.
 void bind_source(nb::module_& module);

@@ -7,12 +7,6 @@
 namespace insitu::python {
 namespace {
 
-template <typename Work>
-auto without_gil(const Work& work) {
-  const nb::gil_scoped_release released;
-  return work();
-}
-
 nb::tuple tuple_of(std::span<const int64_t> numbers) {
   nb::list list;
   for (const int64_t number : numbers) list.append(number);

@@ -28,11 +28,6 @@ void translate_exception(const std::exception_ptr& thrown, void* /*unused*/) {
   }
 }
 
-void stop_if_interrupted(std::string_view /*stage*/) {
-  const nb::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
-
 nb::list onnx_operators() {
   nb::list rows;
   for (const OnnxOperator& row : supported_onnx_operators()) {
@@ -55,8 +50,7 @@ CompileOptions options_from(nb::handle options) {
                       .opt_level = nb::cast<int>(options.attr("opt_level")),
                       .reuse = nb::cast<bool>(options.attr("reuse")),
                       .winograd = nb::cast<bool>(options.attr("winograd")),
-                      .sanitize = nb::cast<bool>(options.attr("sanitize")),
-                      .on_stage = stop_if_interrupted};
+                      .sanitize = nb::cast<bool>(options.attr("sanitize"))};
   read.import.entry = from_str(options.attr("entry"));
   for (const auto [name, extent] : nb::cast<nb::dict>(options.attr("dims"))) {
     read.import.dims[from_str(name)] = nb::cast<int64_t>(extent);

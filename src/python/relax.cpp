@@ -8,7 +8,8 @@ namespace insitu::python {
 
 void bind_relax(nb::module_& module) {
   module.def("check_requests", [](const ModelSource& source, nb::handle options) {
-    return check_requests(read_graph(source, options_from(options)));
+    const CompileOptions read = options_from(options);
+    return without_gil([&] { return check_requests(read_graph(source, read)); });
   });
   module.def("relax_operators", [] {
     nb::list names;
@@ -18,8 +19,9 @@ void bind_relax(nb::module_& module) {
   module.def("rewrite_relax", [](const ModelSource& source, nb::handle options) {
     const CompileOptions read = options_from(options);
     const RewriteOptions rewrite{read.passes.value_or(std::vector<std::string>()), read.donate};
-    return to_str(
-        rewrite_relax(source.bytes.view, source.name, read.import, rewrite, source.constants));
+    return to_str(without_gil([&] {
+      return rewrite_relax(source.bytes.view, source.name, read.import, rewrite, source.constants);
+    }));
   });
 }
 
