@@ -64,6 +64,17 @@ bool has_no_points(const Piece& piece) {
                      [](const Index& axis) { return provably_at_most(axis.extent(), 0); });
 }
 
+void require_within_limits(Builder& builder, const TensorType& type, std::string_view what) {
+  constexpr size_t kMostRank = 64;
+  if (type.rank() > kMostRank)
+    builder.fail("{} has rank {}, over the limit of {}", what, type.rank(), kMostRank);
+  try {
+    type.byte_count();
+  } catch (const Error&) {
+    builder.fail("{} of type {} is too large", what, to_string(type));
+  }
+}
+
 }  // namespace
 
 struct Builder::State {
@@ -163,6 +174,7 @@ ValueId Builder::input(const std::string& name, TensorType type) {
   for (const Index& size : type.shape) {
     if (provably_less(size, 0)) fail("input '{}' has a negative dimension", name);
   }
+  require_within_limits(*this, type, fmt::format("input '{}'", name));
   // The first of several dimensions is nearly always a batch, and that is most often 1.
   for (Symbol& symbol : state_->symbols) {
     if (type.rank() >= 2 && symbol.size == type.shape[0]) {
@@ -224,11 +236,7 @@ ValueId Builder::compute(const Indices& shape, const std::function<Scalar(const 
 }
 
 ValueId Builder::assemble(TensorType type, std::vector<Piece> pieces) {
-  try {
-    type.byte_count();
-  } catch (const Error&) {
-    fail("a result of type {} is too large", to_string(type));
-  }
+  require_within_limits(*this, type, "a result");
   std::erase_if(pieces, has_no_points);
   Kernel kernel{.result = type, .pieces = std::move(pieces)};
   ValueIds operands;

@@ -1,10 +1,12 @@
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-BUILD = Path(__file__).resolve().parents[2] / "build"
+BUILD = Path(os.environ.get("INSITU_BUILD", Path(__file__).resolve().parents[2] / "build"))
+sys.path.insert(0, str(BUILD / "python"))
 
 # No test may depend on, or add to, the user's cache of compiled models.
 os.environ["INSITU_CACHE"] = "off"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import ml_dtypes
 import numpy as np
 
 SIGNED = ("int8", "int16", "int32", "int64")
@@ -31,6 +32,37 @@ class Group:
     by_numpy: dict = field(default_factory=dict)
     # The inputs whose sizes decide a rank, and so are never symbolic.
     fixed: tuple = ()
+
+
+def numpy_dtype(name):
+    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+
+
+def make_input(wanted, dtype, random):
+    if isinstance(wanted, np.ndarray):
+        return wanted
+    if dtype == "bool":
+        return random.random(wanted) < 0.5
+    if not isinstance(wanted, Between):
+        limit = 3 if "float" in dtype else 10
+        wanted = Between(0 if dtype.startswith("u") else -limit, limit, wanted)
+    return np.asarray(random.uniform(wanted.low, wanted.high, wanted.shape)).astype(
+        numpy_dtype(dtype)
+    )
+
+
+def program(calls, inputs, symbolic=()):
+    """Sizes of the inputs in `symbolic` are named after their values, but for 1."""
+
+    def parameter(name, array):
+        shape = tuple(f"n{d}" if name in symbolic and d != 1 else d for d in array.shape)
+        return f'{name}: R.Tensor({shape}, "{array.dtype.name}")'
+
+    body = [f"out{i} = {call}" for i, call in enumerate(calls)]
+    body.append(f"return ({''.join(f'out{i}, ' for i in range(len(calls)))})")
+    parameters = ", ".join(parameter(*item) for item in inputs.items())
+    head = f"@I.ir_module\nclass Module:\n    @R.function\n    def main({parameters}):"
+    return "\n        ".join([head, *body]) + "\n"
 
 
 def each(names, arguments):

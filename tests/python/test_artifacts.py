@@ -138,6 +138,7 @@ def test_ahead_of_time_values_that_decide_structure_are_bound(command, tmp_path)
         model.run({"x": x, "axes": np.array([0])})
 
 
+@pytest.mark.uninstrumented
 def test_loading_and_unloading_leaks_nothing(artifact, tmp_path):
     insitu.compile(dense_layer(-WEIGHT)).save(tmp_path / "other.insitu")
     other = insitu.load(tmp_path / "other.insitu")

@@ -164,6 +164,7 @@ def test_a_broken_assumption_compiles_for_the_sizes():
         model.run({"a": pattern(2), "b": pattern(3)})
 
 
+@pytest.mark.uninstrumented
 def test_many_threads_call_one_model_with_flat_memory(classifier):
     cases = [classify(rows) for rows in (1, 7, 64, 300, 2)]
     expected = [classifier.run(inputs)["output0"] for inputs, _ in cases]
@@ -181,6 +182,7 @@ def test_many_threads_call_one_model_with_flat_memory(classifier):
         assert resident_bytes() - before < 2 << 20
 
 
+@pytest.mark.uninstrumented
 def test_a_large_arena_is_given_back():
     text = relax("R.sum(R.nn.softmax(x * R.permute_dims(x)))", x=(("n", 1), "float32"))
     model = insitu.compile(text, opt_level=0)

@@ -64,6 +64,7 @@ finally:
 """
 
 
+@pytest.mark.uninstrumented
 def test_batches_on_a_local_ray():
     loopback_only = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     # The path of a socket must be short.

@@ -170,6 +170,7 @@ def test_the_page_is_self_contained_and_names_cannot_end_its_data():
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@pytest.mark.uninstrumented
 def test_the_page_in_a_browser(tmp_path):
     explanation = insitu.explain(hostile_model(2000), opt_level=0)
     point = """<script>

@@ -9,6 +9,7 @@ import pytest
 from onnx import numpy_helper
 from onnx_models import interpreted, normal, parse
 
+pytestmark = pytest.mark.uninstrumented
 HARNESS = Path(__file__).parents[1] / "c" / "bundle_on_files.c"
 WEIGHTS = {
     "stem": (64, 3, 5, 5),

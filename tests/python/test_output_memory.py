@@ -1,6 +1,7 @@
 """The memory of large outputs is used again, but never while the caller holds it."""
 
 import numpy as np
+import pytest
 from onnx_models import one_node
 from small_models import resident_bytes
 
@@ -13,6 +14,7 @@ def negation():
     return insitu.compile(one_node("Neg", X)[0])
 
 
+@pytest.mark.uninstrumented
 def test_memory_stays_flat_over_calls_with_a_large_output():
     model = negation()
     model.run({"x0": X})

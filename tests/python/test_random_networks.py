@@ -9,6 +9,7 @@ import random
 
 import numpy as np
 import pytest
+from guarded_calls import GuardedModel
 
 import insitu
 
@@ -142,7 +143,7 @@ def seeds():
 
 
 @pytest.mark.parametrize("seed", seeds())
-def test_an_optimised_network_matches_the_interpreter(seed):
+def test_an_optimised_network_matches_the_interpreter(build_folder, tmp_path, seed):
     network = Network(seed)
     for _ in range(network.random.randrange(2, 9)):
         network.grow()
@@ -150,6 +151,8 @@ def test_an_optimised_network_matches_the_interpreter(seed):
     text = network.text(results, network.symbolic)
     expected = insitu.interpret(network.text(results), network.inputs)
     model = insitu.compile(text, threads=1 + seed % 3, poison=True, sanitize=seed % 5 == 0)
-    for name, got in model.run(network.inputs).items():
+    guarded = GuardedModel(model, build_folder, tmp_path)
+    calls = [model.run(network.inputs), *(guarded.run(network.inputs, end) for end in (0, 1))]
+    for name, got in (output for outputs in calls for output in outputs.items()):
         scale = np.abs(expected[name]).max(initial=1e-2)
         np.testing.assert_allclose(got, expected[name], 0, 2e-4 * scale, err_msg=text)

@@ -6,10 +6,9 @@ Each group runs on its first dtype and one other. INSITU_EVERY_DTYPE=1 runs them
 import functools
 import os
 
-import ml_dtypes
 import numpy as np
 import pytest
-from relax_operator_table import GROUPS, Between
+from relax_operator_table import GROUPS, make_input, numpy_dtype, program
 
 import insitu
 
@@ -17,37 +16,6 @@ tvm = pytest.importorskip("tvm")
 
 TOLERANCE = {"float64": 1e-6, "float32": 2e-5, "float16": 3e-3, "bfloat16": 2e-2}
 HALVES = ("float16", "bfloat16")
-
-
-def numpy_dtype(name):
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
-
-
-def make_input(wanted, dtype, random):
-    if isinstance(wanted, np.ndarray):
-        return wanted
-    if dtype == "bool":
-        return random.random(wanted) < 0.5
-    if not isinstance(wanted, Between):
-        limit = 3 if "float" in dtype else 10
-        wanted = Between(0 if dtype.startswith("u") else -limit, limit, wanted)
-    return np.asarray(random.uniform(wanted.low, wanted.high, wanted.shape)).astype(
-        numpy_dtype(dtype)
-    )
-
-
-def program(calls, inputs, symbolic=()):
-    """Sizes of the inputs in `symbolic` are named after their values, but for 1."""
-
-    def parameter(name, array):
-        shape = tuple(f"n{d}" if name in symbolic and d != 1 else d for d in array.shape)
-        return f'{name}: R.Tensor({shape}, "{array.dtype.name}")'
-
-    body = [f"out{i} = {call}" for i, call in enumerate(calls)]
-    body.append(f"return ({''.join(f'out{i}, ' for i in range(len(calls)))})")
-    parameters = ", ".join(parameter(*item) for item in inputs.items())
-    head = f"@I.ir_module\nclass Module:\n    @R.function\n    def main({parameters}):"
-    return "\n        ".join([head, *body]) + "\n"
 
 
 def run_in_tvm(calls, inputs):
