@@ -23,6 +23,13 @@ if(INSITU_SANITIZERS)
   add_compile_options(-fsanitize=${INSITU_SANITIZERS} -fno-sanitize-recover=all -g1 -Wno-error)
   add_link_options(-fsanitize=${INSITU_SANITIZERS})
 endif()
+if(INSITU_SANITIZERS MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  # Python must preload the sanitizer's library, and the programs that it starts inherit that.
+  add_link_options(-shared-libasan)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-resource-dir OUTPUT_VARIABLE resources
+                  OUTPUT_STRIP_TRAILING_WHITESPACE)
+  list(APPEND CMAKE_BUILD_RPATH ${resources}/lib/linux)
+endif()
 
 include(cmake/Dependencies.cmake)
 include(cmake/Layer.cmake)

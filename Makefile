@@ -12,6 +12,7 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache llvm-19-dev liblld-19-dev lld-19 
   zlib1g-dev libzstd-dev libgtest-dev
 PYTHON_PACKAGES := python3-dev python3-venv ca-certificates
 LINT_PACKAGES := clang-format-19 clang-tidy-19
+SANITIZER_PACKAGES := clang-19 libclang-rt-19-dev
 TEST_PACKAGES := pkgconf qemu-user chromium
 ifneq ($(shell uname -m),aarch64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross
@@ -19,11 +20,18 @@ endif
 
 python := $(abspath $(VENV))/bin/python
 configure := cmake -S . -B build -G Ninja --log-level=WARNING
-configure_variant = cmake -S . -B build-$(1) -G Ninja --log-level=WARNING -DINSITU_PYTHON=OFF
+configure_variant = cmake -S . -B build-$(1) -G Ninja --log-level=WARNING
 ninja := ninja -C build -j $(JOBS)
 with_module := PYTHONPATH=$(CURDIR)/build/python
+# Python itself leaks, and the oracles' libraries are not instrumented.
+with_asan_module = INSITU_BUILD=$(CURDIR)/build-asan PYTHONPATH=$(CURDIR)/build-asan/python \
+  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:alloc_dealloc_mismatch=0 \
+  LD_PRELOAD="$$(clang-19 -print-file-name=libclang_rt.asan-$$(uname -m).so) libstdc++.so.6"
+fuzz_flags = -max_total_time=$(FUZZ_SECONDS) -timeout=30 -verbosity=0 -print_funcs=0 \
+  -print_final_stats=1
 
-.PHONY: all packages python-build demo test lint format sanitize fuzz bench wheel install clean
+.PHONY: all packages python-build asan-build demo test lint format sanitize fuzz bench wheel \
+  install clean
 
 all: packages
 	@test -f build/build.ninja || $(configure)
@@ -73,24 +81,24 @@ format: $(VENV)/test.installed
 	$(python) -m ruff format
 	$(python) tools/lint_cpp.py --format
 
-sanitize: packages
-	$(call configure_variant,tsan) -DINSITU_SANITIZERS=thread
+# The tests and the fuzzers share one instrumented build.
+asan-build: packages $(VENV)/test.installed
+	@tools/install_packages.sh $(SANITIZER_PACKAGES)
+	CC=clang-19 CXX=clang++-19 $(call configure_variant,asan) -DPython_EXECUTABLE=$(python) \
+	  -DINSITU_SANITIZERS=fuzzer-no-link,address,undefined
+	ninja -C build-asan -j $(JOBS)
+
+sanitize: asan-build
+	$(call configure_variant,tsan) -DINSITU_PYTHON=OFF -DINSITU_SANITIZERS=thread
 	ninja -C build-tsan -j $(JOBS) runtime_test
 	build-tsan/bin/runtime_test
-	$(call configure_variant,asan) -DINSITU_SANITIZERS=address,undefined
-	ninja -C build-asan -j $(JOBS)
 	ctest --test-dir build-asan --output-on-failure -j $(JOBS)
+	$(with_asan_module) $(python) -m pytest -q -n $(JOBS) -m "not uninstrumented" $(ARGS)
 
-fuzz: packages $(VENV)/test.installed
-	@tools/install_packages.sh clang-19 libclang-rt-19-dev
-	CC=clang-19 CXX=clang++-19 $(call configure_variant,fuzz) \
-	  -DINSITU_SANITIZERS=fuzzer-no-link,address,undefined
-	ninja -C build-fuzz -j $(JOBS) $(FUZZERS:%=fuzz_%)
-	$(python) tests/fuzz/make_seeds.py build-fuzz/corpus
-	cd build-fuzz && for name in $(FUZZERS); do \
-	  ASAN_OPTIONS=allocator_may_return_null=1 bin/fuzz_$$name corpus/$$name -verbosity=0 \
-	    -max_total_time=$(FUZZ_SECONDS) -timeout=20 -print_funcs=0 -print_final_stats=1 || exit; \
-	done
+fuzz: asan-build
+	$(with_asan_module) $(python) tests/fuzz/make_seeds.py build-asan/corpus
+	cd build-asan && printf '%s\n' $(FUZZERS) | ASAN_OPTIONS=allocator_may_return_null=1 \
+	  xargs -P $(JOBS) -I NAME env bin/fuzz_NAME corpus/NAME $(fuzz_flags)
 
 bench: python-build $(VENV)/bench.installed
 	$(ninja) insitu _core
