@@ -67,6 +67,45 @@ Scalar drop_unit_axes(const Scalar& sum) {
   return changed.indices.empty() ? changed.args[0] : Scalar(std::move(changed));
 }
 
+/// A divisor of the axis's extent by which the index divides the axis, if there is one.
+std::optional<Index> divisor_of(const Index& index, const Index& axis) {
+  for (const Term& term : index.terms()) {
+    for (const Atom& atom : term.atoms) {
+      bool divides = atom->kind == AtomKind::FloorDiv || atom->kind == AtomKind::Mod;
+      if (!divides || !atom->left.uses(axis)) continue;
+      if (atom->left == axis && atom->right != axis.extent() &&
+          exact_div(axis.extent(), atom->right))
+        return atom->right;
+      if (auto inner = divisor_of(atom->left, axis)) return inner;
+    }
+  }
+  return std::nullopt;
+}
+
+/// A reduction over a flattened axis becomes one over the axes that were flattened.
+Scalar unflatten_axes(const Scalar& sum) {
+  int divisions = 0;
+  std::optional<std::pair<size_t, Index>> found;
+  for (const Read& read : reads_in(sum)) {
+    divisions += count_divisions(read.load->indices);
+    for (const Index& index : read.load->indices) {
+      for (size_t i = 0; i < sum->indices.size() && !found; ++i) {
+        if (auto divisor = divisor_of(index, sum->indices[i])) found = {i, *divisor};
+      }
+    }
+  }
+  if (!found) return sum;
+  const auto& [i, divisor] = *found;
+  Indices parts = make_axes({*exact_div(sum->indices[i].extent(), divisor), divisor});
+  ScalarNode changed = *sum;
+  changed.args[0] = substitute(sum->args[0], {sum->indices[i]}, {parts[0] * divisor + parts[1]});
+  changed.indices[i] = parts[1];
+  changed.indices.insert(changed.indices.begin() + static_cast<int>(i), parts[0]);
+  for (const Read& read : reads_in(changed.args[0]))
+    divisions -= count_divisions(read.load->indices);
+  return divisions > 0 ? unflatten_axes(Scalar(std::move(changed))) : sum;
+}
+
 Scalar strip_casts(Scalar node) {
   while (node->op == ScalarOp::Cast) node = node->args[0];
   return node;
@@ -77,7 +116,8 @@ bool load_uses(const Scalar& load, const Index& axis) {
                      [&](const Index& index) { return index.uses(axis); });
 }
 
-/// Whether it reads at a sum of a parallel axis and a reduced one, as a sliding window does.
+}  // namespace
+
 bool is_windowed(const Scalar& load, const Indices& reduced) {
   return std::any_of(load->indices.begin(), load->indices.end(), [&](const Index& index) {
     Indices axes;
@@ -87,8 +127,6 @@ bool is_windowed(const Scalar& load, const Indices& reduced) {
     return inner > 0 && inner < std::ssize(axes) && count_divisions(index) == 0;
   });
 }
-
-}  // namespace
 
 std::vector<Read> reads_in(const Scalar& body) {
   Visited seen;
@@ -109,6 +147,16 @@ bool contains(const Scalar& body, ScalarOp op) {
   return found;
 }
 
+bool sums_products(const Scalar& body) {
+    bool found = false;
+    visit(body, [&](const Scalar& node) {
+      const ScalarNode* term = node->op == ScalarOp::Reduce ? node->args[0].get() : nullptr;
+      found = found || (term != nullptr && term->op == ScalarOp::Mul &&
+                        term->args[0].get() != term->args[1].get());
+    });
+    return found;
+  }
+
 int count_divisions(const Index& index) {
   int count = 0;
   for (const Term& term : index.terms()) {
@@ -116,6 +164,12 @@ int count_divisions(const Index& index) {
       if (atom->uses_axes && atom->kind != AtomKind::Axis) count += 1 + count_divisions(atom->left);
     }
   }
+  return count;
+}
+
+int count_divisions(const Indices& indices) {
+  int count = 0;
+  for (const Index& index : indices) count += count_divisions(index);
   return count;
 }
 
@@ -142,7 +196,7 @@ Scalar simplify_node(const Scalar& node) {
     case ScalarOp::Div:
       return simplify_arithmetic(node);
     case ScalarOp::Reduce:
-      return drop_unit_axes(node);
+      return drop_unit_axes(sums_products(node) ? node : unflatten_axes(node));
     case ScalarOp::Lookup: {
       auto position = as_small_index(args[0]);
       bool safe = position && provably_nonnegative(*position) &&

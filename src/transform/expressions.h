@@ -17,8 +17,13 @@ std::vector<Read> reads_in(const Scalar& body);
 
 size_t count_nodes(const Scalar& body);
 bool contains(const Scalar& body, ScalarOp op);
+/// Whether it reduces products of two different factors.
+bool sums_products(const Scalar& body);
 /// How many quotients and remainders of axes the index holds.
 int count_divisions(const Index& index);
+int count_divisions(const Indices& indices);
+/// Whether it reads at a sum of a parallel axis and a reduced one, as a sliding window does.
+bool is_windowed(const Scalar& load, const Indices& reduced);
 
 /// Replaces each load of `value` by the expression that defines that element.
 void inline_value(Kernel& reader, ValueId value, const Piece& definition);

@@ -130,16 +130,6 @@ class Grouper {
     if (first || !is_small) pending_.emplace(!first, -bytes_of(value), value);
   }
 
-  static bool sums_products(const Scalar& body) {
-    bool found = false;
-    visit(body, [&](const Scalar& node) {
-      const ScalarNode* term = node->op == ScalarOp::Reduce ? node->args[0].get() : nullptr;
-      found = found || (term != nullptr && term->op == ScalarOp::Mul &&
-                        term->args[0].get() != term->args[1].get());
-    });
-    return found;
-  }
-
   /// The value's only reader with the value's producer as stages, if such a join is allowed.
   std::optional<Node> try_join(ValueId value) {
     if (!producers_.contains(value) || editor_.users(value) != 1 || readers_[value].size() != 1)

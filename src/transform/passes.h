@@ -17,6 +17,11 @@ void simplify(Graph& graph, const OptimizeOptions& options);
 ///   a = exp x;  b = exp x;  c = a + b   =>   a = exp x;  c = a + a
 void merge(Graph& graph, const OptimizeOptions& options);
 
+/// Where much of a convolution meets only padding, computes each tap over just the data.
+///
+///   y[i] = sum(padded[i + 12 t, c] * w[t, c])   =>   y[i] = y0[i - 12] + y1[i] + y2[i]
+void skip_padding(Graph& graph, const OptimizeOptions& options);
+
 /// Moves an expression into its only reader, where no element is then computed twice.
 ///
 ///   s = sum(a[i, k] * b[k, j]);  r = max(s[i, j], 0)   =>   r = max(sum(a[i, k] * b[k, j]), 0)
@@ -32,6 +37,11 @@ void defer_division(Graph& graph, const OptimizeOptions& options);
 ///   y[n, o, h, w] = sum(x[n, c, h + r, w + s] * ...)   =>   y[n, h, w, o] = sum(x[n, h + r, w + s,
 ///   c] * ...)
 void layout(Graph& graph, const OptimizeOptions& options);
+
+/// Reduces in two steps where one would leave threads or lanes idle.
+///
+///   m[c] = sum(x[h, w, c])   =>   p[h, c] = sum(x[h, w, c]);  m[c] = sum(p[h, c])
+void split_reductions(Graph& graph, const OptimizeOptions& options);
 
 /// Computes 3x3 convolutions on tiles, with a quarter to a half of the multiplications.
 ///

@@ -28,7 +28,9 @@ class Simplifier {
     Kernel& kernel = *node.kernel();
     for (Piece& piece : kernel.pieces) zero_unit_axes(piece);
     for (ValueId operand : node.operands) {
-      if (transparent_[operand]) inline_value(kernel, operand, *transparent_[operand]);
+      const std::optional<Piece>& definition = transparent_[operand];
+      if (definition && !(is_crooked(*definition) && slides_over(kernel, operand)))
+        inline_value(kernel, operand, *definition);
     }
     // Equal loads become one node, which lets later passes see that an element is read once.
     std::map<std::pair<Source, Indices>, Scalar> loads;
@@ -44,6 +46,20 @@ class Simplifier {
       if (!node.operands.empty()) return;
     }
     if (!fold_node(editor_, node) && piece != nullptr) collapse(node);
+  }
+
+  /// A reflection or an enlargement, say. A window would work out each address many times over.
+  static bool is_crooked(const Piece& copy) {
+    return copy.body->op == ScalarOp::Load && count_divisions(copy.body->indices) > 0;
+  }
+
+  static bool slides_over(const Kernel& kernel, ValueId value) {
+    bool found = false;
+    for_each_body(kernel, [&](const Scalar& body) {
+      for (const Read& read : reads_in(body))
+        found = found || (value_read(read.load) == value && is_windowed(read.load, read.reduced));
+    });
+    return found;
   }
 
   static void zero_unit_axes(Piece& piece) {
@@ -67,11 +83,7 @@ class Simplifier {
   }
 
   static bool is_free(const Scalar& body) {
-    if (body->op == ScalarOp::Load) {
-      int divisions = 0;
-      for (const Index& index : body->indices) divisions += count_divisions(index);
-      return divisions <= kMostDivisions;
-    }
+    if (body->op == ScalarOp::Load) return count_divisions(body->indices) <= kMostDivisions;
     bool cheap = count_nodes(body) <= kCheapNodes;
     visit(body, [&](const Scalar& each) {
       cheap = cheap && !each->is_load() && each->op != ScalarOp::Reduce &&
