@@ -197,6 +197,35 @@ bool run_as_copy(const Piece& piece, const KernelFrame& frame, const Tensor& des
   return true;
 }
 
+/// A float32 matrix product, in the order of operations that the lanes would keep.
+bool run_as_product(const Piece& piece, const KernelFrame& frame, const Tensor& destination) {
+  if (!is_matrix_product(piece) || !destination.is_dense() ||
+ destination.shape != evaluate(extents_of(piece.axes), *frame.sizes)) return false;
+  const Index& inner = piece.body->indices[0];
+  const std::vector<Scalar>& factors = piece.body->args[0]->args;
+  Indices rows(piece.axes.begin(), piece.axes.end() - 1);
+  rows.push_back(inner);
+  auto left = strided_view(frame.tensor(factors[0]->source), factors[0]->indices, rows, frame);
+  auto right = strided_view(frame.tensor(factors[1]->source), factors[1]->indices,
+                            {inner, piece.axes.back()}, frame);
+  if (!left || !right) return false;
+  const Tensor a = left->clone();
+  const Tensor b = right->clone();
+  const int64_t depth = b.shape[0];
+  const int64_t columns = b.shape[1];
+  for (int64_t row = 0; row < destination.element_count() / columns; ++row) {
+    allow_interruption();
+    float* sums = reinterpret_cast<float*>(destination.data) + row * columns;
+    std::fill_n(sums, columns, 0.0F);
+    for (int64_t k = 0; k < depth; ++k) {
+      const float factor = reinterpret_cast<const float*>(a.data)[row * depth + k];
+      const float* line = reinterpret_cast<const float*>(b.data) + k * columns;
+      for (int64_t j = 0; j < columns; ++j) sums[j] += factor * line[j];
+    }
+  }
+  return true;
+}
+
 void run_piece(const Piece& piece, const KernelFrame& frame, const Tensor& destination) {
   PointSpace parallel;
   PointSpace ordered;
@@ -206,7 +235,7 @@ void run_piece(const Piece& piece, const KernelFrame& frame, const Tensor& desti
     const bool in_order = std::count(piece.sequential.begin(), piece.sequential.end(), i) > 0;
     (in_order ? ordered : parallel).add_outer(static_cast<int>(i), extent);
   }
-  if (run_as_copy(piece, frame, destination)) return;
+  if (run_as_copy(piece, frame, destination) || run_as_product(piece, frame, destination)) return;
 
   const int64_t width = std::min(kMostLanes, parallel.size());
   LaneMachine machine(compile_lanes(piece, frame, destination), width);
@@ -231,6 +260,25 @@ void densify_byte_sources(const Kernel& kernel, std::vector<Tensor>& operands) {
 }
 
 }  // namespace
+
+bool is_matrix_product(const Piece& piece) {
+  const ScalarNode& sum = *piece.body;
+  if (sum.op != ScalarOp::Reduce || sum.reducer != ScalarOp::Add || sum.dtype != DType::F32 ||
+      sum.indices.size() != 1 || sum.args[0]->op != ScalarOp::Mul || piece.axes.size() < 2 ||
+      piece.write != piece.axes || !piece.lookups.empty() || !piece.sequential.empty()) {
+    return false;
+  }
+  const auto is_load_along = [&](const Scalar& factor, Indices axes) {
+    const size_t count = axes.size();
+    for (const Index& index : factor->indices) collect_axes(index, axes);
+    return factor->op == ScalarOp::Load && factor->source.kind == Source::Kind::Operand &&
+           axes.size() == count;
+  };
+  Indices rows = piece.axes;
+  rows.back() = sum.indices[0];
+  return is_load_along(sum.args[0]->args[0], rows) &&
+         is_load_along(sum.args[0]->args[1], {sum.indices[0], piece.axes.back()});
+}
 
 int64_t evaluate(const Index& index, const SizeValues& sizes) {
   if (index.is_constant()) return index.constant_term();

@@ -16,6 +16,9 @@ using SizeValues = std::map<std::string, int64_t>;
 int64_t evaluate(const Index& index, const SizeValues& sizes);
 std::vector<int64_t> evaluate(const Indices& shape, const SizeValues& sizes);
 
+/// Whether it is a float32 product with one matrix, which is interpreted some 30 times as fast.
+bool is_matrix_product(const Piece& piece);
+
 /// Runs a kernel element by element into a fresh tensor. Operands may have any strides.
 ///
 /// This defines what a kernel means: it is the oracle for generated code, and the constant folder.

@@ -11,11 +11,12 @@ constexpr int64_t kFreeBytes = 1 << 18;
 constexpr int64_t kMostGrowth = 8;
 /// The steps that are allowed, beyond a few for each byte of the operands.
 constexpr double kFreeSteps = 1 << 24;
+constexpr double kStepsOfMatrixProduct = 1.0 / 32;
 
 double count_steps(const Kernel& kernel) {
   double steps = 0;
   for (const Piece& piece : kernel.pieces) {
-    double each = 1;
+    double each = is_matrix_product(piece) ? kStepsOfMatrixProduct : 1;
     visit(piece.body, [&](const Scalar& node) {
       if (node->op == ScalarOp::Reduce)
         each *= static_cast<double>(product(extents_of(node->indices)).constant_term());
