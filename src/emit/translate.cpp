@@ -1,6 +1,7 @@
 #include "emit/translate.h"
 
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
 
 #include <map>
@@ -101,6 +102,21 @@ class Translator {
                                  llvm::APFloat(element_of(type)->getFltSemantics(), number));
   }
 
+  /// Hides a quotient of indices from strength reduction, which would move it, and each address
+  /// made from it, back into the innermost loop that uses them.
+  llvm::Value* kept_in_place(llvm::Value* quotient) {
+    llvm::Type* type = quotient->getType();
+    auto* division = llvm::dyn_cast<llvm::BinaryOperator>(quotient);
+    if (!type->isIntegerTy(64) || division == nullptr ||
+        llvm::isa<llvm::Constant>(division->getOperand(1)))
+      return quotient;
+    auto* nothing =
+        llvm::InlineAsm::get(llvm::FunctionType::get(type, {type}, false), "", "=r,0", false);
+    llvm::CallInst* call = ir_.CreateCall(nothing, {quotient});
+    call->setDoesNotAccessMemory();
+    return call;
+  }
+
   llvm::Value* structure(const loops::Instruction& each, const std::vector<llvm::Value*>& args) {
     std::vector<int> lanes(each.type.lanes);
     switch (each.op) {
@@ -169,7 +185,7 @@ class Translator {
       case Op::MulAdd:
         return intrinsic(llvm::Intrinsic::fmuladd);
       case Op::Div:
-        return binary(pick(I::FDiv, I::SDiv, I::UDiv));
+        return kept_in_place(binary(pick(I::FDiv, I::SDiv, I::UDiv)));
       case Op::Rem:
         return binary(pick(I::FRem, I::SRem, I::URem));
       case Op::Neg:

@@ -200,7 +200,8 @@ bool run_as_copy(const Piece& piece, const KernelFrame& frame, const Tensor& des
 /// A float32 matrix product, in the order of operations that the lanes would keep.
 bool run_as_product(const Piece& piece, const KernelFrame& frame, const Tensor& destination) {
   if (!is_matrix_product(piece) || !destination.is_dense() ||
- destination.shape != evaluate(extents_of(piece.axes), *frame.sizes)) return false;
+      destination.shape != evaluate(extents_of(piece.axes), *frame.sizes))
+    return false;
   const Index& inner = piece.body->indices[0];
   const std::vector<Scalar>& factors = piece.body->args[0]->args;
   Indices rows(piece.axes.begin(), piece.axes.end() - 1);

@@ -91,7 +91,8 @@ double real_function(ScalarOp op, double x, double y) {
     case Round: return std::nearbyint(x);
     case Trunc: return std::trunc(x);
     case Sqrt: return std::sqrt(x);
-    case Exp: return std::exp(x);
+    case Exp:
+    case RoughExp: return std::exp(x);
     case Expm1: return std::expm1(x);
     case Log: return std::log(x);
     case Log1p: return std::log1p(x);

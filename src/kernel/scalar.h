@@ -41,6 +41,9 @@ enum class ScalarOp : uint8_t {
   Trunc,
   Sqrt,
   Exp,
+  /// As Exp, but a float32 result under 2^-126 may be 0 and one over 2^127 may be infinite, which
+  /// is all the same to a sigmoid or a softmax.
+  RoughExp,
   Expm1,
   Log,
   Log1p,

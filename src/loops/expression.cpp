@@ -13,6 +13,13 @@ constexpr int64_t kUnrolledSteps = 100;
 
 bool has_fused_multiply_add(DType dtype) { return dtype == DType::F32 || dtype == DType::F64; }
 
+/// A register tile of a matmul, where the loop's own instructions would be a good share of all.
+bool is_tight(const Scalar& reduction, size_t points) {
+  const Scalar& term = reduction->args[0];
+  return points >= 8 && term->op == ScalarOp::Mul && term->args[0]->is_load() &&
+         term->args[1]->is_load() && !reduction->indices.empty();
+}
+
 Register start_of(Writer& w, const Scalar& reduction, int32_t lanes) {
   return w.constant({register_dtype(reduction.dtype()), lanes},
                     static_cast<int64_t>(identity(reduction->reducer, reduction.dtype())->bits));
@@ -194,6 +201,18 @@ void Evaluator::sweep(const Indices& axes, size_t unrolled_from, Indices values,
   for (int64_t value = 0; value < extent.constant_term(); ++value) at(value);
 }
 
+void Evaluator::in_long_trips(const Index& extent, const EachTrip& each_trip,
+                              const std::function<void(const Index&)>& body) {
+  constexpr int64_t kSteps = 4;
+  Index trips = floor_div(extent, kSteps);
+  frame_.loop(trips, trips, [&](const Index& trip) {
+    if (each_trip) each_trip(kSteps);
+    for (int64_t step = 0; step < kSteps; ++step) body(trip * kSteps + step);
+  });
+  Index rest = mod(extent, kSteps);
+  if (rest != 0) frame_.loop(rest, rest, [&](const Index& step) { body(trips * kSteps + step); });
+}
+
 void Evaluator::accumulate(const Scalar& node, std::vector<Point>& points,
                            const std::vector<Register>& sums, int32_t lanes) {
   Type type{register_dtype(node.dtype()), lanes};
@@ -209,8 +228,7 @@ void Evaluator::accumulate(const Scalar& node, std::vector<Point>& points,
   }
 }
 
-void Evaluator::reduce(const Scalar& node, std::vector<Point>& points,
-                       const std::function<void()>& each_step) {
+void Evaluator::reduce(const Scalar& node, std::vector<Point>& points, const EachTrip& each_trip) {
   int32_t lanes = points[0].lanes.count;
   if (lanes == 1 && nest_.reduced_columns > 0) {
     reduce_along_lanes(node, points);
@@ -226,12 +244,25 @@ void Evaluator::reduce(const Scalar& node, std::vector<Point>& points,
   std::vector<Register> sums;
   for (size_t i = 0; i < points.size(); ++i)
     sums.push_back(writer_.variable(start_of(writer_, node, lanes)));
-  sweep(axes, unrolled_from, {}, [&](const Indices& values) {
-    if (each_step) each_step();
+  auto step = [&](const Indices& values) {
     std::vector<Point> inner;
     for (const Point& point : points) inner.push_back(point.with(axes, values));
     accumulate(node, inner, sums, lanes);
-  });
+  };
+  if (unrolled_from == axes.size() && is_tight(node, points.size())) {
+    sweep({axes.begin(), axes.end() - 1}, axes.size(), {}, [&](Indices values) {
+      values.emplace_back();
+      in_long_trips(axes.back().extent(), each_trip, [&](const Index& last) {
+        values.back() = last;
+        step(values);
+      });
+    });
+  } else {
+    sweep(axes, unrolled_from, {}, [&](const Indices& values) {
+      if (each_trip) each_trip(1);
+      step(values);
+    });
+  }
   for (size_t i = 0; i < points.size(); ++i) {
     points[i].known[node.get()] = writer_.load({register_dtype(node.dtype()), lanes}, sums[i]);
   }

@@ -29,6 +29,9 @@ struct Point {
   Point with(const Indices& more_axes, const Indices& more_values) const;
 };
 
+/// Adds code to a reduction's innermost loop, whose trips take this many steps.
+using EachTrip = std::function<void(int64_t steps)>;
+
 /// Lowers the expressions of one nest.
 class Evaluator {
  public:
@@ -36,8 +39,7 @@ class Evaluator {
 
   Register evaluate(const Scalar& node, Point& point);
   /// Computes a Reduce at all points in one loop, and notes the result at each.
-  void reduce(const Scalar& node, std::vector<Point>& points,
-              const std::function<void()>& each_step = {});
+  void reduce(const Scalar& node, std::vector<Point>& points, const EachTrip& each_trip = {});
   /// Runs `body` where `position` is within the axis's extent, and records a fault elsewhere.
   void look_up(const Index& axis, Register position, const Point& point,
                const std::function<void(Point&)>& body);
@@ -52,6 +54,9 @@ class Evaluator {
   Register compare_alike(const Scalar& node, const Point& point);
   Register add_or_fuse(Register sum, const Scalar& term, Point& point);
   void where(Register condition, const Point& point, const std::function<void(Point&)>& body);
+  /// A loop over [0, extent) whose trips each take several steps.
+  void in_long_trips(const Index& extent, const EachTrip& each_trip,
+                     const std::function<void(const Index&)>& body);
   void accumulate(const Scalar& node, std::vector<Point>& points, const std::vector<Register>& sums,
                   int32_t lanes);
   void reduce_along_lanes(const Scalar& node, std::vector<Point>& points);

@@ -60,9 +60,10 @@ Register Frame::divide(const AtomNode& atom) {
   }
   Register zero = w.integer(0);
   Register quotient;
-  if (constant && provably_nonnegative(atom.left)) {
-    quotient =
-        w.bitcast(DType::I64, w.bitcast(DType::U64, a) / w.constant({DType::U64}, *constant));
+  if (provably_nonnegative(atom.left) && provably_nonnegative(atom.right)) {
+    Register divisor = w.bitcast(DType::U64, w.apply(Op::Max, {b, w.integer(1)}));
+    quotient = w.bitcast(DType::I64, w.bitcast(DType::U64, a) / divisor);
+    if (!constant && !remainder) quotient = select(equal(b, zero), zero, quotient);
   } else {
     Register negative = less(b, zero);
     Register dividend = select(negative, zero - a, a);

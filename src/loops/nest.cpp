@@ -148,7 +148,7 @@ class NestWriter {
   }
 
   /// Spreads the fetching of the next panel of weights evenly over the work on this one.
-  std::function<void()> start_prefetching(const Columns& columns) {
+  EachTrip start_prefetching(const Columns& columns) {
     if (!nest_.prefetch || reductions_.size() != 1 || columns.vectors != nest_.vectors) return {};
     const Scalar& reduction = reductions_[0];
     const Indices& axes = reduction->indices;
@@ -169,18 +169,17 @@ class NestWriter {
       }
     });
     if (!start) return {};
-    Register stride =
-        frame_.value(ceil_div(step_bytes, max(ceil_div(rows_.count, nest_.row_count), 1)));
     Register next = writer_.variable(start);
-    return [this, next, stride] {
+    return [this, next, step_bytes](int64_t steps) {
+      Register stride = frame_.value(
+          ceil_div(steps * step_bytes, max(ceil_div(rows_.count, nest_.row_count), 1)));
       Register address = writer_.load(kPointer, next);
       writer_.effect(Op::Prefetch, kPointer, {address});
       writer_.store(writer_.offset(address, stride), next);
     };
   }
 
-  void tile(const Index& first_row, const Columns& columns,
-            const std::function<void()>& prefetch = {}) {
+  void tile(const Index& first_row, const Columns& columns, const EachTrip& prefetch = {}) {
     bool even = is_multiple(rows_.count, nest_.row_count);
     std::vector<Point> points;
     for (int64_t r = 0; r < nest_.row_count; ++r) {

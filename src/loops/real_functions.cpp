@@ -29,24 +29,40 @@ Register horner(Register x, const std::vector<double>& coefficients) {
   return sum;
 }
 
-/// x = n ln 2 + r, so exp x = 2^n exp r.
-Register vector_exp(Register x) {
-  Writer& w = *x.writer;
-  Type word = x.type.with(DType::I32);
-  Register capped = select(less(real_like(x, 89), x), real_like(x, 89), x);
+Register at_most(Register x, double most) {
+  return select(less(real_like(x, most), x), real_like(x, most), x);
+}
+
+/// For x = n ln 2 + r: r, and an integer whose low bits are n + `bias`.
+std::pair<Register, Register> split_by_ln2(Register x, int bias) {
   // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
-  Register magic = real_like(x, 12582912.0 + 254);
-  Register shifted = mul_add(capped, real_like(x, std::numbers::log2e), magic);
+  Register magic = real_like(x, 12582912.0 + bias);
+  Register shifted = mul_add(x, real_like(x, std::numbers::log2e), magic);
   Register n = shifted - magic;
-  Register r = mul_add(n, real_like(x, -kLn2Low), mul_add(n, real_like(x, -kLn2High), capped));
+  return {mul_add(n, real_like(x, -kLn2Low), mul_add(n, real_like(x, -kLn2High), x)),
+          x.writer->bitcast(DType::I32, shifted)};
+}
+
+Register with_exponent_field(Register field) {
+  Writer& w = *field.writer;
+  return w.bitcast(DType::F32, w.apply(Op::ShiftLeft, {field, w.constant(field.type, 23)}));
+}
+
+Register vector_exp(Register x) {
+  auto [r, biased] = split_by_ln2(at_most(x, 89), 254);
   Register power = horner(r, {0.00139337096, 0.00836322061, 0.0416664644, 0.166665767, 0.5, 1, 1});
   // 2^n goes in two factors, since it need not fit in one even where the result does.
-  Register biased = w.bitcast(DType::I32, shifted);
-  Register half = w.apply(Op::ShiftRight, {biased, w.constant(word, 1)});
-  for (Register exponent : {half, biased - half}) {
-    power = power * w.bitcast(DType::F32, w.apply(Op::ShiftLeft, {exponent, w.constant(word, 23)}));
-  }
+  Register half = x.writer->apply(Op::ShiftRight, {biased, x.writer->constant(biased.type, 1)});
+  power = power * with_exponent_field(half) * with_exponent_field(biased - half);
   return select(less(x, real_like(x, -104)), real_like(x, 0), power);
+}
+
+/// The ends of the range give the exponent fields of zero and of infinity.
+Register vector_rough_exp(Register x) {
+  Register raised = select(less(x, real_like(x, -88)), real_like(x, -88), x);
+  auto [r, biased] = split_by_ln2(at_most(raised, 89), 127);
+  return horner(r, {0.00829030667, 0.0418979749, 0.166676372, 0.499991506, 0.999999702, 1}) *
+         with_exponent_field(biased);
 }
 
 /// x = 2^n m with m near 1, and log m = 2 atanh((m - 1) / (m + 1)).
@@ -146,10 +162,13 @@ Register vector_sine(ScalarOp op, Register x) {
 
 Register lower_real_function(ScalarOp op, const std::vector<Register>& args) {
   Register x = args[0];
-  if (x.type.dtype != DType::F32) return call_each_lane(op, args);
+  if (x.type.dtype != DType::F32)
+    return call_each_lane(op == ScalarOp::RoughExp ? ScalarOp::Exp : op, args);
   switch (op) {
     case ScalarOp::Exp:
       return vector_exp(x);
+    case ScalarOp::RoughExp:
+      return vector_rough_exp(x);
     case ScalarOp::Log:
       return vector_log(x);
     case ScalarOp::Expm1:

@@ -68,12 +68,12 @@ Scalar clip(const Scalar& x, const Scalar& low, const Scalar& high) {
 
 Scalar sigmoid(const Scalar& x) {
   return real_formula(
-      x, [](const Scalar& v) { return like(v, 1) / (like(v, 1) + unary(ScalarOp::Exp, -v)); });
+      x, [](const Scalar& v) { return like(v, 1) / (like(v, 1) + unary(ScalarOp::RoughExp, -v)); });
 }
 
 Scalar silu(const Scalar& x) {
-  return real_formula(x,
-                      [](const Scalar& v) { return v / (like(v, 1) + unary(ScalarOp::Exp, -v)); });
+  return real_formula(
+      x, [](const Scalar& v) { return v / (like(v, 1) + unary(ScalarOp::RoughExp, -v)); });
 }
 
 Scalar gelu(const Scalar& x) {

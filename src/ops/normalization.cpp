@@ -50,7 +50,7 @@ ValueId softmax(Builder& builder, ValueId x, const Axes& axes) {
   require_float(builder, x);
   const ValueId peak = reduce(builder, ScalarOp::Max, x, {axes, true}, widen);
   const ValueId powers = elementwise(builder, ValueIds{x, peak}, [](const Scalars& v) {
-    return unary(ScalarOp::Exp, widen(v[0]) - v[1]);
+    return unary(ScalarOp::RoughExp, widen(v[0]) - v[1]);
   });
   const ValueId sum = reduce(builder, ScalarOp::Add, powers, {axes, true});
   return elementwise(builder, powers, sum, [&](const Scalar& a, const Scalar& b) {
@@ -65,7 +65,7 @@ ValueId log_softmax(Builder& builder, ValueId x, const Axes& axes) {
       elementwise(builder, ValueIds{x, peak}, [](const Scalars& v) { return widen(v[0]) - v[1]; });
   const ValueId log_sum = reduce(
       builder, ScalarOp::Add, shifted, {axes, true},
-      [](const Scalar& v) { return unary(ScalarOp::Exp, v); },
+      [](const Scalar& v) { return unary(ScalarOp::RoughExp, v); },
       [](const Scalar& sum) { return unary(ScalarOp::Log, sum); });
   return elementwise(builder, shifted, log_sum, [&](const Scalar& a, const Scalar& b) {
     return cast(builder.dtype(x), a - b);

@@ -45,7 +45,8 @@ class DivisionMover {
   bool is_normalised(const Scalar& power, const Scalar& total, const Index& axis) const {
     Scalar exponential = behind(power);
     Scalar sum = behind(total);
-    if (!exponential || exponential->op != ScalarOp::Exp ||
+    if (!exponential ||
+        (exponential->op != ScalarOp::Exp && exponential->op != ScalarOp::RoughExp) ||
         exponential->args[0]->op != ScalarOp::Sub || !sum || sum->op != ScalarOp::Reduce ||
         sum->reducer != ScalarOp::Add || sum->indices.size() != 1 ||
         sum->indices[0].extent() != axis.extent()) {

@@ -148,14 +148,14 @@ bool contains(const Scalar& body, ScalarOp op) {
 }
 
 bool sums_products(const Scalar& body) {
-    bool found = false;
-    visit(body, [&](const Scalar& node) {
-      const ScalarNode* term = node->op == ScalarOp::Reduce ? node->args[0].get() : nullptr;
-      found = found || (term != nullptr && term->op == ScalarOp::Mul &&
-                        term->args[0].get() != term->args[1].get());
-    });
-    return found;
-  }
+  bool found = false;
+  visit(body, [&](const Scalar& node) {
+    const ScalarNode* term = node->op == ScalarOp::Reduce ? node->args[0].get() : nullptr;
+    found = found || (term != nullptr && term->op == ScalarOp::Mul &&
+                      term->args[0].get() != term->args[1].get());
+  });
+  return found;
+}
 
 int count_divisions(const Index& index) {
   int count = 0;

@@ -6,10 +6,16 @@ namespace insitu {
 
 const std::vector<Pass>& optimization_passes() {
   static const std::vector<Pass> list = {
-      {"simplify", passes::simplify}, {"merge", passes::merge},
-      {"skip-padding", passes::skip_padding}, {"fuse", passes::fuse}, {"defer-division", passes::defer_division},
-      {"layout", passes::layout},     {"split-reductions", passes::split_reductions}, {"winograd", passes::winograd},
-      {"pack", passes::pack},         {"fuse", passes::fuse},
+      {"simplify", passes::simplify},
+      {"merge", passes::merge},
+      {"skip-padding", passes::skip_padding},
+      {"fuse", passes::fuse},
+      {"defer-division", passes::defer_division},
+      {"layout", passes::layout},
+      {"split-reductions", passes::split_reductions},
+      {"winograd", passes::winograd},
+      {"pack", passes::pack},
+      {"fuse", passes::fuse},
       {"group", passes::group},
   };
   return list;

@@ -12,6 +12,8 @@ namespace {
 
 /// A copy made at each call must serve at least this many rows to pay for itself.
 constexpr int64_t kFewestRowsForCopy = 8;
+constexpr int64_t kLongSum = 96;
+constexpr int64_t kVectorsToHideTail = 256;
 
 Indices concatenated(Indices a, const Indices& b) {
   a.insert(a.end(), b.begin(), b.end());
@@ -93,10 +95,13 @@ class Packer {
   }
 
   /// As wide as the register tile that the schedule will choose.
-  int64_t panel_width(DType dtype, int64_t columns, int64_t group) const {
+  int64_t panel_width(DType dtype, int64_t columns, int64_t group, bool is_long) const {
     int64_t lanes = lanes_for(dtype, target_);
     if (group % (3 * lanes) == 0 && group % (2 * lanes) != 0) return 3 * lanes;
     int64_t vectors = ceil_divide(columns, lanes);
+    // Of the tiles that fill 16 registers, 4 rows by 3 vectors loads least, but its tail is slow.
+    bool divides = columns % (3 * lanes) == 0 || vectors >= kVectorsToHideTail;
+    if (is_long && divides && group == 0 && target_.vector_registers < 32) return 3 * lanes;
     return lanes * (vectors <= 3 ? vectors : target_.vector_registers >= 32 ? 4 : 2);
   }
 
@@ -126,8 +131,10 @@ class Packer {
       return is_weight ? copy(shared, concatenated(outer, reduced)) : shared;
     }
     std::erase(outer, column);
-    int64_t width =
-        panel_width(contraction.sum.dtype(), columns, group_size(contraction.data, column));
+    bool is_long = is_weight && editor_.typical(rows) >= kFewestRowsForCopy &&
+                   editor_.typical(product(extents_of(reduced))) >= kLongSum;
+    int64_t width = panel_width(contraction.sum.dtype(), columns,
+                                group_size(contraction.data, column), is_long);
     return copy_to_panels(shared, outer, column, reduced, width, is_weight);
   }
 

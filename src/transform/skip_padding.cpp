@@ -111,7 +111,8 @@ class TapSplitter {
       std::erase(depth_, slide->tap);
       slides_.push_back(*slide);
     }
-    double most = std::ranges::any_of(slides_, &Slide::is_dilated) ? kMostShareIfDilated : kMostShare;
+    double most =
+        std::ranges::any_of(slides_, &Slide::is_dilated) ? kMostShareIfDilated : kMostShare;
     return share <= most && parts > 0 &&
            (parts == 1 || editor_.typical(product(extents_of(depth_))) >= kLeastDepth);
   }
@@ -203,7 +204,8 @@ void skip_padding(Graph& graph, const OptimizeOptions& /*options*/) {
     auto contraction = find_contraction(editor, *piece);
     if (!contraction || contraction->sum.get() != piece->body.get()) return;
     if (auto found = paddings.find(value_read(contraction->data)); found != paddings.end())
-      TapSplitter(editor, node, *contraction, before).run(found->second.first, found->second.second);
+      TapSplitter(editor, node, *contraction, before)
+          .run(found->second.first, found->second.second);
   });
   editor.finish();
 }

@@ -61,14 +61,19 @@ Indices choose_kept_axes(const Editor& editor, const Piece& piece, const Scalar&
   Indices kept = piece.axes;
   int64_t results = editor.typical(product(extents_of(kept)));
   bool has_short_runs = stride(reduced.back()) == 1 && extent(reduced.back()) < kShortRun &&
-                        std::ranges::any_of(kept, [&](const Index& axis) {
-                          return extent(axis) > 1 && stride(axis) == extent(reduced.back());
-                        });
+                        std::ranges::any_of(
+                            kept,
+                            [&](const Index& axis) {
+                              return extent(axis) > 1 && stride(axis) == extent(reduced.back());
+                            });
   if (has_short_runs) kept.push_back(reduced.back());
+  auto slowest = std::find_if(reduced.begin(), reduced.end() - 1,
+                              [&](const Index& axis) { return extent(axis) > 1; });
   bool threads_share_lines = std::ranges::none_of(piece.axes, [&](const Index& axis) {
-    return extent(axis) > 1 && stride(axis) > stride(reduced.front());
+    return extent(axis) > 1 && stride(axis) > stride(*slowest);
   });
-  if (threads_share_lines) kept.push_back(reduced.front());
+  if (threads_share_lines && slowest + 1 != reduced.end())
+    kept.insert(kept.end(), reduced.begin(), slowest + 1);
   int64_t partials = editor.typical(product(extents_of(kept)));
   if (partials == results || partials * kLeastShrinkage > points) return {};
   std::ranges::stable_sort(kept, [&](const Index& a, const Index& b) {
@@ -100,7 +105,8 @@ void split_reductions(Graph& graph, const OptimizeOptions& /*options*/) {
     Indices axes = make_axes(extents_of(kept));
     Scalar partial = reduce_over(reduction->reducer, first, reduction->args[0]);
     before.push_back(editor.make_node(node, "partial", axes, substitute(partial, kept, axes)));
-    Scalar total = reduce_over(reduction->reducer, second, editor.at(before.back().results[0], kept));
+    Scalar total =
+        reduce_over(reduction->reducer, second, editor.at(before.back().results[0], kept));
     node.kernel()->pieces[0].body = replace_node(piece->body, original, total);
     editor.update_operands(node);
   });

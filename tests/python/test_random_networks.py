@@ -71,6 +71,9 @@ class Network:
             weight = self.weight(c, outputs // groups, *kernel, fan=fan)
             return f"R.nn.conv2d_transpose({x}, {weight}, {pick((1, 2))}, groups={groups})"
         weight = self.weight(outputs, c // groups, *kernel, fan=fan)
+        if self.random.random() < 0.2:
+            gap = pick((2, 5, 12))
+            window = f"dilation={gap}, padding={(kernel[0] // 2 * gap, kernel[1] // 2 * gap) * 2}"
         return f"R.nn.conv2d({x}, {weight}, {window}, groups={groups})"
 
     def pool(self, x, c, h, w):

@@ -29,3 +29,10 @@ def test_relative_error_is_small_over_all_of_float32(name):
     np.testing.assert_allclose(got, want, rtol=5e-7, atol=3e-45)
     if name in ("Tanh", "Erf", "Sin", "Cos"):
         assert np.nanmax(np.abs(got)) == 1
+
+
+def test_a_sigmoid_loses_only_results_that_are_subnormal():
+    x = np.concatenate([np.linspace(-105, 105, 400_001), [np.inf, -np.inf, np.nan]], dtype="f4")
+    (got,) = compiled(*one_node("Sigmoid", x))
+    np.testing.assert_allclose(got, 1 / (1 + np.exp(-x.astype(np.float64))), 5e-7, 2.0**-126)
+    assert got[-3] == 1 and got[-2] == 0

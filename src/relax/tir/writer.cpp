@@ -59,6 +59,7 @@ Scalar in_terms_of_others(const Scalar& x, const Kernel& kernel) {
   const DType dtype = x.dtype();
   if (x->op == Neg)
     return is_float(dtype) ? x->args[0] * number(dtype, -1) : integer(dtype, 0) - x->args[0];
+  if (x->op == RoughExp) return unary(Exp, x->args[0]);
   if (x->op == Expm1) {
     return unary(Tanh, x->args[0] * number(dtype, 0.5)) *
            (unary(Exp, x->args[0]) + number(dtype, 1));

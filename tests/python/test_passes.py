@@ -1,0 +1,105 @@
+"""Rewrites that small random networks seldom reach. Each must happen, and change no result."""
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+from onnx_models import normal, parse
+
+import insitu
+
+
+def model_of(nodes, shape, extra="", **weights):
+    model = parse(f"g (float{list(shape)} x) => (y) <{extra}> {{ {nodes} }}".replace("'", ""))
+    for name, array in weights.items():
+        model.graph.initializer.append(numpy_helper.from_array(array, name))
+    return model
+
+
+def made_values(model, x):
+    """The names in the optimised plan, once its results have matched the interpreter's."""
+    expected = insitu.interpret(model, {"x": x})["y"]
+    compiled = insitu.compile(model, threads=2, poison=True)
+    scale = np.abs(expected[np.isfinite(expected)]).max()
+    np.testing.assert_allclose(compiled.run({"x": x})["y"], expected, 0, 2e-5 * scale)
+    return " ".join(compiled.explain().values)
+
+
+def kernels_after(command, tmp_path, model, passes):
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    return command("opt", tmp_path / "m.onnx", f"--passes={passes}", "--emit=kernels").stdout
+
+
+@pytest.mark.parametrize(
+    ("attributes", "size", "taps", "parts"),
+    [
+        ("dilations = [4, 4], pads = [4, 4, 4, 4]", (7, 9), (3, 3), 9),
+        ("dilations = [12, 12], pads = [12, 12, 12, 12]", (7, 9), (3, 3), 1),
+        ("dilations = [5, 3], pads = [6, 1, 2, 7], strides = [2, 3]", (7, 5), (3, 3), 4),
+        ("pads = [1, 1, 1, 1]", (1, 1), (3, 3), 1),
+        ("pads = [1, 1, 1, 1, 1, 1]", (2, 11, 10), (3, 3, 3), 3),
+        ("dilations = [9], pads = [18, 0]", (20,), (3,), 3),
+    ],
+)
+def test_taps_skip_wide_padding(command, tmp_path, attributes, size, taps, parts):
+    nodes = f"c = Conv<{attributes}>(x, w)  y = Relu(c)"
+    model = model_of(nodes, ("n", 64, *size), w=normal(24, 64, *taps))
+    made_values(model, normal(2, 64, *size))
+    assert (
+        kernels_after(command, tmp_path, model, "simplify,skip-padding").count("reduce_") == parts
+    )
+
+
+def test_padding_still_meets_an_infinite_weight():
+    w = normal(8, 64, 3, 3)
+    w[0, 0, 0, 0] = np.inf
+    model = model_of("y = Conv<dilations = [9, 9], pads = [9, 9, 9, 9]>(x, w)", (1, 64, 4, 4), w=w)
+    y = insitu.compile(model).run({"x": normal(1, 64, 4, 4)})["y"]
+    assert np.isnan(y[0, 0]).all() and np.isfinite(y[0, 1:]).all()
+
+
+@pytest.mark.parametrize("shape", [(1, 32, 50, 44), ("n", 32, "h", "w")])
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = GlobalAveragePool(c)",
+        "y = ReduceMax(c)",
+        "y = GroupNormalization<num_groups = 8>(c, gain, gain)",
+        "r = Reshape(c, whole)  y = ReduceSumSquare(r, last)",
+    ],
+)
+def test_a_long_reduction_is_split(command, tmp_path, nodes, shape):
+    constants = "int64[3] whole = {0, 1, -1}, int64[1] last = {2}"
+    weights = {"k": normal(32, 32, 1, 1), "gain": normal(32)}
+    model = model_of(f"c = Conv(x, k)  {nodes}", shape, constants, **weights)
+    made_values(model, normal(1, 32, 50, 44) if shape[0] == 1 else normal(3, 32, 7, 5))
+    assert ".partial" in kernels_after(command, tmp_path, model, "simplify,layout,split-reductions")
+
+
+@pytest.mark.parametrize("count", [70_000, 65_537])
+def test_a_sum_of_one_long_axis(count):
+    names = made_values(model_of("y = ReduceSum(x)", (count,)), np.abs(normal(count)))
+    assert (".partial" in names) == (count == 70_000)
+
+
+def test_a_window_reads_a_copy_of_a_reflection(command, tmp_path):
+    nodes = 'p = Pad<mode = "reflect">(x, pads)  y = Conv(p, w)'
+    pads = "int64[8] pads = {0, 0, 2, 2, 0, 0, 2, 2}"
+    model = model_of(nodes, (1, 16, 9, 11), pads, w=normal(16, 16, 5, 5))
+    made_values(model, normal(1, 16, 9, 11))
+    assert kernels_after(command, tmp_path, model, "simplify").count("kernel(") == 2
+
+
+def test_a_product_of_two_weights_is_folded():
+    a, b, x = normal(300, 400), normal(400, 350), normal(350)
+    model = model_of("c = MatMul(a, b)  y = Add(c, x)", (350,), a=a, b=b)
+    compiled = insitu.compile(model)
+    np.testing.assert_allclose(compiled.run({"x": x})["y"], a @ b + x, atol=1e-3)
+    assert compiled.explain().weight_bytes == 300 * 350 * 4
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(96, 24), (99, 72), (130, 2051)])
+@pytest.mark.parametrize("rows", [1, 7, 33])
+def test_wide_panels_and_long_trips_have_tails(rows, depth, columns):
+    w, x = normal(depth, columns), normal(2, rows, depth)
+    model = insitu.compile(model_of("y = MatMul(x, w)", ("n", "m", depth), w=w), poison=True)
+    np.testing.assert_allclose(model.run({"x": x})["y"], x @ w, atol=1e-4)
