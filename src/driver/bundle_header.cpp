@@ -70,23 +70,32 @@ static inline int @_sorts_before(const int64_t* p, const char* data, int64_t fir
   return left == right ? a < b : (left < right) != (p[3] != 0);
 }
 
-/* The one builtin: each row's stable order, by Shell's sort. */
+/* Puts `entry` at `hole` of a heap whose top sorts last, and lets it sink. */
+static inline void @_sink(const int64_t* p, const char* data, int64_t first, int64_t* heap,
+                          int64_t count, int64_t hole, int64_t entry) {
+  for (int64_t child; (child = 2 * hole + 1) < count; heap[hole] = heap[child], hole = child) {
+    child += child + 1 < count && @_sorts_before(p, data, first, heap[child], heap[child + 1]);
+    if (!@_sorts_before(p, data, first, entry, heap[child])) break;
+  }
+  heap[hole] = entry;
+}
+
+/* The one builtin: the first p[4] positions of each row's stable order. */
 static inline void @_builtin(@_context* context, int64_t builtin, const int64_t* p,
                              void* const* tensors) {
+  const char* data = (const char*)tensors[0];
   (void)context, (void)builtin;
-  for (int64_t first = 0; first < p[1] * p[2]; first += p[2]) {
-    int64_t* order = (int64_t*)tensors[1] + first;
-    for (int64_t i = 0; i < p[2]; ++i) order[i] = i;
-    for (int64_t gap = p[2]; gap > 1;) {
-      gap = gap < 5 ? 1 : (5 * gap - 1) / 11;
-      for (int64_t i = gap, j; i < p[2]; ++i) {
-        const int64_t moved = order[i];
-        for (j = i; j >= gap; j -= gap) {
-          if (!@_sorts_before(p, (const char*)tensors[0], first, moved, order[j - gap])) break;
-          order[j] = order[j - gap];
-        }
-        order[j] = moved;
-      }
+  for (int64_t row = 0; p[4] > 0 && row < p[1]; ++row) {
+    const int64_t first = row * p[2];
+    int64_t* heap = (int64_t*)tensors[1] + row * p[4];
+    for (int64_t i = p[4]; i-- > 0;) @_sink(p, data, first, heap, p[4], i, i);
+    for (int64_t i = p[4]; i < p[2]; ++i) {
+      if (@_sorts_before(p, data, first, i, heap[0])) @_sink(p, data, first, heap, p[4], 0, i);
+    }
+    for (int64_t i = p[4]; i-- > 1;) {
+      const int64_t last = heap[0];
+      @_sink(p, data, first, heap, i, 0, heap[i]);
+      heap[i] = last;
     }
   }
 }

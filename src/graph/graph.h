@@ -35,7 +35,7 @@ struct Block {
 
 /// Has one result.
 struct BuiltinCall {
-  Builtin builtin = Builtin::ArgSort;
+  Builtin builtin = Builtin::TopK;
   Indices parameters;
 };
 

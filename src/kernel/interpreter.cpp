@@ -13,20 +13,6 @@ namespace {
 /// Enough points to hide the cost of choosing a step, and few enough to stay in the cache.
 constexpr int64_t kMostLanes = 256;
 
-template <typename Function>
-void with_word_of(DType dtype, Function function) {
-  switch (size_of(dtype)) {
-    case 1:
-      return function(uint8_t{});
-    case 2:
-      return function(uint16_t{});
-    case 4:
-      return function(uint32_t{});
-    default:
-      return function(uint64_t{});
-  }
-}
-
 class LaneMachine {
  public:
   LaneMachine(LaneProgram program, size_t width)

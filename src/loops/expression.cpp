@@ -16,8 +16,11 @@ bool has_fused_multiply_add(DType dtype) { return dtype == DType::F32 || dtype =
 /// A register tile of a matmul, where the loop's own instructions would be a good share of all.
 bool is_tight(const Scalar& reduction, size_t points) {
   const Scalar& term = reduction->args[0];
-  return points >= 8 && term->op == ScalarOp::Mul && term->args[0]->is_load() &&
-         term->args[1]->is_load() && !reduction->indices.empty();
+  auto is_plain = [](const Scalar& factor) {
+    return (factor->op == ScalarOp::Cast ? factor->args[0] : factor)->is_load();
+  };
+  return points >= 8 && term->op == ScalarOp::Mul && std::ranges::all_of(term->args, is_plain) &&
+         !reduction->indices.empty();
 }
 
 Register start_of(Writer& w, const Scalar& reduction, int32_t lanes) {

@@ -109,7 +109,7 @@ class GraphPrinter {
       return;
     }
     const auto* builtin = std::get_if<BuiltinCall>(&node.op);
-    if (builtin == nullptr || builtin->builtin != Builtin::ArgSort) {
+    if (builtin == nullptr || builtin->builtin != Builtin::TopK) {
       const char* what =
           std::holds_alternative<Loop>(node.op) ? "a loop" : "a size that depends on data";
       fail_at(node.place, "{} cannot be printed as Relax: it needs {}", node.label,
@@ -117,9 +117,15 @@ class GraphPrinter {
                   ? "an external function"
                   : what);
     }
-    statements.push_back(verbatim_statement(fmt::format(
-        R"({} = R.argsort({}, axis=-1, descending={}, dtype="int64"))", define(node.results[0]),
-        use(node.operands[0]), builtin->parameters.back() == 0 ? "False" : "True")));
+    const Indices& parameters = builtin->parameters;
+    std::string order = fmt::format(R"(R.argsort({}, axis=-1, descending={}, dtype="int64"))",
+                                    use(node.operands[0]), parameters[3] == 0 ? "False" : "True");
+    if (parameters[4] != parameters[2]) {
+      order = fmt::format("R.strided_slice({}, [{}], [0], [{}], assume_inbound=True)", order,
+                          graph_.type(node.results[0]).rank() - 1, spelling_.size(parameters[4]));
+    }
+    statements.push_back(
+        verbatim_statement(fmt::format("{} = {}", define(node.results[0]), order)));
   }
 
   const Graph& graph_;

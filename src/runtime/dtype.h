@@ -25,4 +25,19 @@ std::optional<DType> dtype_named(std::string_view name);
 uint64_t encode_float(double value, DType type);
 double decode_float(uint64_t bits, DType type);
 
+/// Calls `function` with a zero of the unsigned type that is as wide as `dtype`.
+template <typename Function>
+void with_word_of(DType dtype, Function function) {
+  switch (size_of(dtype)) {
+    case 1:
+      return function(uint8_t{});
+    case 2:
+      return function(uint16_t{});
+    case 4:
+      return function(uint32_t{});
+    default:
+      return function(uint64_t{});
+  }
+}
+
 }  // namespace insitu

@@ -12,6 +12,7 @@ namespace {
 
 /// A copy made at each call must serve at least this many rows to pay for itself.
 constexpr int64_t kFewestRowsForCopy = 8;
+constexpr int64_t kFewestColumnsToWiden = 32;
 constexpr int64_t kLongSum = 96;
 constexpr int64_t kVectorsToHideTail = 256;
 
@@ -80,6 +81,7 @@ class Packer {
     Piece& piece = node_.kernel()->pieces[0];
     Scalar shared = pack_shared(piece, contraction);
     Scalar data = straighten_data(piece, contraction);
+    if (data.get() == contraction.data.get()) data = widen_data(piece, contraction);
     piece.body = rewrite(piece.body, [&](const Scalar& each) {
       if (each.get() == contraction.shared.get()) return shared;
       return each.get() == contraction.data.get() ? data : each;
@@ -147,6 +149,21 @@ class Packer {
     bool grows = editor_.typical(product(extents_of(axes))) >
                  editor_.typical(editor_.type(value_read(data)).element_count());
     return is_straight || grows ? data : copy(data, axes);
+  }
+
+  /// Half-width data is converted once, not by each register tile that broadcasts it.
+  Scalar widen_data(const Piece& piece, const Contraction& contraction) {
+    const Scalar& data = contraction.data;
+    const Index& column = piece.axes[contraction.lane_axis];
+    const TensorType& type = editor_.type(value_read(data));
+    if (!is_float(type.dtype) || size_of(type.dtype) != 2 ||
+        editor_.is_constant(value_read(data)) ||
+        editor_.typical(column.extent()) < kFewestColumnsToWiden ||
+        !axes_used_by(data, {column}).empty())
+      return data;
+    Indices axes = make_axes(type.shape);
+    Scalar wide = cast(DType::F32, editor_.at(value_read(data), axes));
+    return editor_.at(add({DType::F32, extents_of(axes)}, {{axes, axes, wide}}), data->indices);
   }
 
   /// `load`, read from a tensor that has a dimension for each of `axes`.

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <numbers>
 
 #include "onnx/table.h"
@@ -22,7 +23,16 @@ struct Transform {
   bool one_sided = false;  ///< The spectrum, whether that is the input or the result.
 };
 
-/// The discrete Fourier transform, by its definition and in float64. The last dimension of `x`
+/// The greatest divisor up to its root, of a length that is known and worth dividing.
+int64_t count_strands(const Index& length) {
+  const int64_t known = length.as_constant().value_or(0);
+  if (known < 128) return 1;
+  auto strands = std::min<int64_t>(std::lround(std::sqrt(known)), 4096);
+  while (known % strands != 0) --strands;
+  return strands;
+}
+
+/// The discrete Fourier transform, in float64. The last dimension of `x`
 /// holds the real part and perhaps the imaginary one.
 ValueId fourier(Builder& builder, ValueId x, const Transform& transform) {
   const size_t axis = transform.axis;
@@ -42,16 +52,48 @@ ValueId fourier(Builder& builder, ValueId x, const Transform& transform) {
   const bool to_half = transform.one_sided && !transform.inverse;
   Indices result = ops::replaced(shape, axis, to_half ? half : length);
   result.back() = to_real ? 1 : 2;
-  const Indices terms = {min(shape[axis], to_real ? half : length), shape.back()};
-  return builder.compute(result, [&](const Indices& i) {
-    const Scalar sum = reduce(ScalarOp::Add, terms, [&](const Indices& k) {
-      const Indices from = ops::replaced(ops::replaced(i, axis, k[0]), i.size() - 1, k[1]);
-      Scalar term = cast(DType::F64, builder.at(x, from)) *
-                    builder.at(roots, {mod(i[axis] * k[0], length), k[1], i.back()});
-      // Each frequency between the first and the middle one also stands for its mirror image.
-      return to_real ? select(in_range(k[0] * 2, 1, length), term + term, term) : term;
+  const Index terms = min(shape[axis], to_real ? half : length);
+  // The sum over k of `number(k, part)`, turned by `frequency * k` roots.
+  const auto turned = [&](const Index& count, const Index& frequency, const Index& to_part,
+                          const Index& parts, const auto& number) {
+    return reduce(ScalarOp::Add, {count, parts}, [&](const Indices& k) {
+      return number(k[0], k[1]) * builder.at(roots, {mod(frequency * k[0], length), k[1], to_part});
     });
+  };
+  const auto sample = [&](const Indices& i, const Index& k, const Index& part) {
+    const Indices from = ops::replaced(ops::replaced(i, axis, k), i.size() - 1, part);
+    const Scalar term = cast(DType::F64, builder.at(x, from));
+    // Each frequency between the first and the middle one also stands for its mirror image.
+    return to_real ? select(in_range(k * 2, 1, length), term + term, term) : term;
+  };
+  const auto finish = [&](const Scalar& sum) {
     return cast(builder.dtype(x), transform.inverse ? sum / wide(length) : sum);
+  };
+  const int64_t strands = count_strands(length);
+  if (strands == 1) {
+    return builder.compute(result, [&](const Indices& i) {
+      return finish(turned(terms, i[axis], i.back(), shape.back(),
+                           [&](const Index& k, const Index& part) { return sample(i, k, part); }));
+    });
+  }
+  // Cooley and Tukey's step: a short transform of each strand of every `strands`th sample.
+  const Index each = floor_div(length, strands);
+  Indices halfway = ops::inserted(ops::replaced(shape, axis, each), axis + 1, strands);
+  halfway.back() = 2;
+  const ValueId spectra = builder.compute(halfway, [&](const Indices& i) {
+    return turned(each, i[axis] * strands, i.back(), shape.back(),
+                  [&](const Index& k, const Index& part) {
+                    const Index at = k * strands + i[axis + 1];
+                    return guard(in_range(at, 0, terms),
+                                 sample(ops::removed(i, axis + 1), at, part), wide(0.0));
+                  });
+  });
+  return builder.compute(result, [&](const Indices& i) {
+    return finish(turned(strands, i[axis], i.back(), 2, [&](const Index& k, const Index& part) {
+      Indices at = ops::inserted(ops::replaced(i, axis, mod(i[axis], each)), axis + 1, k);
+      at.back() = part;
+      return builder.at(spectra, at);
+    }));
   });
 }
 
@@ -143,7 +185,9 @@ ValueId import_mel_weights(Call& call) {
 }  // namespace
 
 void add_signal_operators(OperatorTable& table) {
-  const char* const quadratic = "Takes time in the square of the transform's length.";
+  const char* const quadratic =
+      "Takes time in the square of the transform's length, or its 1.5th power if that is known, at "
+      "least 128 and has factors.";
   table.add("DFT", import_dft).limits = quadratic;
   table.add("STFT", import_stft).limits = quadratic;
   table.add("HannWindow", [](Call& call) { return cosine_window(call, 0.5, 0.5, 0); });
