@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 
 #include "cli/bench.h"
 #include "cli/elements.h"
@@ -47,6 +48,9 @@ Graph read_for_request(const ModelSource& source, Request& request) {
 void run_or_bench(const ModelSource& source, Request& request, Progress& progress) {
   request.random_inputs = request.random_inputs || request.command == "bench";
   NamedTensors given = read_input_files(request);
+  // A wrong name is told before a long compile.
+  if (!given.empty() && source.format == ModelSource::Format::Onnx)
+    keep_only_inputs(given, declared_signature(source).inputs);
   const Stopwatch setup;
   Model model(source, request.options, WeightCheck::Always);
   const double setup_seconds = setup.seconds();
@@ -142,10 +146,17 @@ void check_command(const ModelSource& source, Request& request) {
                                  : fmt::format("its {} in-place calls are safe", calls)));
 }
 
+/// Fails before a long compile, not after it, if the file's folder is missing or read-only.
+void require_creatable(const std::string& path) {
+  std::error_code error;
+  if (!std::filesystem::exists(path, error)) const AtomicFile never_committed(path);
+}
+
 void carry_out(Request request) {
   if (request.command == "compile" && request.output.empty() == request.bundle.empty()) {
     throw UsageError("compile needs either -o FILE.insitu or --bundle DIR");
   }
+  if (!request.output.empty()) require_creatable(request.output);
   Progress progress(request.verbose);
   request.options.on_stage = [&progress](std::string_view stage) { progress.start(stage); };
   const ModelSource source = open_source(request.model);

@@ -99,20 +99,23 @@ void convert_inputs(NamedTensors& given, const std::vector<Program::Port>& input
   }
 }
 
-NamedTensors complete_inputs(NamedTensors given, const Model& model, const Request& request) {
-  const std::vector<Program::Port>& inputs = model.signature().inputs;
+void keep_only_inputs(NamedTensors& given, const std::vector<Program::Port>& inputs) {
   const std::vector<std::string> names = names_of(inputs);
   const bool all_given = std::all_of(names.begin(), names.end(), [&](const std::string& name) {
     return find_named(given, name) != given.end();
   });
-  for (const auto& [name, tensor] : given) {
+  std::erase_if(given, [&](const auto& each) {
     // An archive may hold more than inputs, unless an extra name could be a misspelt one.
-    if (all_given && std::count(names.begin(), names.end(), name) == 0) {
-      print_note(fmt::format("ignored '{}', which is no input of the model", name));
-    } else {
-      find_port(inputs, name, "input");
-    }
-  }
+    if (!all_given) find_port(inputs, each.first, "input");
+    if (std::count(names.begin(), names.end(), each.first) > 0) return false;
+    print_note(fmt::format("ignored '{}', which is no input of the model", each.first));
+    return true;
+  });
+}
+
+NamedTensors complete_inputs(NamedTensors given, const Model& model, const Request& request) {
+  const std::vector<Program::Port>& inputs = model.signature().inputs;
+  keep_only_inputs(given, inputs);
   convert_inputs(given, inputs);
 
   std::map<std::string, int64_t> sizes = chosen_sizes(given, model, request);

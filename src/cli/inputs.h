@@ -12,6 +12,9 @@ NamedTensors read_input_files(const Request& request);
 /// Converts each array to the type of the input that it is named for, with a note.
 void convert_inputs(NamedTensors& given, const std::vector<Program::Port>& inputs);
 
+/// Drops the arrays that are named for no input, with a note, or fails if an input is left without.
+void keep_only_inputs(NamedTensors& given, const std::vector<Program::Port>& inputs);
+
 /// One tensor for each input of the model, in order: given, or else random if that was asked for.
 NamedTensors complete_inputs(NamedTensors given, const Model& model, const Request& request);
 

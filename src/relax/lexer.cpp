@@ -277,13 +277,17 @@ std::string decode_text(std::string_view bytes, const std::string& file) {
     }
   }
   if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
+  if (const size_t zero = bytes.find('\0'); zero != std::string_view::npos) {
+    const auto line = 1 + std::count(bytes.begin(), bytes.begin() + zero, '\n');
+    fail_at({file, static_cast<int>(line)}, "the file holds a zero byte: this is not text");
+  }
   std::string text;
   text.reserve(bytes.size());
-  for (size_t i = 0; i < bytes.size(); ++i) {
-    if (bytes.substr(i).starts_with("\r\n")) ++i;
-    text += bytes[i] == '\r' ? '\n' : bytes[i];
+  for (size_t end = 0; (end = bytes.find('\r')) != std::string_view::npos;) {
+    text.append(bytes.substr(0, end)).push_back('\n');
+    bytes.remove_prefix(end + (bytes.substr(end).starts_with("\r\n") ? 2 : 1));
   }
-  return text;
+  return std::move(text.append(bytes));
 }
 
 std::vector<Token> tokenize(std::string_view text, const std::string& file) {

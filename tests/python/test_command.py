@@ -151,6 +151,19 @@ def test_ordinary_paths(command, tmp_path, name):
         assert "x" in json.loads(command("explain", tmp_path / name, "--json").stdout)["values"]
 
 
+def test_what_is_wrong_beside_the_model_is_told_before_it_is_compiled(command, tmp_path):
+    onnx.save(onnx_model([("Neg", ["x"], ["y"])], {"x": ("float32", [2])}, ["y"]), tmp_path / "m")
+    np.savez(tmp_path / "in.npz", X=X)
+    (tmp_path / "binary.relax").write_bytes(b"ab\ncd\0")
+    for words, cause in {
+        "run m --inputs in.npz": "did you mean 'x'",
+        "compile m -o absent/m.insitu": "No such file",
+    }.items():
+        (only_line,) = command(*words.split(), "-v", status=1, cwd=tmp_path).stderr.splitlines()
+        assert cause in only_line
+    assert "zero byte" in command("run", "binary.relax", status=1, cwd=tmp_path).stderr
+
+
 def test_names_stay_text(command, tmp_path):
     name, result = "in/put:0=é", "../out\x1b[31m"
     model = onnx_model([("Neg", [name], [result])], {name: ("float32", [2, 3])}, [result])
