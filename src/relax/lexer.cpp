@@ -279,7 +279,7 @@ std::string decode_text(std::string_view bytes, const std::string& file) {
   if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
   if (const size_t zero = bytes.find('\0'); zero != std::string_view::npos) {
     const auto line = 1 + std::count(bytes.begin(), bytes.begin() + zero, '\n');
-    fail_at({file, static_cast<int>(line)}, "the file holds a zero byte: this is not text");
+    fail_at({file}, "line {} holds a zero byte: this is not text", line);
   }
   std::string text;
   text.reserve(bytes.size());

@@ -351,8 +351,9 @@ class TileSearch {
           Counts trial = tile;
           for (int64_t size : candidates_[axis]) {
             trial[axis] = size;
-            double cycles = size == tile[axis] ? lowest : cost(trial, order);
-            if (cycles < lowest * 0.999)
+            if (size == tile[axis]) continue;
+            double cycles = cost(trial, order);
+            if (cycles < std::min(lowest, lowest * 0.999))
               std::tie(lowest, tile, improved) = std::tuple(cycles, trial, true);
           }
         }
@@ -422,7 +423,9 @@ class TileSearch {
 
 Tiling choose_tiling(const Kernel& kernel, const Piece& piece, const Target& target,
                      const Estimator& estimate) {
-  return TileSearch(kernel, piece, target, estimate).run();
+  // Typical sizes need not meet the model's requirements, so an extent may come out negative.
+  Estimator clamped = [&](const Index& size) { return std::max<int64_t>(estimate(size), 0); };
+  return TileSearch(kernel, piece, target, clamped).run();
 }
 
 Piece piece_of(const Stage& stage) {

@@ -89,6 +89,13 @@ def test_a_window_reads_a_copy_of_a_reflection(command, tmp_path):
     assert kernels_after(command, tmp_path, model, "simplify").count("kernel(") == 2
 
 
+def test_a_filter_whose_typical_size_exceeds_the_data():
+    model = insitu.compile(parse("g (float[3,8,3,3] x, float[6,8,q,1] w) => (y) { y = Conv(x, w) }"))
+    x, w = normal(3, 8, 3, 3), normal(6, 8, 3, 1)
+    y = model.run({"x": x, "w": w})["y"]
+    np.testing.assert_allclose(y[:, :, 0], np.einsum("nchw,och->now", x, w[..., 0]), atol=1e-5)
+
+
 def test_a_product_of_two_weights_is_folded():
     a, b, x = normal(300, 400), normal(400, 350), normal(350)
     model = model_of("c = MatMul(a, b)  y = Add(c, x)", (350,), a=a, b=b)
