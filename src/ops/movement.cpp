@@ -105,7 +105,14 @@ ValueId squeeze(Builder& builder, ValueId x, const std::optional<Axes>& axes) {
   for (size_t d = 0; d < shape.size(); ++d) {
     if (dropped[d])
       builder.require_equal(shape[d], 1, fmt::format("cannot squeeze dimension {}", d));
-    if (!axes) dropped[d] = shape[d] == 1;
+    if (axes) continue;
+    dropped[d] = shape[d] == 1;
+    if (shape[d].is_constant()) continue;
+    builder.require({.relation = Require::Relation::AtMost,
+                     .left = 1,
+                     .right = max(shape[d] - 1, 1 - shape[d]),
+                     .message = "with no axes given, a symbolic dimension was taken not to be 1",
+                     .assumed = true});
   }
   return rearrange(builder, x, picked(shape, dropped, false), [&](const Indices& i) {
     return interleaved(i, Indices(shape.size() - i.size(), 0), dropped);

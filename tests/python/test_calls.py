@@ -154,6 +154,12 @@ def test_values_that_decide_structure_compile_at_the_call():
         model.explain()
 
 
+def test_squeeze_without_axes_drops_a_symbolic_size_of_one():
+    model = insitu.compile(relax("R.squeeze(x)", x=(("n", 3), "float32")))
+    shapes = [model.run({"x": pattern(n, 3)})["output0"].shape for n in (2, 1, 0)]
+    assert shapes == [(2, 3), (3,), (0, 3)]
+
+
 def test_a_broken_assumption_compiles_for_the_sizes():
     inputs = {"a": ("float32", ["n"]), "b": ("float32", ["m"])}
     model = insitu.compile(onnx_model([("Add", ["a", "b"], ["y"])], inputs, ["y"]))

@@ -89,16 +89,7 @@ ValueId import_squeeze(Call& call) {
   Builder& builder = call.builder();
   const ValueId x = call.input(0);
   const std::optional<Integers> axes = attribute_or_input(call, "axes", 1, 13);
-  if (axes && !axes->empty()) return ops::squeeze(builder, x, axes);
-  for (const Index& size : builder.shape(x)) {
-    if (size.is_constant()) continue;
-    builder.require({.relation = Require::Relation::AtMost,
-                     .left = 1,
-                     .right = max(size - 1, 1 - size),
-                     .message = "with no axes given, a symbolic dimension was taken not to be 1",
-                     .assumed = true});
-  }
-  return ops::squeeze(builder, x);
+  return axes && !axes->empty() ? ops::squeeze(builder, x, axes) : ops::squeeze(builder, x);
 }
 
 ValueId import_unsqueeze(Call& call) {
