@@ -149,6 +149,23 @@ class Translator {
     }
   }
 
+  /// From a float to what an int32 can hold. LLVM's own saturation goes a lane at a time.
+  llvm::Value* saturate(loops::Type to, llvm::Value* value) {
+    bool is_signed = is_signed_integer(to.dtype);
+    int64_t most = (int64_t{1} << (8 * size_of(to.dtype) - (is_signed ? 1 : 0))) - 1;
+    auto real = [&](int64_t number) {
+      return llvm::ConstantFP::get(value->getType(), static_cast<double>(number));
+    };
+    llvm::Value* least = real(is_signed ? -most - 1 : 0);
+    if (is_signed) value = ir_.CreateSelect(ir_.CreateFCmpORD(value, value), value, real(0));
+    value = ir_.CreateSelect(ir_.CreateFCmpOGT(value, least), value, least);
+    llvm::Type* word = type_of(to.with(DType::I32));
+    llvm::Value* fits = ir_.CreateFCmpOLT(value, real(most));
+    value =
+        ir_.CreateSelect(fits, ir_.CreateFPToSI(value, word), llvm::ConstantInt::get(word, most));
+    return ir_.CreateTrunc(value, type_of(to));
+  }
+
   llvm::Value* convert(loops::Type to, DType from, llvm::Value* value) {
     llvm::Type* type = type_of(to);
     if (!is_float(from)) {
@@ -157,9 +174,27 @@ class Translator {
                                      : ir_.CreateUIToFP(value, type);
     }
     if (is_float(to.dtype)) return ir_.CreateFPCast(value, type);
+    if (size_of(to.dtype) < 4 || to.dtype == DType::I32) return saturate(to, value);
     return ir_.CreateIntrinsic(
         is_signed_integer(to.dtype) ? llvm::Intrinsic::fptosi_sat : llvm::Intrinsic::fptoui_sat,
         {type, value->getType()}, {value});
+  }
+
+  /// In the form that LLVM knows for a widening multiply and a sum of neighbours.
+  llvm::Value* pair_products(llvm::Value* a, llvm::Value* b, int32_t lanes) {
+    auto halves = [&](llvm::Value* pairs) {
+      return ir_.CreateSExt(ir_.CreateBitCast(pairs, type_of({DType::I16, 2 * lanes})),
+                            type_of({DType::I32, 2 * lanes}));
+    };
+    llvm::Value* left = halves(a);
+    llvm::Value* products = ir_.CreateMul(left, halves(b));
+    auto every_other = [&](int first) {
+      std::vector<int> picked;
+      for (int lane = 0; lane < lanes; ++lane) picked.push_back(2 * lane + first);
+      return ir_.CreateShuffleVector(products, picked);
+    };
+    llvm::Value* low = every_other(0);
+    return ir_.CreateBitCast(ir_.CreateAdd(low, every_other(1)), a->getType());
   }
 
   llvm::Value* arithmetic(const loops::Instruction& each, DType dtype,
@@ -184,6 +219,8 @@ class Translator {
         return binary(pick(I::FMul, I::Mul, I::Mul));
       case Op::MulAdd:
         return intrinsic(llvm::Intrinsic::fmuladd);
+      case Op::PairProducts:
+        return pair_products(args[0], args[1], each.type.lanes);
       case Op::Div:
         return kept_in_place(binary(pick(I::FDiv, I::SDiv, I::UDiv)));
       case Op::Rem:

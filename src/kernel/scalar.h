@@ -71,6 +71,8 @@ enum class ScalarOp : uint8_t {
   Max,
   Pow,    ///< For integers, a negative power is 0 unless the base is 1 or -1.
   Atan2,  ///< Floats only.
+  /// Of int32s that each hold two int16s: the product of the low ones plus that of the high ones.
+  PairProducts,
   And,
   Or,
   Xor,
@@ -128,6 +130,7 @@ struct ScalarNode {
   Source source;
   ScalarOp reducer = ScalarOp::Add;
 
+  bool is_product() const { return op == ScalarOp::Mul || op == ScalarOp::PairProducts; }
   bool is_load() const { return op == ScalarOp::Load || op == ScalarOp::LoadBytes; }
 };
 

@@ -19,7 +19,7 @@ bool is_tight(const Scalar& reduction, size_t points) {
   auto is_plain = [](const Scalar& factor) {
     return (factor->op == ScalarOp::Cast ? factor->args[0] : factor)->is_load();
   };
-  return points >= 8 && term->op == ScalarOp::Mul && std::ranges::all_of(term->args, is_plain) &&
+  return points >= 8 && term->is_product() && std::ranges::all_of(term->args, is_plain) &&
          !reduction->indices.empty();
 }
 

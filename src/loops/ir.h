@@ -37,8 +37,9 @@ enum class Op : uint8_t {
   Add,
   Sub,
   Mul,
-  MulAdd,  ///< Rounds once or twice, whichever is faster.
-  Div,     ///< An integer divisor is never 0 or -1.
+  MulAdd,        ///< Rounds once or twice, whichever is faster.
+  PairProducts,  ///< As the scalar operation.
+  Div,           ///< An integer divisor is never 0 or -1.
   Rem,
   Neg,
   Min,  ///< Of integers.

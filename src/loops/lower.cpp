@@ -23,7 +23,7 @@ Index count_flops(const Indices& axes, const Scalar& body) {
   Index each = 0;
   visit(body, [&](const Scalar& node) {
     if (node->op != ScalarOp::Reduce) return;
-    each = each + product(extents_of(node->indices)) * (node->args[0]->op == ScalarOp::Mul ? 2 : 1);
+    each = each + product(extents_of(node->indices)) * (node->args[0]->is_product() ? 2 : 1);
   });
   return product(extents_of(axes)) * (each == 0 ? 1 : each);
 }

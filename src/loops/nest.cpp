@@ -161,7 +161,7 @@ class NestWriter {
       variables.push_back(columns.lanes.lane);
       auto affine = as_affine(evaluator_.location(node, point).bytes, variables);
       if (affine && affine->strides[axes.size() - 1] == step_bytes && affine->strides.back() != 0 &&
-          node->indices.size() > 2 && reduction->args[0]->op == ScalarOp::Mul &&
+          node->indices.size() > 2 && reduction->args[0]->is_product() &&
           (reduction->args[0]->args[0].get() == node.get() ||
            reduction->args[0]->args[1].get() == node.get())) {
         start = frame_.address(scope_.buffers.at(node->source).base,

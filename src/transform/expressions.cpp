@@ -151,8 +151,8 @@ bool sums_products(const Scalar& body) {
   bool found = false;
   visit(body, [&](const Scalar& node) {
     const ScalarNode* term = node->op == ScalarOp::Reduce ? node->args[0].get() : nullptr;
-    found = found || (term != nullptr && term->op == ScalarOp::Mul &&
-                      term->args[0].get() != term->args[1].get());
+    found = found ||
+            (term != nullptr && term->is_product() && term->args[0].get() != term->args[1].get());
   });
   return found;
 }
@@ -231,8 +231,7 @@ std::optional<Contraction> find_contraction(const Editor& editor, const Piece& p
   visit(piece.body, [&](const Scalar& node) {
     if (node->op == ScalarOp::Reduce) sums.push_back(node);
   });
-  if (sums.size() != 1 || sums[0]->reducer != ScalarOp::Add ||
-      sums[0]->args[0]->op != ScalarOp::Mul)
+  if (sums.size() != 1 || sums[0]->reducer != ScalarOp::Add || !sums[0]->args[0]->is_product())
     return std::nullopt;
   // The axes that a load uses must be the sum's and the piece's, and valid all over.
   for (const Read& read : reads_in(piece.body)) {

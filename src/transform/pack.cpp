@@ -103,7 +103,8 @@ class Packer {
     int64_t vectors = ceil_divide(columns, lanes);
     // Of the tiles that fill 16 registers, 4 rows by 3 vectors loads least, but its tail is slow.
     bool divides = columns % (3 * lanes) == 0 || vectors >= kVectorsToHideTail;
-    if (is_long && divides && group == 0 && target_.vector_registers < 32) return 3 * lanes;
+    if (is_long && divides && is_float(dtype) && group == 0 && target_.vector_registers < 32)
+      return 3 * lanes;
     return lanes * (vectors <= 3 ? vectors : target_.vector_registers >= 32 ? 4 : 2);
   }
 

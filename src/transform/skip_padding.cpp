@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <span>
 
 #include "schedule/windows.h"
 #include "support/arithmetic.h"
 #include "transform/expressions.h"
+#include "transform/fold.h"
 #include "transform/passes.h"
 
 namespace insitu::passes {
@@ -75,9 +75,8 @@ std::optional<Slide> find_slide(const Contraction& contraction, size_t d, const 
 /// Zero times an infinite weight is NaN, which must not be lost.
 bool is_finite_weight(Editor& editor, const Scalar& load) {
   const auto& tensor = editor.graph().values[value_read(load)].constant;
-  if (!tensor || tensor->dtype != DType::F32) return false;
-  std::span elements(reinterpret_cast<const float*>(tensor->data), tensor->element_count());
-  return std::ranges::all_of(elements, [](float weight) { return std::isfinite(weight); });
+  return tensor && tensor->dtype == DType::F32 &&
+         all_elements<float>(*tensor, [](float weight) { return std::isfinite(weight); });
 }
 
 class TapSplitter {

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import numpy_helper
-from onnx_models import normal, parse
+from onnx_models import assert_close, compiled, interpreted, normal, one_node, parse
 
 import insitu
 
@@ -18,10 +18,10 @@ def model_of(nodes, shape, extra="", **weights):
 def made_values(model, x):
     """The names in the optimised plan, once its results have matched the interpreter's."""
     expected = insitu.interpret(model, {"x": x})["y"]
-    compiled = insitu.compile(model, threads=2, poison=True)
+    program = insitu.compile(model, threads=2, poison=True)
     scale = np.abs(expected[np.isfinite(expected)]).max()
-    np.testing.assert_allclose(compiled.run({"x": x})["y"], expected, 0, 2e-5 * scale)
-    return " ".join(compiled.explain().values)
+    np.testing.assert_allclose(program.run({"x": x})["y"], expected, 0, 2e-5 * scale)
+    return " ".join(program.explain().values)
 
 
 def kernels_after(command, tmp_path, model, passes):
@@ -89,8 +89,40 @@ def test_a_window_reads_a_copy_of_a_reflection(command, tmp_path):
     assert kernels_after(command, tmp_path, model, "simplify").count("kernel(") == 2
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("constants", [(), (1, 3)])
+@pytest.mark.parametrize(
+    ("operator", "shapes", "attributes"),
+    [
+        ("MatMulInteger", [(2, 13, 70), (70, 51)], {}),
+        ("MatMulInteger", [(1, 16), (16, 3)], {}),
+        ("ConvInteger", [(1, 18, 9, 7), (20, 18, 3, 3)], {"pads": [1, 1, 1, 1]}),
+    ],
+)
+def test_bytes_multiply_in_pairs(command, tmp_path, operator, shapes, attributes, constants, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    random = np.random.default_rng(0)
+    arrays = [random.integers(low, high + 1, shape).astype(dtype) for shape in shapes]
+    zeros = np.array([high, low], dtype)
+    model, inputs = one_node(operator, *arrays, *zeros, constants=constants, **attributes)
+    assert_close(compiled(model, inputs), interpreted(model, inputs))
+    assert "pair_products" in kernels_after(
+        command, tmp_path, model, "simplify,layout,pair-integers"
+    )
+
+
+def test_wide_integers_are_not_paired():
+    x, w = np.full((9, 32), 3, "int8"), np.full((32, 8), 40_000, "int32")
+    text = "g (int8[9, 32] x) => (y) { c = Cast<to = 6>(x)  y = MatMul(c, w) }"
+    model = parse(text)
+    model.graph.initializer.append(numpy_helper.from_array(w, "w"))
+    np.testing.assert_array_equal(compiled(model, {"x": x})[0], x @ w)
+
+
 def test_a_filter_whose_typical_size_exceeds_the_data():
-    model = insitu.compile(parse("g (float[3,8,3,3] x, float[6,8,q,1] w) => (y) { y = Conv(x, w) }"))
+    model = insitu.compile(
+        parse("g (float[3,8,3,3] x, float[6,8,q,1] w) => (y) { y = Conv(x, w) }")
+    )
     x, w = normal(3, 8, 3, 3), normal(6, 8, 3, 1)
     y = model.run({"x": x, "w": w})["y"]
     np.testing.assert_allclose(y[:, :, 0], np.einsum("nchw,och->now", x, w[..., 0]), atol=1e-5)
@@ -99,9 +131,9 @@ def test_a_filter_whose_typical_size_exceeds_the_data():
 def test_a_product_of_two_weights_is_folded():
     a, b, x = normal(300, 400), normal(400, 350), normal(350)
     model = model_of("c = MatMul(a, b)  y = Add(c, x)", (350,), a=a, b=b)
-    compiled = insitu.compile(model)
-    np.testing.assert_allclose(compiled.run({"x": x})["y"], a @ b + x, atol=1e-3)
-    assert compiled.explain().weight_bytes == 300 * 350 * 4
+    program = insitu.compile(model)
+    np.testing.assert_allclose(program.run({"x": x})["y"], a @ b + x, atol=1e-3)
+    assert program.explain().weight_bytes == 300 * 350 * 4
 
 
 @pytest.mark.parametrize(("depth", "columns"), [(96, 24), (99, 72), (130, 2051)])

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from onnx.helper import np_dtype_to_tensor_dtype
 from onnx_models import compiled, one_node
 
 REFERENCES = {
@@ -29,6 +30,16 @@ def test_relative_error_is_small_over_all_of_float32(name):
     np.testing.assert_allclose(got, want, rtol=5e-7, atol=3e-45)
     if name in ("Tanh", "Erf", "Sin", "Cos"):
         assert np.nanmax(np.abs(got)) == 1
+
+
+@pytest.mark.parametrize("source", ["float32", "float64"])
+@pytest.mark.parametrize("target", ["int8", "uint8", "int16", "uint16", "int32", "uint32"])
+def test_a_float_becomes_an_integer_by_truncating_and_saturating(source, target):
+    low, high = np.iinfo(target).min, np.iinfo(target).max
+    near = np.add.outer([low, 0, high], [-200, -1, -0.5, 0, 0.5, 1, 200]).ravel()
+    x = np.array([*near, np.nan, np.inf, -np.inf, 1e30], source)
+    (got,) = compiled(*one_node("Cast", x, to=np_dtype_to_tensor_dtype(np.dtype(target))))
+    np.testing.assert_array_equal(got, np.nan_to_num(x.astype("f8")).clip(low, high).astype(target))
 
 
 def test_a_sigmoid_loses_only_results_that_are_subnormal():

@@ -15,7 +15,7 @@ using Integers = std::vector<int64_t>;
 template <typename T>
 Tensor tensor_of(DType dtype, Integers shape, const std::vector<T>& elements) {
   Tensor tensor = Tensor::allocate(dtype, std::move(shape));
-  std::memcpy(tensor.data, elements.data(), tensor.byte_count());
+  if (!elements.empty()) std::memcpy(tensor.data, elements.data(), tensor.byte_count());
   return tensor;
 }
 
@@ -26,7 +26,7 @@ inline Tensor int_vector(const Integers& elements) {
 template <typename T = int64_t>
 std::vector<T> contents(const Tensor& tensor) {
   std::vector<T> elements(tensor.element_count());
-  std::memcpy(elements.data(), tensor.data, tensor.byte_count());
+  if (!elements.empty()) std::memcpy(elements.data(), tensor.data, tensor.byte_count());
   return elements;
 }
 
