@@ -17,7 +17,7 @@ constexpr double kMostShareIfDilated = 0.8;
 constexpr double kMostShare = 0.68;
 constexpr size_t kMostParts = 9;
 /// A part is stored and added, so it must be the sum of this many products.
-constexpr int64_t kLeastDepth = 64;
+constexpr int64_t kLeastPartDepth = 64;
 
 /// A tap of the filter, and the positions of the result at which it meets data.
 struct Reach {
@@ -113,7 +113,7 @@ class TapSplitter {
     double most =
         std::ranges::any_of(slides_, &Slide::is_dilated) ? kMostShareIfDilated : kMostShare;
     return share <= most && parts > 0 &&
-           (parts == 1 || editor_.typical(product(extents_of(depth_))) >= kLeastDepth);
+           (parts == 1 || editor_.typical(product(extents_of(depth_))) >= kLeastPartDepth);
   }
 
   /// The data, from a tensor that is padded only along the other dimensions.

@@ -8,7 +8,7 @@ import os
 
 import numpy as np
 import pytest
-from relax_operator_table import GROUPS, make_input, numpy_dtype, program
+from relax_operator_table import GROUPS, make_input, program
 
 import insitu
 
