@@ -57,6 +57,8 @@ struct Kernel {
   std::vector<Stage> locals;
   TensorType result;
   std::vector<Piece> pieces;
+  /// Asks for tiles whose stages fit in this many bytes, at the typical sizes.
+  std::optional<int64_t> scratch_budget;
 
   TensorType type_of(Source source) const;
   /// Whether it is one piece that writes each element at its own axes, in any order.

@@ -35,7 +35,9 @@ class KernelPrinter {
     for (size_t i = 0; i < kernel.operands.size(); ++i) {
       text += fmt::format("{}in{}: {}", i > 0 ? ", " : "", i, to_string(kernel.operands[i]));
     }
-    text += fmt::format(") -> {}\n", to_string(kernel.result));
+    text += fmt::format(") -> {}", to_string(kernel.result));
+    if (kernel.scratch_budget) text += fmt::format(", in {} bytes", *kernel.scratch_budget);
+    text += '\n';
     for (size_t i = 0; i < kernel.locals.size(); ++i) {
       const Stage& stage = kernel.locals[i];
       text += piece(Source::local(i), {stage.axes, stage.axes, stage.body});

@@ -47,10 +47,11 @@ struct Cut {
   size_t fastest = 0;
 };
 
-/// A factor on the time, for scratch of this share of the private cache. It is partly a price on
-/// memory, and steps up where scratch leaves no room for the operands that stream through.
-double scratch_price(double share) {
-  return 1 + 0.04 * std::min(share, 20.0) + 0.3 * std::clamp(share - 0.65, 0.0, 0.2);
+/// A factor on the time. It is partly a price on memory, and steps up where scratch leaves no room
+/// in the private cache for the operands that stream through.
+double scratch_price(double bytes, const Target& target) {
+  return 1 + 0.04 * std::min(bytes / memory_unit(target), 20.0) +
+         0.3 * std::clamp(bytes / static_cast<double>(target.l2_bytes) - 0.65, 0.0, 0.2);
 }
 
 class TileSearch {
@@ -329,7 +330,12 @@ class TileSearch {
     // What one tile keeps for the next is lost as the tile outgrows the private cache.
     double lost = std::clamp(touched / cache - 0.6, 0.0, 1.0);
     overhead += (changed * (1 - lost) + tiles * touched * lost) / kSharedCacheBytesPerCycle;
-    double total = (work + overhead) * scratch_price(scratch_ / cache);
+    double total = (work + overhead) * scratch_price(scratch_, target_);
+    // The penalty has a slope, so that the search finds its way back within the budget.
+    if (auto budget = static_cast<double>(kernel_.scratch_budget.value_or(0));
+        budget > 0 && scratch_ > budget) {
+      total *= 2 * scratch_ / budget;
+    }
     auto threads = static_cast<double>(target_.threads);
     if (tiles == 1 || threads == 1) return total;
     // Threads never run at quite one pace, so some share of a tile is spent waiting at the end.
@@ -420,6 +426,10 @@ class TileSearch {
 };
 
 }  // namespace
+
+double memory_unit(const Target& target) {
+  return static_cast<double>(std::min<int64_t>(target.l2_bytes, 512 << 10));
+}
 
 Tiling choose_tiling(const Kernel& kernel, const Piece& piece, const Target& target,
                      const Estimator& estimate) {

@@ -7,6 +7,10 @@
 
 namespace insitu {
 
+/// The bytes by which memory is priced: the private cache, up to a size past which a larger cache
+/// would only buy a larger arena.
+double memory_unit(const Target& target);
+
 struct Tiling {
   std::vector<std::optional<Index>> tile;  ///< As in PieceSchedule.
   std::vector<size_t> order;               ///< As in TileSchedule.

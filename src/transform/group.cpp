@@ -19,7 +19,11 @@ constexpr double kLaunchCycles = 2000;
 /// time.
 constexpr double kLeastSaving = 0.04;
 constexpr double kTimeForMemory = 0.5;
-constexpr int kMostMemoryJoins = 32;
+/// The same for smaller tiles, which are for memory alone.
+constexpr double kTimeForScratch = 0.25;
+constexpr int kMostMemoryRounds = 48;
+/// Working memory that is not worth any time, in memory units.
+constexpr double kNegligibleUnits = 3;
 /// In cycles for each byte of memory that sets the size of the arena.
 constexpr double kLowestPrice = 0.25;
 constexpr double kHighestPrice = 0.5;
@@ -78,6 +82,7 @@ Kernel with_stages(Kernel reader, ValueId value, const Kernel& producer) {
   });
   if (inlined) inline_value(reader, value, last);
   reader.locals.insert(reader.locals.begin(), stages.begin(), stages.end());
+  reader.scratch_budget.reset();
   return reader;
 }
 
@@ -105,7 +110,11 @@ class Grouper {
     }
     for (const auto& [value, node] : producers_) enqueue(value);
     join_for_speed();
-    for (int round = 0; round < kMostMemoryJoins && join_for_memory(block);) ++round;
+    for (int round = 0; round < kMostMemoryRounds; ++round) {
+      LiveBytes live = live_bytes(block);
+      if (live.peak() < kNegligibleUnits * memory_unit(target_)) break;
+      if (!join_for_memory(block, live) && !shrink_scratch(block, live)) break;
+    }
   }
 
  private:
@@ -156,9 +165,6 @@ class Grouper {
     return cost_of(*producers_[value]).cycles + cost_of(reader_of(value)).cycles;
   }
 
-  /// Working memory that is not worth any time.
-  double negligible_bytes() const { return 3 * static_cast<double>(target_.l2_bytes); }
-
   double footprint(const Node& node, const Cost& cost) const {
     double bytes = cost.scratch_bytes;
     for (const ValueIds* values : {&node.operands, &node.results}) {
@@ -180,26 +186,39 @@ class Grouper {
       // Such a value was made to be a stage, and a first join often pays only with the next.
       if (producers_[value]->keep_copy && bytes_of(value) > 2 * target_.l2_bytes) apart *= 1.15;
       // A join holds the operands of one with the result of the other, which may need more than
-      // either.
+      // either. Up to a few times the cache, that is left to the steps for the peak.
       Cost cost = forecast(*joined);
-      double most =
-          std::max({footprint(*producers_[value], cost_of(*producers_[value])),
-                    footprint(reader_of(value), cost_of(reader_of(value))), negligible_bytes()});
+      double most = std::max({footprint(*producers_[value], cost_of(*producers_[value])),
+                              footprint(reader_of(value), cost_of(reader_of(value))),
+                              3 * static_cast<double>(target_.l2_bytes)});
       if (cost.cycles + kLowestPrice * std::max(footprint(*joined, cost) - most, 0.0) <= apart)
         commit(value, std::move(*joined));
     }
   }
 
-  /// Makes the join at the peak of memory that saves the most, if it costs the whole block a much
-  /// smaller share of its time than it saves of its memory. Returns whether there was one.
-  bool join_for_memory(Block& block) {
-    auto scratch_of = [&](const Node& node) {
-      return node.kernel()->is_plain() ? cost_of(node).scratch_bytes : 0;
-    };
-    LiveBytes before(editor_, block, scratch_of);
-    if (before.peak() < negligible_bytes()) return false;
+  LiveBytes live_bytes(const Block& block) {
+    return {editor_, block, [&](const Node& node) {
+              return node.kernel()->is_plain() ? cost_of(node).scratch_bytes : 0;
+            }};
+  }
+
+  /// What a change to memory is worth, less the cycles that it adds, as a share of the block's
+  /// time.
+  double merit_of(const LiveBytes& before, const LiveBytes& after, double time_for_memory,
+                  double added_cycles) const {
+    // Where other steps are as high, as in a stack of equal layers, each needs such a change.
+    double goal = before.peak() * (1 - kLeastSaving);
+    size_t highs = before.steps_above(goal);
+    if (after.peak() > before.peak() || after.steps_above(goal) >= highs) return 0;
     double total = 0;
     for (const auto& [value, cost] : costs_) total += cost.cycles;
+    double saving = std::max(1 - after.peak() / before.peak(), kLeastSaving);
+    return saving * time_for_memory - added_cycles / total * static_cast<double>(highs);
+  }
+
+  /// Makes the join at the peak of memory that saves the most, if it costs the whole block a much
+  /// smaller share of its time than it saves of its memory. Returns whether there was one.
+  bool join_for_memory(Block& block, const LiveBytes& before) {
     std::optional<std::pair<ValueId, Node>> best;
     double best_merit = 0;
     for (ValueId value : before.at_peak()) {
@@ -207,7 +226,6 @@ class Grouper {
       std::optional<Node> joined = try_join(value);
       if (!joined) continue;
       Cost cost = forecast(*joined);
-      double slowdown = (cost.cycles - cycles_apart(value)) / total;
       Node retired{.op = Kernel{}};
       auto exchange = [&] {
         std::swap(*producers_[value], retired);
@@ -215,19 +233,32 @@ class Grouper {
         std::swap(costs_[joined->results[0]], cost);
       };
       exchange();
-      LiveBytes after(editor_, block, scratch_of);
+      LiveBytes after = live_bytes(block);
       exchange();
-      // Where other steps are as high, as in a stack of equal layers, each needs such a join.
-      double goal = before.peak() * (1 - kLeastSaving);
-      size_t highs = before.steps_above(goal);
-      if (after.peak() > before.peak() || after.steps_above(goal) >= highs) continue;
-      double saving = std::max(1 - after.peak() / before.peak(), kLeastSaving);
-      double merit = saving * kTimeForMemory - slowdown * static_cast<double>(highs);
+      double merit = merit_of(before, after, kTimeForMemory, cost.cycles - cycles_apart(value));
       if (merit > best_merit)
         std::tie(best_merit, best) = std::pair(merit, std::pair(value, std::move(*joined)));
     }
     if (best) commit(best->first, std::move(best->second));
     return best.has_value();
+  }
+
+  /// Gives the kernel at the peak of memory smaller tiles, on like terms. Returns whether it did.
+  bool shrink_scratch(Block& block, const LiveBytes& before) {
+    Node& node = block.nodes[before.peak_step()];
+    if (node.kernel() == nullptr || !node.kernel()->is_plain()) return false;
+    Cost old_cost = cost_of(node);
+    double budget = old_cost.scratch_bytes - kLeastSaving * before.peak();
+    Node tighter = node;
+    tighter.kernel()->scratch_budget = static_cast<int64_t>(budget) / target_.threads;
+    if (tighter.kernel()->scratch_budget <= 0) return false;
+    Cost& cost = costs_[node.results[0]] = forecast(tighter);
+    if (merit_of(before, live_bytes(block), kTimeForScratch, cost.cycles - old_cost.cycles) <= 0) {
+      cost = old_cost;
+      return false;
+    }
+    node.op = std::move(tighter.op);
+    return true;
   }
 
   void commit(ValueId value, Node joined) {
@@ -268,10 +299,9 @@ class Grouper {
   /// and a price on the memory of those that are large enough to set the size of the arena.
   double cost_of_keeping(ValueId value) const {
     int64_t bytes = bytes_of(value);
-    bool sets_arena = bytes > target_.l2_bytes && 4 * bytes > largest_;
-    double price =
-        std::clamp(static_cast<double>(bytes) / static_cast<double>(target_.l2_bytes) / 16,
-                   kLowestPrice, kHighestPrice);
+    double units = static_cast<double>(bytes) / memory_unit(target_);
+    bool sets_arena = units > 1 && 4 * bytes > largest_;
+    double price = std::clamp(units / 16, kLowestPrice, kHighestPrice);
     return kLaunchCycles + (sets_arena ? price * static_cast<double>(bytes) : 0);
   }
 

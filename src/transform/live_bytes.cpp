@@ -21,12 +21,43 @@ bool may_overwrite(const Kernel& kernel, ValueId value) {
   return found;
 }
 
+/// Whether the node lays its operands side by side, each whole.
+bool is_concat(const Editor& editor, const Node& node) {
+  if (node.kernel() == nullptr || node.kernel()->pieces.size() < 2) return false;
+  Index bytes = 0;
+  for (const Piece& piece : node.kernel()->pieces) {
+    if (!reads_operand(piece.body)) return false;
+    bytes = bytes + editor.type(value_read(piece.body)).byte_count();
+  }
+  return bytes == editor.type(node.results[0]).byte_count();
+}
+
+/// For each value that the planner is likely to build inside a concat's result, that result.
+std::map<ValueId, ValueId> hosts_in(const Editor& editor, const Block& block) {
+  std::map<ValueId, ValueId> hosts;
+  auto host_of = [&](ValueId value) { return hosts.contains(value) ? hosts.at(value) : value; };
+  for (auto node = block.nodes.rbegin(); node != block.nodes.rend(); ++node) {
+    if (!is_concat(editor, *node)) continue;
+    const ValueIds& parts = node->operands;
+    ValueId host = host_of(parts[0]);
+    if (std::all_of(parts.begin(), parts.end(), [&](ValueId p) { return host_of(p) == host; })) {
+      // A later concat has laid these parts side by side already.
+      if (host != parts[0]) hosts.try_emplace(node->results[0], host);
+    } else {
+      for (ValueId part : parts) hosts.try_emplace(part, host_of(node->results[0]));
+    }
+  }
+  return hosts;
+}
+
 }  // namespace
 
 LiveBytes::LiveBytes(const Editor& editor, const Block& block,
                      const std::function<double(const Node&)>& scratch_of)
     : bytes_(block.nodes.size() + 1) {
+  const std::map<ValueId, ValueId> hosts = hosts_in(editor, block);
   auto bytes_of = [&](ValueId value) {
+    if (hosts.contains(value)) return 0.0;
     return static_cast<double>(editor.typical(editor.type(value).byte_count()));
   };
   for (size_t step = 0; step < block.nodes.size(); ++step) {
@@ -37,6 +68,12 @@ LiveBytes::LiveBytes(const Editor& editor, const Block& block,
     for (ValueId result : block.nodes[step].results) {
       if (!editor.is_pinned(result)) lifetimes_[result] = {step, step};
     }
+  }
+  for (const auto& [part, host] : hosts) {
+    if (!lifetimes_.contains(part) || !lifetimes_.contains(host)) continue;
+    Lifetime& whole = lifetimes_[host];
+    whole.first = std::min(whole.first, lifetimes_[part].first);
+    whole.last = std::max(whole.last, lifetimes_[part].last);
   }
   for (const auto& [value, lifetime] : lifetimes_) {
     bytes_[lifetime.first] += bytes_of(value);

@@ -16,6 +16,8 @@ class LiveBytes {
             const std::function<double(const Node&)>& scratch_of);
 
   double peak() const { return bytes_[peak_step_]; }
+  /// The position of the node that runs at the peak.
+  size_t peak_step() const { return peak_step_; }
   /// The temporaries that are alive at the peak.
   ValueIds at_peak() const;
   /// How many steps need more than this.

@@ -142,3 +142,19 @@ def test_wide_panels_and_long_trips_have_tails(rows, depth, columns):
     w, x = normal(depth, columns), normal(2, rows, depth)
     model = insitu.compile(model_of("y = MatMul(x, w)", ("n", "m", depth), w=w), poison=True)
     np.testing.assert_allclose(model.run({"x": x})["y"], x @ w, atol=1e-4)
+
+
+def test_the_kernel_at_the_peak_of_memory_takes_smaller_tiles():
+    nodes = """r = Relu(x)  a = Conv(r, u)  b = Conv<pads = [1, 1, 1, 1]>(a, v)
+        c = MaxPool<kernel_shape = [3, 3], strides = [2, 2]>(b)  d = Conv(c, w)
+        e = GlobalAveragePool(d)  f = Flatten(e)  y = MatMul(f, head)"""
+    weights = {"u": normal(256, 8, 1, 1), "v": normal(128, 256, 3, 3), "w": normal(256, 128, 1, 1)}
+    model = model_of(nodes, (1, 8, 48, 48), head=normal(256, 8192), **weights)
+    for cpu in ("haswell", "znver4"):
+        # The fastest tiles would need over 3.5 MiB.
+        plan = insitu.explain(model, threads=2, cpu=cpu)
+        assert plan.arena_bytes < 3 << 20
+    x = normal(1, 8, 48, 48)
+    expected = insitu.compile(model, opt_level=0).run({"x": x})["y"]
+    got = insitu.compile(model, threads=2, poison=True).run({"x": x})["y"]
+    np.testing.assert_allclose(got, expected, 0, 1e-4 * np.abs(expected).max())
