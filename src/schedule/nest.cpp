@@ -108,7 +108,7 @@ NestModel::NestModel(const Piece& piece, const Index& destination, const Address
   shape_.lanes = lanes_for(piece.body.dtype(), target);
   shape_.unrolled = selector_axes(piece);
   std::erase_if(shape_.unrolled, [&](size_t axis) { return !spanned[axis]; });
-  choose_direction(piece, spanned);
+  choose_lanes(piece, spanned);
   choose_rows(piece);
   three_vector_panels_ = std::any_of(accesses_.begin(), accesses_.end(), [&](const Access& access) {
     return access.reduced && is_in_panel(access.position, 3 * shape_.lanes);
@@ -194,7 +194,16 @@ double NestModel::try_direction(const Indices& lane_axes, bool reducing) {
   return (depth_ * inner + outer) * share;
 }
 
-void NestModel::choose_direction(const Piece& piece, const std::vector<bool>& spanned) {
+void NestModel::choose_lanes(const Piece& piece, const std::vector<bool>& spanned) {
+  NestModel narrow = *this;
+  double cycles = choose_direction(piece, spanned);
+  if (depth_ == 0 || narrow.shape_.lanes < kFewestLanesToHalve) return;
+  // Whole vectors may straddle a convolution's groups, and so have to gather their data.
+  narrow.shape_.lanes /= 2;
+  if (narrow.choose_direction(piece, spanned) < 0.8 * cycles) *this = std::move(narrow);
+}
+
+double NestModel::choose_direction(const Piece& piece, const std::vector<bool>& spanned) {
   double best = try_direction({}, false);
   auto is_free = [&](size_t axis) {
     return !has(piece.sequential, axis) && !has(shape_.unrolled, axis);
@@ -228,6 +237,7 @@ void NestModel::choose_direction(const Piece& piece, const std::vector<bool>& sp
                    reduction_axes_.end());
   try_direction(lane_axes, shape_.reduced_columns > 0);
   if (lane_axes.empty()) shape_.lanes = 1;
+  return best;
 }
 
 void NestModel::follow_strided_access(const Piece& piece) {

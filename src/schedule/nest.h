@@ -13,6 +13,8 @@ using Addresser = std::function<Index(Source, const Indices&)>;
 
 /// How many elements of `dtype` a vector holds.
 int64_t lanes_for(DType dtype, const Target& target);
+/// Half of a vector this wide is still worth using.
+constexpr int64_t kFewestLanesToHalve = 16;
 
 /// The cost of the loops over one piece or stage, for any extents of a tile.
 ///
@@ -51,7 +53,9 @@ class NestModel {
   void measure(const Scalar& body, bool reduced, const Addresser& address);
   /// Makes an access at a looked-up index depend on the axes that the index depends on.
   void follow_lookups(const Scalar& body);
-  void choose_direction(const Piece& piece, const std::vector<bool>& spanned);
+  void choose_lanes(const Piece& piece, const std::vector<bool>& spanned);
+  /// Gives the cycles for each point.
+  double choose_direction(const Piece& piece, const std::vector<bool>& spanned);
   /// Classifies the accesses for lanes along these axes, and gives the cycles for each point.
   double try_direction(const Indices& lane_axes, bool reducing);
   void choose_rows(const Piece& piece);

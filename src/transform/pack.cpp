@@ -99,6 +99,7 @@ class Packer {
   /// As wide as the register tile that the schedule will choose.
   int64_t panel_width(DType dtype, int64_t columns, int64_t group, bool is_long) const {
     int64_t lanes = lanes_for(dtype, target_);
+    if (lanes >= kFewestLanesToHalve && group % lanes == lanes / 2) lanes /= 2;
     if (group % (3 * lanes) == 0 && group % (2 * lanes) != 0) return 3 * lanes;
     int64_t vectors = ceil_divide(columns, lanes);
     // Of the tiles that fill 16 registers, 4 rows by 3 vectors loads least, but its tail is slow.

@@ -127,6 +127,15 @@ TEST(Machines, RunWinogradAcrossASkipConnection) {
   EXPECT_NE(plans.find("unrolled"), std::string::npos);
 }
 
+TEST(Machines, HalveVectorsThatWouldStraddleGroups) {
+  Network net;
+  ValueId x = net.builder.input("x", {DType::F32, {1, 120, 9, 11}});
+  ValueId y = net.convolve(net.convolve(x, 120, 3, 1, 5), 120, 3, 2, 3);
+  std::string plans = net.expect_right_everywhere({y}, {{net.noise({1, 120, 9, 11})}});
+  // Three vectors of 8 make a group of 24: on the machine with 8 lanes, and on that with 16.
+  EXPECT_NE(plans.find("x 3 vectors of 8"), plans.rfind("x 3 vectors of 8"));
+}
+
 TEST(Machines, RunMaskedAttentionWithoutItsScoreMatrix) {
   Network net;
   Builder& b = net.builder;
