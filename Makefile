@@ -23,9 +23,11 @@ configure := cmake -S . -B build -G Ninja --log-level=WARNING
 configure_variant = cmake -S . -B build-$(1) -G Ninja --log-level=WARNING
 ninja := ninja -C build -j $(JOBS)
 with_module := PYTHONPATH=$(CURDIR)/build/python
+# The compiler allocates so often that long traces and a large quarantine double its time.
+quick_asan := malloc_context_size=6:quarantine_size_mb=32
 # Python itself leaks, and the oracles' libraries are not instrumented.
 with_asan_module = INSITU_BUILD=$(CURDIR)/build-asan PYTHONPATH=$(CURDIR)/build-asan/python \
-  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:alloc_dealloc_mismatch=0 \
+  ASAN_OPTIONS=$(quick_asan):detect_leaks=0:allocator_may_return_null=1:alloc_dealloc_mismatch=0 \
   LD_PRELOAD="$$(clang-19 -print-file-name=libclang_rt.asan-$$(uname -m).so) libstdc++.so.6"
 fuzz_flags = -max_total_time=$(FUZZ_SECONDS) -timeout=30 -verbosity=0 -print_funcs=0 \
   -print_final_stats=1
@@ -92,7 +94,7 @@ sanitize: asan-build
 	$(call configure_variant,tsan) -DINSITU_PYTHON=OFF -DINSITU_SANITIZERS=thread
 	ninja -C build-tsan -j $(JOBS) runtime_test
 	build-tsan/bin/runtime_test
-	ctest --test-dir build-asan --output-on-failure -j $(JOBS)
+	ASAN_OPTIONS=$(quick_asan) ctest --test-dir build-asan --output-on-failure -j $(JOBS)
 	$(with_asan_module) $(python) -m pytest -q -n $(JOBS) -m "not uninstrumented" $(ARGS)
 
 fuzz: asan-build

@@ -200,7 +200,11 @@ void NestModel::choose_lanes(const Piece& piece, const std::vector<bool>& spanne
   if (depth_ == 0 || narrow.shape_.lanes < kFewestLanesToHalve) return;
   // Whole vectors may straddle a convolution's groups, and so have to gather their data.
   narrow.shape_.lanes /= 2;
-  if (narrow.choose_direction(piece, spanned) < 0.8 * cycles) *this = std::move(narrow);
+  auto loads = static_cast<double>(std::count_if(accesses_.begin(), accesses_.end(),
+                                                 [](const Access& each) { return each.reduced; }));
+  double least = depth_ * (inner_operations_ + loads) / static_cast<double>(narrow.shape_.lanes);
+  double goal = 0.8 * cycles;
+  if (least < goal && narrow.choose_direction(piece, spanned) < goal) *this = std::move(narrow);
 }
 
 double NestModel::choose_direction(const Piece& piece, const std::vector<bool>& spanned) {
