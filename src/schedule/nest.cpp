@@ -195,15 +195,17 @@ double NestModel::try_direction(const Indices& lane_axes, bool reducing) {
 }
 
 void NestModel::choose_lanes(const Piece& piece, const std::vector<bool>& spanned) {
-  NestModel narrow = *this;
-  double cycles = choose_direction(piece, spanned);
-  if (depth_ == 0 || narrow.shape_.lanes < kFewestLanesToHalve) return;
+  if (depth_ == 0 || shape_.lanes < kFewestLanesToHalve) {
+    choose_direction(piece, spanned);
+    return;
+  }
   // Whole vectors may straddle a convolution's groups, and so have to gather their data.
+  NestModel narrow = *this;
   narrow.shape_.lanes /= 2;
   auto loads = static_cast<double>(std::count_if(accesses_.begin(), accesses_.end(),
                                                  [](const Access& each) { return each.reduced; }));
   double least = depth_ * (inner_operations_ + loads) / static_cast<double>(narrow.shape_.lanes);
-  double goal = 0.8 * cycles;
+  double goal = 0.8 * choose_direction(piece, spanned);
   if (least < goal && narrow.choose_direction(piece, spanned) < goal) *this = std::move(narrow);
 }
 
