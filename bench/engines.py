@@ -1,7 +1,11 @@
-"""insitu and its peers behind one interface, each in float32 on a given count of threads."""
+"""insitu's peers behind one interface, each at its best in float32 on a given count of threads."""
 
+import ctypes
+import os
+import platform
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +15,33 @@ import numpy.typing as npt
 Arrays = dict[str, npt.NDArray[Any]]
 Engine = Callable[[Arrays], list[npt.NDArray[Any]]]
 
+LIBM = ctypes.CDLL("libm.so.6")
+# The word of `fenv_t` and its bits that flush subnormal numbers: MXCSR's FTZ and DAZ, or FPCR's FZ.
+FLUSH_WORD, FLUSH_BITS = (7, 0x8040) if platform.machine() == "x86_64" else (0, 1 << 24)
+
+
+@contextmanager
+def flushing_subnormals() -> Iterator[None]:
+    """The peers set this mode on their own threads, but on their caller's only once, if at all."""
+    before, during = (ctypes.c_uint32 * 8)(), (ctypes.c_uint32 * 8)()
+    LIBM.fegetenv(before)
+    LIBM.fegetenv(during)
+    during[FLUSH_WORD] |= FLUSH_BITS
+    LIBM.fesetenv(during)
+    try:
+        yield
+    finally:
+        LIBM.fesetenv(before)
+
 
 def onnx_runtime(model: Path, threads: int) -> Engine:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     return lambda inputs: session.run(None, inputs)
 
@@ -31,6 +55,8 @@ def open_vino(model: Path, threads: int) -> Engine:
         "INFERENCE_NUM_THREADS": threads,
         "INFERENCE_PRECISION_HINT": "f32",
         "PERFORMANCE_HINT": "LATENCY",
+        "CPU_DENORMALS_OPTIMIZATION": True,
+        "ENABLE_HYPER_THREADING": True,  # Or two threads of one core would count as one.
         "ENABLE_CPU_PINNING": False,  # It would pin the thread that calls the other engines too.
     }
     request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
@@ -45,7 +71,24 @@ PEERS: dict[str, Callable[[Path, int], Engine]] = {
 }
 
 
+def load_peers(names: list[str], model: Path, threads: int, inputs: Arrays) -> dict[str, Engine]:
+    """Those of the named peers that can run the model. The others are reported."""
+    engines = {}
+    for name in names:
+        try:
+            with flushing_subnormals():
+                engine = PEERS[name](model, threads)
+                engine(inputs)
+        except RuntimeError as error:
+            print(f"{name} cannot run {model}: {' '.join(str(error).split())}", file=sys.stderr)
+        else:
+            engines[name] = engine
+    return engines
+
+
 def relative_error(have: list[npt.NDArray[Any]], want: list[npt.NDArray[Any]]) -> float:
     """The largest difference in any output, as a share of that output's largest value."""
-    pairs = zip(have, want, strict=True)
+    pairs = list(zip(have, want, strict=True))
+    if any(a.shape != b.shape for a, b in pairs):
+        return float("inf")
     return float(np.max([np.abs(a - b).max() / np.abs(b).max() for a, b in pairs]))

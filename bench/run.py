@@ -1,6 +1,7 @@
 """Times insitu beside ONNX Runtime and OpenVINO, in interleaved rounds.
 
-Models that are not yet in the zoo folder are exported first, which needs PyTorch.
+Models that are not yet in the zoo folder are exported first, which needs PyTorch, and trained
+ones are downloaded. Each row's times are those of the round whose speed-up is the median.
 """
 
 import argparse
@@ -16,7 +17,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
-from engines import PEERS, Arrays, Engine, relative_error
+import trained
+from engines import PEERS, Arrays, Engine, load_peers, relative_error
+from timing import race, speed_up, time_cells
 
 import insitu
 
@@ -31,8 +34,6 @@ ARENA_TARGETS = {
 }  # fmt: skip
 UNTUNED = ["efficientnet_b0", "convnext_tiny", "googlenet", "llama_prefill"]
 OTHER_SIZES = {"minilm": [(1, 7), (1, 509), (8, 128)]}
-# Long enough for the last engine's threads to stop spinning.
-SETTLE_SECONDS = 0.12
 
 
 @dataclass
@@ -78,30 +79,6 @@ def model_flops(folder: Path) -> float:
     return float(counted.read_text())
 
 
-def median_seconds(engine: Engine, inputs: Arrays, seconds: float) -> float:
-    time.sleep(SETTLE_SECONDS)
-    engine(inputs)
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < seconds:
-        start = time.perf_counter()
-        engine(inputs)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
-def race(
-    engines: dict[str, Engine], inputs: Arrays, options: argparse.Namespace
-) -> tuple[dict[str, float], float]:
-    """Each engine's median in ms, and the median over rounds of the faster peer's time to ours."""
-    rounds = [
-        {name: median_seconds(engine, inputs, options.seconds) for name, engine in engines.items()}
-        for _ in range(options.rounds)
-    ]
-    times = {name: 1e3 * statistics.median(each[name] for each in rounds) for name in engines}
-    fastest = min(options.peers, key=times.__getitem__)
-    return times, statistics.median(each[fastest] / each["insitu"] for each in rounds)
-
-
 def token_inputs(batch: int, length: int) -> Arrays:
     ids = np.random.default_rng(0).integers(0, 30000, (batch, length))
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids % 2}
@@ -123,19 +100,28 @@ def arena_mib(model: insitu.Model, path: Path, inputs: Arrays, threads: int) -> 
     return float(plan.arena_bytes) / 2**20
 
 
+def model_folder(name: str, options: argparse.Namespace) -> Path:
+    if name in trained.MODELS:
+        folder = Path(options.trained, name)
+        if not (folder / "expected.npz").exists():
+            trained.fetch(name, folder)
+    else:
+        folder = Path(options.zoo, name)
+        if not (folder / "model.onnx").exists():
+            subprocess.run([HERE / "export.sh", "--legacy", options.zoo, name], check=True)
+    return folder
+
+
 def measure(name: str, options: argparse.Namespace) -> Iterator[Row]:
-    folder = options.zoo / name
+    folder = model_folder(name, options)
     path = folder / "model.onnx"
-    if not path.exists():
-        subprocess.run([HERE / "export.sh", "--legacy", options.zoo, name], check=True)
     flops = model_flops(folder)
     start = time.perf_counter()
     model = insitu.compile(path, threads=options.threads, cache=False)
     compile_seconds = time.perf_counter() - start
     engines: dict[str, Engine] = {"insitu": lambda inputs: list(model.run(inputs).values())}
-    engines |= {peer: PEERS[peer](path, options.threads) for peer in options.peers}
-
     cases = {name: dict(np.load(folder / "inputs.npz"))}
+    engines |= load_peers(options.peers, path, options.threads, cases[name])
     cases |= {f"{name} {b}x{n}": token_inputs(b, n) for b, n in OTHER_SIZES.get(name, [])}
     for title, inputs in cases.items():
         exported = title == name
@@ -144,18 +130,17 @@ def measure(name: str, options: argparse.Namespace) -> Iterator[Row]:
         else:
             want = engines[options.peers[0]](inputs)
         error = relative_error(engines["insitu"](inputs), want)
-        times, ratio = race(engines, inputs, options)
+        times = race(engines, inputs, options.rounds, options.seconds)
         gflops = flops / times["insitu"] / 1e6 if exported else None
         arena = arena_mib(model, path, inputs, options.threads)
-        yield Row(title, times, ratio, error, gflops, compile_seconds, arena)
+        yield Row(title, times, speed_up(times), error, gflops, compile_seconds, arena)
 
 
-def cells(row: Row, peak: float) -> list[str]:
+def cells(row: Row, peers: list[str], peak: float) -> list[str]:
     target = f" / {ARENA_TARGETS[row.name]}" if row.name in ARENA_TARGETS else ""
     return [
         row.name,
-        *(f"{milliseconds:.1f}" for milliseconds in row.milliseconds.values()),
-        f"{row.ratio:.2f}",
+        *time_cells(row.milliseconds, peers),
         f"{row.gflops:.0f} ({row.gflops / peak:.0%})" if row.gflops else "",
         f"{row.compile_seconds:.1f}",
         f"{row.arena_mib:.2f}{target}",
@@ -165,12 +150,14 @@ def cells(row: Row, peak: float) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="MODEL", default=[*ARENA_TARGETS, *UNTUNED])
+    every_model = [*ARENA_TARGETS, *UNTUNED, *trained.MODELS]
+    parser.add_argument("names", nargs="*", metavar="MODEL", default=every_model)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.3, help="for each engine in each round")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--zoo", type=Path, default=CACHE / "zoo" / "legacy")
+    parser.add_argument("--trained", type=Path, default=CACHE / "trained")
     parser.add_argument("--json", type=Path, help="also write the rows to this file")
     options = parser.parse_args()
 
@@ -183,11 +170,11 @@ def main() -> int:
     for name in options.names:
         for row in measure(name, options):
             rows.append(row)
-            print(f"| {' | '.join(cells(row, peak))} |", flush=True)
-    if ratios := [row.ratio for row in rows if row.name in ARENA_TARGETS]:
-        print(
-            f"\ngeometric mean over {len(ratios)} models: {statistics.geometric_mean(ratios):.2f}"
-        )
+            print(f"| {' | '.join(cells(row, options.peers, peak))} |", flush=True)
+    for title, group in {"exported": [*ARENA_TARGETS], "trained": [*trained.MODELS]}.items():
+        if ratios := [row.ratio for row in rows if row.name in group]:
+            mean = statistics.geometric_mean(ratios)
+            print(f"\ngeometric mean over {len(ratios)} {title} models: {mean:.2f}")
     if options.json:
         options.json.write_text(json.dumps([asdict(row) for row in rows], indent=1))
     return int(not all(row.error <= TOLERANCE for row in rows))
