@@ -5,8 +5,8 @@
 
 #include "schedule/tiling.h"
 #include "schedule/windows.h"
+#include "transform/cpu/live_bytes.h"
 #include "transform/expressions.h"
-#include "transform/live_bytes.h"
 #include "transform/passes.h"
 
 namespace insitu::passes {

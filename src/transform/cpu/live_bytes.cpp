@@ -1,4 +1,4 @@
-#include "transform/live_bytes.h"
+#include "transform/cpu/live_bytes.h"
 
 #include <algorithm>
 #include <numeric>
