@@ -11,11 +11,11 @@
 #include "driver/bundle.h"
 #include "driver/pipeline.h"
 #include "emit/codegen.h"
-#include "plan/report.h"
-#include "relax/requests.h"
-#include "relax/rewrite.h"
+#include "report/report.h"
 #include "support/suggest.h"
 #include "transform/optimize.h"
+#include "tvm/requests.h"
+#include "tvm/rewrite.h"
 
 namespace insitu::cli {
 namespace {
@@ -32,13 +32,14 @@ void adapt_to_artifact(Request& request) {
 }
 
 /// For the commands that call nothing, inputs serve only to settle the model's structure.
-Graph read_for_request(const ModelSource& source, Request& request) {
+Graph read_for_request(const ModelSource& source, Request& request,
+                       ReadFor purpose = ReadFor::Running) {
   NamedTensors given = read_input_files(request);
   if (!given.empty() && source.format == ModelSource::Format::Onnx) {
     convert_inputs(given, declared_signature(source).inputs);
   }
   try {
-    return read_graph(source, request.options, arguments_of(given));
+    return read_graph(source, request.options, arguments_of(given), purpose);
   } catch (const NeedsInputValues& needs) {
     fail_at(needs.place(), "{}\n  give {} with --input NAME=FILE.npy or --inputs FILE.npz",
             needs.message(), list_names(needs.inputs));
@@ -139,7 +140,7 @@ std::string intermediate_form(const ModelSource& source, Request& request) {
 }
 
 void check_command(const ModelSource& source, Request& request) {
-  const size_t calls = check_requests(read_for_request(source, request));
+  const size_t calls = check_requests(read_for_request(source, request, ReadFor::Checking));
   print(fmt::format("{}: {}", request.model,
                     calls == 0   ? "safe: it has no in-place call"
                     : calls == 1 ? "its 1 in-place call is safe"

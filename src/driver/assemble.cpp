@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "plan/report.h"
+#include "report/report.h"
 
 namespace insitu {
 namespace {

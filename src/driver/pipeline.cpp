@@ -10,11 +10,11 @@
 #include "graph/interpreter.h"
 #include "memory/planner.h"
 #include "relax/import.h"
-#include "relax/requests.h"
 #include "runtime/executable.h"
 #include "support/interruption.h"
 #include "support/suggest.h"
 #include "transform/optimize.h"
+#include "tvm/requests.h"
 
 namespace insitu {
 namespace {
@@ -73,18 +73,22 @@ Target target_of(const CompileOptions& options) {
   return find_target(options.triple, options.cpu, resolve_threads(options.threads));
 }
 
-Graph read_graph(const ModelSource& source, const CompileOptions& options) {
+Graph read_graph(const ModelSource& source, const CompileOptions& options, ReadFor purpose) {
   announce(options, "read");
   Graph graph = import_source(source, options.import);
   mark_donated_and_carried(graph, options);
+  if (source.format == ModelSource::Format::Relax && purpose == ReadFor::Running) {
+    check_requests(graph);
+    require_constant_values(graph);
+  }
   return graph;
 }
 
 Graph read_graph(const ModelSource& source, CompileOptions& options,
-                 std::span<const Argument> arguments) {
+                 std::span<const Argument> arguments, ReadFor purpose) {
   while (true) {
     try {
-      return read_graph(source, options);
+      return read_graph(source, options, purpose);
     } catch (const NeedsInputValues& needs) {
       const size_t known = options.import.known_inputs.size();
       for (const Argument& argument : arguments) {
@@ -97,8 +101,6 @@ Graph read_graph(const ModelSource& source, CompileOptions& options,
 }
 
 void optimize_graph(Graph& graph, const Target& target, const CompileOptions& options) {
-  check_requests(graph);
-  require_constant_values(graph);
   for (const Pass& pass : chosen_passes(options)) {
     announce(options, pass.name);
     pass.run(graph, {.target = target, .winograd = options.winograd});

@@ -12,14 +12,18 @@ namespace insitu {
 
 Target target_of(const CompileOptions& options);
 
+/// To be run, Relax text must have its constants' values, and in-place calls that are proved safe.
+enum class ReadFor : uint8_t { Running, Checking };
+
 /// The program as written, with its donated and carried inputs marked.
 /// Throws NeedsInputValues if its structure depends on inputs that `options` doesn't know.
-Graph read_graph(const ModelSource& source, const CompileOptions& options);
+Graph read_graph(const ModelSource& source, const CompileOptions& options,
+                 ReadFor purpose = ReadFor::Running);
 /// The same, but such inputs are taken from `arguments` and added to `options`.
 Graph read_graph(const ModelSource& source, CompileOptions& options,
-                 std::span<const Argument> arguments);
+                 std::span<const Argument> arguments, ReadFor purpose = ReadFor::Running);
 
-/// Proves the written in-place calls safe, and runs the pure passes.
+/// Runs the pure passes.
 void optimize_graph(Graph& graph, const Target& target, const CompileOptions& options);
 
 /// Optimises, decides where every value lives, and has the checker prove it.

@@ -4,7 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "memory/byte_set.h"
+#include "bytes/byte_set.h"
+#include "plan/facts.h"
 #include "plan/plan.h"
 
 namespace insitu::memory {

@@ -78,7 +78,7 @@ class Write {
     auto source = arrangement_.sweep(read);
     auto target = arrangement_.sweep(step_.write);
     if (!source || !target) return false;
-    std::vector<Span> cells;
+    std::vector<ByteSpan> cells;
     for (const Index& axis : step_.tiled) {
       auto tie = std::find_if(read.ties.begin(), read.ties.end(),
                               [&](const auto& pair) { return pair.second == axis; });

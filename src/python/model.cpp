@@ -1,8 +1,8 @@
 #include "driver/model.h"
 
 #include "driver/pipeline.h"
-#include "plan/report.h"
 #include "python/bindings.h"
+#include "report/report.h"
 
 namespace insitu::python {
 namespace {

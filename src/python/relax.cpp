@@ -1,15 +1,15 @@
 #include "driver/pipeline.h"
 #include "python/bindings.h"
 #include "relax/operator_table.h"
-#include "relax/requests.h"
-#include "relax/rewrite.h"
+#include "tvm/requests.h"
+#include "tvm/rewrite.h"
 
 namespace insitu::python {
 
 void bind_relax(nb::module_& module) {
   module.def("check_requests", [](const ModelSource& source, nb::handle options) {
     const CompileOptions read = options_from(options);
-    return without_gil([&] { return check_requests(read_graph(source, read)); });
+    return without_gil([&] { return check_requests(read_graph(source, read, ReadFor::Checking)); });
   });
   module.def("relax_operators", [] {
     nb::list names;

@@ -1,15 +1,12 @@
-// A whole graph as one Relax function, with a call for each kernel.
+#include "relax/print_graph.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "relax/loop_library.h"
 #include "relax/printer.h"
-#include "relax/requests.h"
-#include "relax/rewrite.h"
 
-namespace insitu {
-namespace relax {
+namespace insitu::relax {
 namespace {
 
 class GraphPrinter {
@@ -137,21 +134,7 @@ class GraphPrinter {
 };
 
 }  // namespace
-}  // namespace relax
 
-std::string print_as_relax(const Graph& graph, const RewriteOptions& options) {
-  Graph printed = graph;
-  // Earlier passes may have undone what made a written request safe.
-  for_each_node(printed.body, [](Node& node) { node.requested_destination.reset(); });
-  if (std::count(options.passes.begin(), options.passes.end(), "inplace") > 0) {
-    donate_inputs(printed, options.donated);
-    for_each_node(printed.body, [](Node& node) { node.keep_copy = false; });
-    request_safe_writes(printed, [](const Node& node) {
-      const bool has_stages = !node.kernel()->locals.empty();
-      return has_stages ? ValueIds() : node.operands;
-    });
-  }
-  return relax::GraphPrinter(printed).print();
-}
+std::string print_graph(const Graph& graph) { return GraphPrinter(graph).print(); }
 
-}  // namespace insitu
+}  // namespace insitu::relax

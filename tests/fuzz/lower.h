@@ -1,7 +1,7 @@
 #pragma once
 
 #include "driver/pipeline.h"
-#include "plan/report.h"
+#include "report/report.h"
 
 /// Whatever a reader accepts, each stage before LLVM must accept too, or refuse with an Error.
 inline void lower_and_explain(insitu::Graph graph, bool optimize) {

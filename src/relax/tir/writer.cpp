@@ -5,9 +5,9 @@
 #include <set>
 #include <utility>
 
+#include "graph/identity_copy.h"
 #include "ops/formulas.h"
 #include "ops/shape.h"
-#include "relax/possible_views.h"
 #include "relax/printer.h"
 #include "relax/tir/elements.h"
 

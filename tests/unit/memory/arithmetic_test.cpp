@@ -6,8 +6,8 @@
 #include <numeric>
 #include <set>
 
+#include "bytes/byte_set.h"
 #include "check/footprint.h"
-#include "memory/byte_set.h"
 #include "memory/packing.h"
 #include "random_graph.h"
 
@@ -22,7 +22,7 @@ struct Strided {
   Indices extents;
   Indices strides;
 
-  memory::ByteSet planned() const { return memory::make_byte_set(offset, width, extents, strides); }
+  ByteSet planned() const { return make_byte_set(offset, width, extents, strides); }
 
   check::Footprint checked() const {
     std::vector<check::Footprint::Dimension> dimensions;
@@ -65,7 +65,7 @@ TEST(ByteSets, OverlapIsExactAtFixedSizes) {
     Strided a = random_strided(random, 3);
     Strided b = random_strided(random, 3);
     bool truth = meet(a.bytes({}), b.bytes({}));
-    ASSERT_EQ(memory::may_overlap(a.planned(), b.planned(), facts), truth) << i;
+    ASSERT_EQ(may_overlap(a.planned(), b.planned(), facts), truth) << i;
     ASSERT_EQ(a.checked().is_apart_from(b.checked(), facts), !truth) << i;
     apart += static_cast<int>(!truth);
   }
@@ -81,8 +81,8 @@ TEST(ByteSets, ProofsHoldAtEverySizeAndTheCheckerRetracesThem) {
     Strided b = random_strided(random, Index::size("n"));
     bool apart = a.checked().is_apart_from(b.checked(), facts);
     bool distinct = a.checked().has_no_repeats(facts);
-    ASSERT_TRUE(apart || memory::may_overlap(a.planned(), b.planned(), facts)) << i;
-    ASSERT_TRUE(distinct || !memory::is_injective(a.planned(), facts)) << i;
+    ASSERT_TRUE(apart || may_overlap(a.planned(), b.planned(), facts)) << i;
+    ASSERT_TRUE(distinct || !is_injective(a.planned(), facts)) << i;
     proofs += static_cast<int>(apart);
     for (int64_t n = 0; n < 6; ++n) {
       auto bytes = a.bytes({{"n", n}});

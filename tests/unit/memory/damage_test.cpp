@@ -8,8 +8,8 @@
 #include "byte_machine.h"
 #include "check/checker.h"
 #include "harness.h"
-#include "plan/report.h"
 #include "random_graph.h"
+#include "report/report.h"
 
 namespace insitu::testing {
 namespace {

@@ -13,7 +13,7 @@
 #include "emit/link.h"
 #include "emit/target.h"
 #include "graph/interpreter.h"
-#include "plan/report.h"
+#include "report/report.h"
 #include "runtime/call.h"
 
 namespace insitu::testing {

@@ -6,9 +6,9 @@
 #include <set>
 
 #include "harness.h"
-#include "plan/report.h"
 #include "random_graph.h"
 #include "relax/import.h"
+#include "report/report.h"
 
 namespace insitu::testing {
 namespace {

@@ -19,7 +19,7 @@
 #include "ops/movement.h"
 #include "ops/normalization.h"
 #include "ops/pooling.h"
-#include "plan/report.h"
+#include "report/report.h"
 
 namespace insitu {
 namespace {

@@ -1,4 +1,4 @@
-#include "relax/rewrite.h"
+#include "tvm/rewrite.h"
 
 #include <algorithm>
 #include <map>
@@ -8,9 +8,10 @@
 #include "relax/loop_library.h"
 #include "relax/modernize.h"
 #include "relax/parser.h"
+#include "relax/print_graph.h"
 #include "relax/printer.h"
 #include "relax/reader.h"
-#include "relax/requests.h"
+#include "tvm/requests.h"
 
 namespace insitu {
 namespace relax {
@@ -355,6 +356,21 @@ std::string rewrite_relax(std::string_view text, const std::string& file,
   return relax::Rewriter(relax::parse_module(text, file, import_options.entry),
                          import_options.entry, options, constants)
       .run();
+}
+
+std::string print_as_relax(const Graph& graph, const RewriteOptions& options) {
+  Graph printed = graph;
+  // Earlier passes may have undone what made a written request safe.
+  for_each_node(printed.body, [](Node& node) { node.requested_destination.reset(); });
+  if (std::count(options.passes.begin(), options.passes.end(), "inplace") > 0) {
+    donate_inputs(printed, options.donated);
+    for_each_node(printed.body, [](Node& node) { node.keep_copy = false; });
+    request_safe_writes(printed, [](const Node& node) {
+      const bool has_stages = !node.kernel()->locals.empty();
+      return has_stages ? ValueIds() : node.operands;
+    });
+  }
+  return relax::print_graph(printed);
 }
 
 }  // namespace insitu

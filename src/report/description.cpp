@@ -1,6 +1,6 @@
 // The stored form of a Description: numbers and counted strings, each followed by a space.
 
-#include "plan/description.h"
+#include "report/description.h"
 
 #include <charconv>
 #include <type_traits>

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "plan/reasons.h"
-#include "plan/report.h"
+#include "report/report.h"
 #include "schedule/print.h"
 
 namespace insitu {

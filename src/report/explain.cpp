@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "plan/description.h"
-#include "plan/page.h"
-#include "plan/report.h"
+#include "report/description.h"
+#include "report/page.h"
+#include "report/report.h"
 #include "runtime/abi.h"
 #include "support/arithmetic.h"
 #include "support/suggest.h"

@@ -1,4 +1,4 @@
-#include "relax/requests.h"
+#include "tvm/requests.h"
 
 #include <algorithm>
 #include <map>
@@ -6,15 +6,14 @@
 #include <unordered_map>
 #include <utility>
 
+#include "graph/identity_copy.h"
 #include "relax/import.h"
-#include "relax/possible_views.h"
 #include "support/suggest.h"
+#include "tvm/possible_views.h"
 
 namespace insitu {
-namespace relax {
+namespace tvm {
 namespace {
-
-using memory::ByteSet;
 
 struct ByteRange {
   Index begin;
@@ -371,7 +370,7 @@ class WriteJudge {
 };
 
 }  // namespace
-}  // namespace relax
+}  // namespace tvm
 
 void donate_inputs(Graph& graph, const std::vector<std::string>& names) {
   std::vector<std::string> inputs;
@@ -392,12 +391,12 @@ size_t check_requests(const Graph& graph) {
   for_each_node(graph.body, [&](const Node& node) {
     if (node.requested_destination) calls.emplace(node.place.line, node.place.column);
   });
-  if (!calls.empty()) relax::WriteJudge(graph).run();
+  if (!calls.empty()) tvm::WriteJudge(graph).run();
   return calls.size();
 }
 
 void request_safe_writes(Graph& graph, const std::function<ValueIds(const Node&)>& candidates) {
-  const std::map<ValueId, ValueId> chosen = relax::WriteJudge(graph, candidates).run();
+  const std::map<ValueId, ValueId> chosen = tvm::WriteJudge(graph, candidates).run();
   for_each_node(graph.body, [&](Node& node) {
     const auto found = node.results.empty() ? chosen.end() : chosen.find(node.results[0]);
     if (found != chosen.end()) node.requested_destination = found->second;

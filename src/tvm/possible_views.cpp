@@ -1,13 +1,14 @@
-#include "relax/possible_views.h"
+#include "tvm/possible_views.h"
 
 #include <algorithm>
 #include <cstring>
 #include <string_view>
 #include <unordered_map>
 
+#include "graph/identity_copy.h"
 #include "kernel/interpreter.h"
 
-namespace insitu::relax {
+namespace insitu::tvm {
 namespace {
 
 /// A chain of strided views adds a home at each step; past this many, precision is given up.
@@ -106,21 +107,6 @@ Home own_home(const Graph& graph, ValueId value) {
   return {value, 0, strides_when_dense(graph.type(value))};
 }
 
-bool same_position(const Index& a, const Index& b) {
-  return substitute(a - b, [](const Index& variable) {
-           return variable.is_axis() && variable.extent() == 1 ? std::optional(Index(0))
-                                                               : std::nullopt;
-         }) == 0;
-}
-
-bool is_identity_copy(const Node& node, const Piece& piece, ValueId operand) {
-  const Scalar& body = piece.body;
-  if (body->op != ScalarOp::Load || body->source.kind != Source::Kind::Operand) return false;
-  const Indices strides = row_major_strides(node.kernel()->result.shape);
-  return node.operands[static_cast<size_t>(body->source.number)] == operand &&
-         same_position(dot(body->indices, strides), dot(piece.write, strides));
-}
-
 Scalar copied_load(const Graph& graph, const Node& node) {
   const Kernel* kernel = node.kernel();
   if (kernel == nullptr || node.keep_copy || !kernel->is_plain() || !kernel->locals.empty())
@@ -179,15 +165,15 @@ Homes homes_of_copy(const Graph& graph, const Node& node, const Scalar& load, co
   return homes;
 }
 
-memory::ByteSet bytes_touched(const Graph& graph, const Home& home, const TensorType& type,
-                              const std::optional<Index>& position, int64_t width) {
-  if (!home.is_exact) return memory::make_byte_set(0, graph.type(home.owner).byte_count(), {});
+ByteSet bytes_touched(const Graph& graph, const Home& home, const TensorType& type,
+                      const std::optional<Index>& position, int64_t width) {
+  if (!home.is_exact) return make_byte_set(0, graph.type(home.owner).byte_count(), {});
   Indices axes;
   if (position) collect_axes(*position, axes);
   if (const auto plain = position ? as_affine(*position, axes) : std::nullopt) {
-    return memory::make_byte_set(plain->offset, width, extents_of(axes), plain->strides);
+    return make_byte_set(plain->offset, width, extents_of(axes), plain->strides);
   }
-  return memory::make_byte_set(home.offset, size_of(type.dtype), type.shape, home.strides);
+  return make_byte_set(home.offset, size_of(type.dtype), type.shape, home.strides);
 }
 
 IdVector<ValueId, bool> foldable_or_mergeable(const Graph& graph) {
@@ -228,4 +214,4 @@ IdVector<ValueId, bool> foldable_or_mergeable(const Graph& graph) {
   return marked;
 }
 
-}  // namespace insitu::relax
+}  // namespace insitu::tvm

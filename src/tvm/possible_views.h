@@ -3,10 +3,10 @@
 #include <optional>
 #include <vector>
 
+#include "bytes/byte_set.h"
 #include "graph/graph.h"
-#include "memory/byte_set.h"
 
-namespace insitu::relax {
+namespace insitu::tvm {
 
 /// One place where a value's elements may be: at offset + dot(indices, strides) bytes into the
 /// storage that `owner` would have if it were no view.
@@ -24,12 +24,6 @@ using Homes = std::vector<Home>;
 
 Home own_home(const Graph& graph, ValueId value);
 
-/// Whether two positions are evidently equal at every point of their axes.
-bool same_position(const Index& a, const Index& b);
-
-/// Whether a piece of the node's kernel copies elements of `operand` to the same indices.
-bool is_identity_copy(const Node& node, const Piece& piece, ValueId operand);
-
 /// The load whose elements a kernel passes on unchanged, or null. `x * 1` is such a kernel: TVM
 /// folds it to a copy and then to a view. Taking too many kernels for copies is safe.
 Scalar copied_load(const Graph& graph, const Node& node);
@@ -42,10 +36,10 @@ std::optional<Index> position_in(const Home& home, const TensorType& source, con
 
 /// The bytes of `width` at `position`; if they are not plain, all those of the tensor; if those
 /// are not known, all those of the storage.
-memory::ByteSet bytes_touched(const Graph& graph, const Home& home, const TensorType& type,
-                              const std::optional<Index>& position = {}, int64_t width = 0);
+ByteSet bytes_touched(const Graph& graph, const Home& home, const TensorType& type,
+                      const std::optional<Index>& position = {}, int64_t width = 0);
 
 /// The values that TVM may fold to constants, or merge with an equal computation.
 IdVector<ValueId, bool> foldable_or_mergeable(const Graph& graph);
 
-}  // namespace insitu::relax
+}  // namespace insitu::tvm

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <set>
 
-#include "plan/description.h"
 #include "plan/facts.h"
 #include "plan/reasons.h"
-#include "plan/report.h"
+#include "report/description.h"
+#include "report/report.h"
 
 namespace insitu {
 namespace {

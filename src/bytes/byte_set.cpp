@@ -1,4 +1,4 @@
-#include "memory/byte_set.h"
+#include "bytes/byte_set.h"
 
 #include <algorithm>
 #include <map>
@@ -6,7 +6,7 @@
 
 #include "support/arithmetic.h"
 
-namespace insitu::memory {
+namespace insitu {
 namespace {
 
 /// The checker decides what only the search can by listing runs, so it must be able to.
@@ -14,7 +14,7 @@ constexpr int64_t kMostRunsToSearch = 1 << 16;
 constexpr int kSearchSteps = 512;
 
 /// Merges one span into the run or into another span. Returns whether it could.
-bool merge_once(Index& run, std::vector<Span>& spans) {
+bool merge_once(Index& run, std::vector<ByteSpan>& spans) {
   for (auto outer = spans.begin(); outer != spans.end(); ++outer) {
     if (outer->stride == run) {
       run = run * outer->extent;
@@ -23,7 +23,7 @@ bool merge_once(Index& run, std::vector<Span>& spans) {
     }
   }
   for (auto outer = spans.begin(); outer != spans.end(); ++outer) {
-    for (Span& inner : spans) {
+    for (ByteSpan& inner : spans) {
       if (&inner == &*outer || outer->stride != inner.stride * inner.extent) continue;
       inner.extent = inner.extent * outer->extent;
       spans.erase(outer);
@@ -33,12 +33,12 @@ bool merge_once(Index& run, std::vector<Span>& spans) {
   return false;
 }
 
-Index reach_of(const Span& span) { return (span.extent - 1) * span.stride; }
+Index reach_of(const ByteSpan& span) { return (span.extent - 1) * span.stride; }
 
 /// The length of the set once the spans that step by whole periods are dropped.
 Index length_within(const ByteSet& set, const Index& period) {
   Index length = set.run;
-  for (const Span& span : set.spans) {
+  for (const ByteSpan& span : set.spans) {
     if (span.stride != period && !exact_div(span.stride, period)) length = length + reach_of(span);
   }
   return length;
@@ -64,7 +64,7 @@ bool are_side_by_side(const ByteSet& left, const ByteSet& right, const SizeFacts
 
 bool is_small_and_static(const ByteSet& set) {
   int64_t runs = 1;
-  for (const Span& span : set.spans) {
+  for (const ByteSpan& span : set.spans) {
     if (!span.extent.is_constant() || !span.stride.is_constant()) return false;
     runs *= std::min(span.extent.constant_term(), kMostRunsToSearch + 1);
     if (runs > kMostRunsToSearch) return false;
@@ -77,8 +77,8 @@ class StrideSearch {
  public:
   StrideSearch(const ByteSet& a, const ByteSet& b) {
     std::map<int64_t, Range, std::greater<>> ranges;
-    for (const Span& s : a.spans) ranges[s.stride.constant_term()].high += last_of(s);
-    for (const Span& s : b.spans) ranges[s.stride.constant_term()].low -= last_of(s);
+    for (const ByteSpan& s : a.spans) ranges[s.stride.constant_term()].high += last_of(s);
+    for (const ByteSpan& s : b.spans) ranges[s.stride.constant_term()].low -= last_of(s);
     levels_.assign(ranges.begin(), ranges.end());
   }
 
@@ -105,7 +105,7 @@ class StrideSearch {
     int64_t low = 0;
     int64_t high = 0;
   };
-  static int64_t last_of(const Span& span) { return span.extent.constant_term() - 1; }
+  static int64_t last_of(const ByteSpan& span) { return span.extent.constant_term() - 1; }
 
   std::vector<std::pair<int64_t, Range>> levels_;
   int steps_ = kSearchSteps;
@@ -118,9 +118,9 @@ std::optional<Index> larger_of(const Index& a, const Index& b, const SizeFacts& 
 
 }  // namespace
 
-ByteSet make_byte_set(const Index& offset, const Index& run, std::vector<Span> spans) {
+ByteSet make_byte_set(const Index& offset, const Index& run, std::vector<ByteSpan> spans) {
   ByteSet set{.offset = offset, .run = run, .empty = run == 0};
-  for (Span& span : spans) {
+  for (ByteSpan& span : spans) {
     set.empty |= span.extent.is_constant() && span.extent.constant_term() <= 0;
     if (span.extent == 1) continue;
     if (span.stride == 0) {
@@ -136,7 +136,7 @@ ByteSet make_byte_set(const Index& offset, const Index& run, std::vector<Span> s
   while (merge_once(set.run, set.spans)) {
   }
   set.end = set.offset + set.run;
-  for (const Span& span : set.spans) {
+  for (const ByteSpan& span : set.spans) {
     set.unknown |= !provably_nonnegative(span.stride);
     set.end = set.end + reach_of(span);
   }
@@ -145,7 +145,7 @@ ByteSet make_byte_set(const Index& offset, const Index& run, std::vector<Span> s
 
 ByteSet make_byte_set(const Index& offset, const Index& run, const Indices& extents,
                       const Indices& strides) {
-  std::vector<Span> spans;
+  std::vector<ByteSpan> spans;
   spans.reserve(extents.size());
   for (size_t i = 0; i < extents.size(); ++i) spans.push_back({extents[i], strides[i]});
   return make_byte_set(offset, run, std::move(spans));
@@ -157,7 +157,7 @@ bool may_overlap(const ByteSet& a, const ByteSet& b, const SizeFacts& facts) {
   if (are_side_by_side(a, b, facts) || are_side_by_side(b, a, facts)) return false;
   if (facts.at_most(a.end, b.offset) || facts.at_most(b.end, a.offset)) return false;
   for (const ByteSet* set : {&a, &b}) {
-    for (const Span& span : set->spans) {
+    for (const ByteSpan& span : set->spans) {
       if (alternate(a, b, span.stride, facts)) return false;
     }
   }
@@ -170,10 +170,10 @@ bool may_overlap(const ByteSet& a, const ByteSet& b, const SizeFacts& facts) {
 bool is_injective(const ByteSet& set, const SizeFacts& facts) {
   if (set.empty) return true;
   if (set.repeats || set.unknown) return false;
-  std::vector<Span> spans = set.spans;
+  std::vector<ByteSpan> spans = set.spans;
   Index length = set.end - set.offset;
   while (!spans.empty()) {
-    auto outermost = std::find_if(spans.begin(), spans.end(), [&](const Span& span) {
+    auto outermost = std::find_if(spans.begin(), spans.end(), [&](const ByteSpan& span) {
       return facts.at_most(length - reach_of(span), span.stride);
     });
     if (outermost == spans.end()) return false;
@@ -199,4 +199,4 @@ std::optional<ByteSet> enclose(const ByteSet& a, const ByteSet& b, const SizeFac
   return make_byte_set(-*negated_start, *end + *negated_start, {});
 }
 
-}  // namespace insitu::memory
+}  // namespace insitu

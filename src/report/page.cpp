@@ -1,4 +1,4 @@
-#include "plan/page.h"
+#include "report/page.h"
 
 namespace insitu {
 namespace {

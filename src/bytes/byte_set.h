@@ -3,15 +3,15 @@
 #include <optional>
 #include <vector>
 
-#include "plan/facts.h"
+#include "graph/size_facts.h"
 
-namespace insitu::memory {
+namespace insitu {
 
 /// `extent` copies of something, `stride` bytes apart.
-struct Span {
+struct ByteSpan {
   Index extent;
   Index stride;
-  bool operator==(const Span&) const = default;
+  bool operator==(const ByteSpan&) const = default;
 };
 
 /// The bytes offset + [0, run) + the sum of each span's [0, extent) * stride.
@@ -21,14 +21,14 @@ struct Span {
 struct ByteSet {
   Index offset;
   Index run;
-  std::vector<Span> spans;
+  std::vector<ByteSpan> spans;
   Index end;             ///< One past the last byte.
   bool empty = false;    ///< At every size.
   bool repeats = false;  ///< A stride was zero.
   bool unknown = false;  ///< A stride's sign is not known, so `offset` and `end` bound nothing.
 };
 
-ByteSet make_byte_set(const Index& offset, const Index& run, std::vector<Span> spans);
+ByteSet make_byte_set(const Index& offset, const Index& run, std::vector<ByteSpan> spans);
 ByteSet make_byte_set(const Index& offset, const Index& run, const Indices& extents,
                       const Indices& strides);
 
@@ -44,4 +44,4 @@ bool fits_within(const ByteSet& set, const Index& bytes, const SizeFacts& facts)
 /// A set that holds both, if one can be named.
 std::optional<ByteSet> enclose(const ByteSet& a, const ByteSet& b, const SizeFacts& facts);
 
-}  // namespace insitu::memory
+}  // namespace insitu
