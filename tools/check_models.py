@@ -5,12 +5,12 @@ runs at a second size from the same compile, and a language model decodes 20 gre
 """
 
 import argparse
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 import insitu
@@ -51,6 +51,9 @@ def greedy_tokens(run: Run, inputs: Arrays, name: str) -> list[int]:
 
 
 def check(folder: Path, opt_level: int) -> bool:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
     inputs = dict(np.load(folder / "inputs.npz"))
     start = time.process_time()
     model = insitu.compile(folder / "model.onnx", cache=False, opt_level=opt_level)

@@ -4,6 +4,7 @@ usage: decode.py GPT2_DECODE.onnx [STEPS]
 """
 
 import json
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -11,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 import insitu
 
@@ -36,6 +36,9 @@ def anonymous_bytes() -> int:
 
 
 def main(path: str, steps: int) -> int:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)
