@@ -13,7 +13,7 @@
 namespace insitu {
 
 /// Reads an ONNX file. Constants point into its mapping, which they keep alive. External data may
-/// come only from beneath the file's folder.
+/// come only from beneath the file's folder, or from the Hugging Face cache that holds the file.
 ///
 /// Throws Error for a fault in the file, and NeedsInputValues where the values of inputs decide
 /// the model's structure.

@@ -4,14 +4,12 @@
 #include <array>
 #include <charconv>
 #include <cstring>
-#include <filesystem>
 
+#include "onnx/external_file.h"
 #include "support/arithmetic.h"
 
 namespace insitu::onnx {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr int64_t kMaxDenseBytes = int64_t{1} << 31;
 
@@ -156,31 +154,6 @@ Tensor from_raw(const TensorFields& fields, DType dtype, const Bytes& bytes) {
   return tensor;
 }
 
-bool is_beneath(const fs::path& file, const fs::path& folder) {
-  return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first ==
-         folder.end();
-}
-
-/// A cache may link both the model and its data into one store, so the folder that the model
-/// really lies in counts as its folder too.
-fs::path resolve_beneath(const fs::path& model, const std::string& location) {
-  const fs::path relative = fs::path(location).lexically_normal();
-  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
-      location.find('\0') != std::string::npos) {
-    fail("external data '{}' is not beneath the model's folder", location);
-  }
-  const fs::path folder = fs::canonical(fs::absolute(model).parent_path());
-  const fs::path real_folder = fs::canonical(model).parent_path();
-  for (const fs::path& base : {folder, real_folder}) {
-    std::error_code error;
-    fs::path file = fs::canonical(base / relative, error);
-    if (error) continue;
-    if (is_beneath(file, folder) || is_beneath(file, real_folder)) return file;
-    fail("external data '{}' is a link to somewhere not beneath the model's folder", location);
-  }
-  fail("the external data file '{}' is missing; it belongs in {}", location, folder.string());
-}
-
 int64_t number_entry(const std::map<std::string, std::string>& entries, const std::string& key,
                      int64_t otherwise) {
   const auto found = entries.find(key);
@@ -232,7 +205,7 @@ Bytes TensorReader::external_bytes(const std::string& tensor,
          location->second);
   }
   Bytes& file = external_files_[location->second];
-  if (file.view.empty()) file = map_file(resolve_beneath(path_, location->second).string());
+  if (file.view.empty()) file = map_file(find_external_file(path_, location->second).string());
   const int64_t offset = number_entry(entries, "offset", 0);
   const int64_t length = number_entry(entries, "length", byte_count);
   if (checked_add(offset, length) > std::ssize(file.view)) {

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 from onnx import helper, numpy_helper
 from onnx_models import floats, interpreted, normal, one_node, parse
 
@@ -126,6 +127,43 @@ def test_external_data_in_a_cache_of_links(tmp_path):
         (tmp_path / "blobs" / name).rename(tmp_path / "blobs" / blob)
         (tmp_path / "snapshot" / name).symlink_to(f"../blobs/{blob}")
     assert_adds(tmp_path / "snapshot/model.onnx")
+
+
+def save_in_hub_cache(cache, shared):
+    """As huggingface_hub lays a model out. The files named in `shared` go to the shared store."""
+    repository = cache / "models--a--b"
+    snapshot = repository / "snapshots/0123/onnx"
+    snapshot.mkdir(parents=True)
+    save_with_external_data(repository / "blobs")
+    for name, digest in [("model.onnx", "1a" * 32), ("weights.bin", "2b" * 32)]:
+        blob = (repository / "blobs" / name).rename(repository / "blobs" / digest)
+        (snapshot / name).symlink_to(f"../../../blobs/{digest}")
+        if name in shared:
+            assert publish_blob_to_shared_store(
+                blob_path=str(blob),
+                xet_hash=digest,
+                cache_dir=cache,
+                expected_size=blob.stat().st_size,
+            )
+    return snapshot / "model.onnx"
+
+
+@pytest.mark.parametrize("shared", [["model.onnx"], ["weights.bin"], ["model.onnx", "weights.bin"]])
+def test_external_data_in_the_shared_store_of_a_hub_cache(tmp_path, shared):
+    assert_adds(save_in_hub_cache(tmp_path, shared))
+
+
+@pytest.mark.parametrize("fault", ["link beside the store", "linked store", "unmarked store"])
+def test_a_hub_cache_leads_nowhere_else(tmp_path, fault):
+    path = save_in_hub_cache(tmp_path / "hub", ["weights.bin"])
+    store, blob = tmp_path / "hub/blobs", path.with_name("weights.bin").resolve()
+    if fault == "link beside the store":
+        blob.symlink_to(blob.rename(tmp_path / "hub/token"))
+    elif fault == "linked store":
+        store.symlink_to(store.rename(tmp_path / "elsewhere"))
+    else:
+        (store / ".huggingface-shared-blobs").unlink()
+    assert_refused(path, "not beneath the model's folder")
 
 
 def test_external_data_beyond_four_gigabytes(tmp_path):
