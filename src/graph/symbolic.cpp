@@ -192,6 +192,11 @@ std::optional<Symbolic> apply_symbolically(ScalarOp op, DType result,
     apply_lanes(op, result, first.dtype, &*first.bits, &*last.bits, {&lane, 1});
     return Symbolic{result, lane};
   }
+  if ((op == ScalarOp::Min || op == ScalarOp::Max) && is_float(result) && last.bits) {
+    // No size reaches such a bound, which is what a Clip with only one has for the other.
+    const double bound = decode_float(*last.bits, result);
+    if ((op == ScalarOp::Min ? bound : -bound) >= 0x1p53) return first;
+  }
   std::vector<Fraction> x;
   for (const Symbolic& argument : arguments) {
     const std::optional<Fraction> fraction = as_fraction(argument);

@@ -6,6 +6,7 @@
 #include "onnx/interface.h"
 #include "onnx/survey.h"
 #include "onnx/table.h"
+#include "onnx/widen_float16.h"
 #include "support/suggest.h"
 
 namespace insitu::onnx {
@@ -20,6 +21,7 @@ struct Session {
   std::string path;
   std::map<std::string, TensorType> unknown_inputs;
   std::set<Index> input_sizes;
+  std::set<ValueId> rounded;
   int64_t node_count = 0;
 };
 
@@ -72,6 +74,8 @@ class Scope final : public Surroundings {
   bool is_input_size(const Index& size) const override {
     return session_.input_sizes.contains(size);
   }
+
+  void keep_rounded(ValueId value) override { session_.rounded.insert(value); }
 
  private:
   /// An initializer becomes a constant when it is first read.
@@ -267,7 +271,9 @@ Graph import_model(const ModelProto& model, const std::string& path, const Impor
     names.push_back(output.name);
   }
   builder.set_origin("", {.file = path});
-  return builder.finish(std::move(outputs), std::move(names));
+  Graph graph = builder.finish(std::move(outputs), std::move(names));
+  widen_float16(graph, std::move(session.rounded));
+  return graph;
 }
 
 Graph import_bytes(const Bytes& bytes, const std::string& path, const ImportOptions& options) {

@@ -1,5 +1,7 @@
 #include "ops/elementwise.h"
 
+#include <cfloat>
+
 #include "onnx/table.h"
 #include "onnx/values.h"
 #include "ops/creation.h"
@@ -85,14 +87,18 @@ ValueId import_bit_shift(Call& call) {
 ValueId import_clip(Call& call) {
   const ValueId data = numeric_input(call, 0);
   const DType dtype = call.builder().dtype(data);
-  const auto bound = [&](const char* name, size_t position) -> Scalar {
-    if (call.opset() < 11) return call.has(name) ? number(dtype, call.real(name)) : Scalar();
-    if (!call.has_input(position)) return {};
-    ops::require_same_dtype(call.builder(), {data, call.input(position)});
-    return call.scalar(position);
+  // A bound that is left out is the type's last finite value, so it still clips an infinity.
+  const auto bound = [&](const char* name, size_t position, double side) -> Scalar {
+    if (call.opset() < 11 && call.has(name)) return number(dtype, call.real(name));
+    if (call.opset() >= 11 && call.has_input(position)) {
+      ops::require_same_dtype(call.builder(), {data, call.input(position)});
+      return call.scalar(position);
+    }
+    if (dtype == DType::F32) return number(dtype, side * FLT_MAX);
+    return dtype == DType::F64 ? number(dtype, side * DBL_MAX) : Scalar();
   };
-  const Scalar low = bound("min", 1);
-  const Scalar high = bound("max", 2);
+  const Scalar low = bound("min", 1, -1);
+  const Scalar high = bound("max", 2, 1);
   return ops::elementwise(call.builder(), data, [&](const Scalar& x) {
     const Scalar raised = low ? max(x, low) : x;
     return high ? min(raised, high) : raised;
@@ -131,7 +137,10 @@ ValueId cast_to(Call& call, DType dtype) {
   call.ignore("saturate");
   call.ignore("round_mode");
   const ValueId x = call.input(0);
-  return call.builder().dtype(x) == dtype ? x : ops::cast(call.builder(), x, dtype);
+  if (call.builder().dtype(x) == dtype) return x;
+  const ValueId result = ops::cast(call.builder(), x, dtype);
+  call.surroundings().keep_rounded(result);
+  return result;
 }
 
 ValueId import_bit_cast(Call& call) {

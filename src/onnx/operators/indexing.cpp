@@ -39,6 +39,8 @@ ValueId import_compress(Call& call) {
 
 Items import_unique(Call& call) {
   const auto [x, axis] = input_and_axis(call);
+  // Elements that are distinct must stay so in the result's type.
+  call.surroundings().keep_rounded(x);
   const ops::Distinct found =
       ops::distinct_slices(call.builder(), x, axis, call.flag("sorted", true));
   return {found.slices, found.first_positions, found.inverse, found.counts};

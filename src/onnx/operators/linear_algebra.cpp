@@ -14,8 +14,9 @@ namespace {
 ValueId scaled(Builder& builder, ValueId data, double factor) {
   if (factor == 1) return data;
   return ops::elementwise(builder, data, [&](const Scalar& x) {
-    if (is_float(x.dtype()) || factor == std::trunc(factor)) return x * ops::like(x, factor);
-    return cast(x.dtype(), cast(DType::F64, x) * number(DType::F64, factor));
+    const bool is_exact = is_float(x.dtype()) || factor == std::trunc(factor);
+    const Scalar wide = is_exact ? ops::widen(x) : cast(DType::F64, x);
+    return cast(x.dtype(), wide * ops::like(wide, factor));
   });
 }
 
