@@ -34,7 +34,12 @@ ValueId attention_scores(Builder& builder, ValueId query, ValueId key,
 }
 
 ValueId mask_scores(Builder& builder, ValueId scores, const Attention& options) {
-  if (!options.mask && !options.causal_offset) return scores;
+  if (!options.mask && !options.causal_offset && !options.key_counts) return scores;
+  if (options.key_counts) {
+    require_rank(builder, *options.key_counts, 1, "the counts of keys");
+    same_size(builder, builder.shape(*options.key_counts)[0], builder.shape(scores)[0],
+              "the counts of keys and the batch");
+  }
   if (options.mask) require_broadcast(builder, builder.shape(*options.mask), builder.shape(scores));
   return builder.compute(builder.shape(scores), [&](const Indices& i) {
     Scalar score = builder.at(scores, i);
@@ -44,18 +49,24 @@ ValueId mask_scores(Builder& builder, ValueId scores, const Attention& options) 
     } else if (options.mask) {
       score = score + cast(score.dtype(), broadcast_at(builder, *options.mask, i));
     }
+    Scalar key = index_value(i[3]);
+    if (options.key_counts) {
+      key = key - cast(DType::I64, builder.at(*options.key_counts, {i[0]}));
+      seen = seen & less(key, index_value(0));
+    }
     if (options.causal_offset) {
       const Index end = i[2] + *options.causal_offset + 1;
-      seen = seen & in_range(i[3], options.window ? end - *options.window : 0, end);
+      if (options.window) seen = seen & less_equal(index_value(end - *options.window), key);
+      seen = seen & less(key, index_value(end));
     }
     return select(seen, score, identity(ScalarOp::Max, score.dtype()));
   });
 }
 
-ValueId zero_unseeing_rows(Builder& builder, ValueId weights, ValueId masked) {
-  const ValueId peak = reduce(builder, ScalarOp::Max, masked, {{-1}, true}, widen);
-  return elementwise(builder, weights, peak, [](const Scalar& weight, const Scalar& top) {
-    return select(equal(top, identity(ScalarOp::Max, top.dtype())), like(weight, 0), weight);
+/// `rows`, with zeros for each query whose highest score shows that it sees no key.
+ValueId zero_unseeing_rows(Builder& builder, ValueId rows, ValueId peak) {
+  return elementwise(builder, {rows, peak}, [](const Scalars& s) {
+    return select(equal(s[1], identity(ScalarOp::Max, s[1].dtype())), like(s[0], 0), s[0]);
   });
 }
 
@@ -92,11 +103,14 @@ Attended attention(Builder& builder, ValueId query, ValueId key, ValueId value,
     });
   }
   steps.masked = mask_scores(builder, steps.capped, options);
-  steps.weights = softmax(builder, steps.masked, {-1});
-  if (options.zero_masked_rows && steps.masked != steps.capped) {
-    steps.weights = zero_unseeing_rows(builder, steps.weights, steps.masked);
-  }
+  const Softmax shares = softmax_with_peak(builder, steps.masked, {-1});
+  steps.weights = shares.result;
   steps.result = weigh_values(builder, steps.weights, value);
+  if (options.zero_masked_rows && (options.mask || options.key_counts || options.window == 0)) {
+    // The product takes the weights as they are, so that no score pays for this.
+    steps.result = zero_unseeing_rows(builder, steps.result, shares.peak);
+    steps.weights = zero_unseeing_rows(builder, steps.weights, shares.peak);
+  }
   return steps;
 }
 

@@ -11,7 +11,9 @@ struct Attention {
   double softcap = 0;           ///< If not zero, scores become softcap * tanh(scores / softcap).
   /// Broadcasts to [batch, heads, queries, keys]. A float is added; a bool keeps where it is true.
   std::optional<ValueId> mask;
-  /// Query i sees only the keys up to i + causal_offset.
+  /// A vector of integers: for each entry of the batch, how many of the keys are not padding.
+  std::optional<ValueId> key_counts;
+  /// Query i sees only the keys up to i + causal_offset, plus its entry of `key_counts`.
   std::optional<Index> causal_offset;
   /// With `causal_offset`, it sees only the last this many of those.
   std::optional<Index> window;

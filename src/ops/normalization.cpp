@@ -47,15 +47,20 @@ Norm along_channels(Builder& builder, Norm norm, const Indices& channels, size_t
 }  // namespace
 
 ValueId softmax(Builder& builder, ValueId x, const Axes& axes) {
+  return softmax_with_peak(builder, x, axes).result;
+}
+
+Softmax softmax_with_peak(Builder& builder, ValueId x, const Axes& axes) {
   require_float(builder, x);
   const ValueId peak = reduce(builder, ScalarOp::Max, x, {axes, true}, widen);
   const ValueId powers = elementwise(builder, ValueIds{x, peak}, [](const Scalars& v) {
     return unary(ScalarOp::RoughExp, widen(v[0]) - v[1]);
   });
   const ValueId sum = reduce(builder, ScalarOp::Add, powers, {axes, true});
-  return elementwise(builder, powers, sum, [&](const Scalar& a, const Scalar& b) {
+  const ValueId result = elementwise(builder, powers, sum, [&](const Scalar& a, const Scalar& b) {
     return cast(builder.dtype(x), a / b);
   });
+  return {result, peak};
 }
 
 ValueId log_softmax(Builder& builder, ValueId x, const Axes& axes) {

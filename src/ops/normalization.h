@@ -8,6 +8,11 @@ namespace insitu::ops {
 
 /// Over all of `axes` together.
 ValueId softmax(Builder& builder, ValueId x, const Axes& axes);
+struct Softmax {
+  ValueId result;
+  ValueId peak;  ///< The maximum, with the reduced dimensions as 1; float32 for half-width data.
+};
+Softmax softmax_with_peak(Builder& builder, ValueId x, const Axes& axes);
 ValueId log_softmax(Builder& builder, ValueId x, const Axes& axes);
 
 /// y = normalised * scale + shift. They may have other float dtypes than the data.

@@ -79,14 +79,13 @@ class AxisResizer {
     const Scalar half = precise(0.5);
     Scalar centred = unscaled(y + half) - half;
     const Scalar last = precise(length_ - 1);
-    // With a scale, ONNX aligns corners to the length before it is rounded down.
-    const Scalar width = target_.scale ? target_.scale * precise(length_) : precise(target_.size);
+    const Scalar width = precise(target_.size);
     const Scalar single = less_equal(width, precise(1.0));
     switch (options_.coordinates) {
       case Coordinates::HalfPixel:
         return centred;
       case Coordinates::HalfPixelSymmetric:
-        return centred + half * precise(length_) * (precise(1.0) - precise(target_.size) / width);
+        return half * last + unscaled(y + half - half * width);
       case Coordinates::PytorchHalfPixel:
         return select(less(precise(1.0), precise(target_.size)), centred, precise(0.0));
       case Coordinates::AlignCorners:
@@ -101,7 +100,9 @@ class AxisResizer {
     const Scalar begin = target_.crop_begin ? cast(DType::F64, target_.crop_begin) : precise(0.0);
     const Scalar end = target_.crop_end ? cast(DType::F64, target_.crop_end) : precise(1.0);
     const Scalar span = (end - begin) * last;
-    return begin * last + select(single, half * span, y * span / (width - precise(1.0)));
+    // The ends arrive in float32. Finer than that, a sample on the edge might fall just outside.
+    const Scalar offset = select(single, half * span, y * span / (width - precise(1.0)));
+    return cast(DType::F64, cast(DType::F32, begin * last + offset));
   }
 
   Scalar rounded(const Scalar& position) const {

@@ -35,6 +35,8 @@ case("GRU", *GRU, outputs=2, hidden_size=3, activations=["HardSigmoid", "LeakyRe
 LSTM = [normal(4, 2, 5), normal(1, 12, 5), normal(1, 12, 3), None, None, None, None, normal(1, 9)]
 case("LSTM", *LSTM, outputs=3, hidden_size=3, input_forget=1)
 case("LSTM", *LSTM, outputs=3, hidden_size=3, clip=0.7)
+case("LSTM", *LSTM[:4], np.int32([0, 3]), normal(1, 2, 3), -normal(1, 2, 3), outputs=3,
+     hidden_size=3)  # fmt: skip
 
 for mode, coordinates, sizes in itertools.product(
     ["nearest", "linear", "cubic"],
@@ -42,6 +44,13 @@ for mode, coordinates, sizes in itertools.product(
     [[2, 4, 10, 21], [2, 4, 1, 3]],
 ):
     case("Resize", IMAGE, None, None, sizes, mode=mode, coordinate_transformation_mode=coordinates)
+for mode, scales in itertools.product(["nearest", "linear", "cubic"], [[0.7, 0.5], [1.5, 2.3]]):
+    case("Resize", IMAGE, None, floats([1, 1, *scales]), mode=mode,
+         coordinate_transformation_mode="align_corners")  # fmt: skip
+for scales, antialias in itertools.product([[1.1, 1.1], [1.1, 1.5], [0.5, 1.1]], [0, 1]):
+    case("Resize", IMAGE, None, floats([1, 1, *scales]), mode="linear", antialias=antialias)
+case("Resize", IMAGE, floats([0, 0, 0.25, 0, 1, 1, 1, 1.5]), floats([1, 1, 0.7, 1.5]),
+     mode="linear", coordinate_transformation_mode="tf_crop_and_resize")  # fmt: skip
 for rounding in ["floor", "ceil", "round_prefer_ceil"]:
     case("Resize", IMAGE, None, floats([1, 1, 2, 1.5]), nearest_mode=rounding)
 case("Resize", IMAGE, floats([]), floats([1, 1, 2, 2]), opset=11,
@@ -78,6 +87,10 @@ for auto_pad in ["SAME_UPPER", "SAME_LOWER", "VALID"]:
     case("ConvTranspose", IMAGE, normal(4, 3, 3, 4), group=2, strides=[2, 3], auto_pad=auto_pad)
     case("AveragePool", IMAGE, kernel_shape=[2, 3], strides=[2, 2], auto_pad=auto_pad)
 case("ConvTranspose", IMAGE, normal(4, 1, 3, 3), strides=[2, 2], output_shape=[10, 14])
+case("MaxPool", IMAGE, kernel_shape=[2, 2], strides=[2, 2], auto_pad="VALID", ceil_mode=1)
+case("MaxUnpool", normal(1, 2, 2), [[[1, 2], [5, 8]]], [1, 2, 5], kernel_shape=[2], strides=[2])
+case("Clip", floats([-np.inf, 1, np.inf]), floats(0))
+case("Clip", np.array([-np.inf, 1, np.inf]), None, np.array(0.5))
 case("GlobalLpPool", IMAGE, p=3)
 case("LRN", IMAGE, size=3, alpha=0.5)
 case("Hardmax", IMAGE, opset=11, axis=2)
@@ -107,6 +120,14 @@ case("QLinearConv", bytes_like(1, 2, 5, 5), floats(0.02), np.uint8(128), bytes_l
      np.int32([500, -900, 7]), pads=[1, 1, 1, 1])  # fmt: skip
 case("DynamicQuantizeLinear", np.zeros(4, np.float32), outputs=3)
 
+HEADS = [normal(2, 4, 3, 8), normal(2, 2, 5, 8), normal(2, 2, 5, 8) ** 2]
+# The first query sees no key, and if it is causal neither does the second.
+SEEN = np.array([[0, 0, 0, 0, 0], [0, 0, 1, 1, 0], [1, 0, 1, 1, 1]], bool)
+for mask, causal in itertools.product([SEEN, floats(np.where(SEEN, 0.5, -np.inf))], [0, 1]):
+    case("Attention", *HEADS, mask, opset=23, is_causal=causal, outputs=4, qk_matmul_output_mode=3)
+for mask, counts, causal in itertools.product([None, SEEN], [[5, 4], [0, 2]], [0, 1]):
+    case("Attention", *HEADS, mask, None, None, counts, opset=24, is_causal=causal)
+
 
 def contributed(operator, *arrays, **attributes):
     case(operator, *arrays, domain="com.microsoft", **attributes)
@@ -134,6 +155,16 @@ contributed("GroupQueryAttention", normal(1, 3, 64), TOKENS[:1], TOKENS[1:], *PA
             outputs=3, num_heads=4, kv_num_heads=2, local_window_size=3, softcap=2.0)  # fmt: skip
 contributed("GroupQueryAttention", normal(1, 3, 128), None, None, *PAST, *LENGTHS, *ANGLES,
             outputs=3, num_heads=4, kv_num_heads=2, do_rotary=1)  # fmt: skip
+GROUPED = {"outputs": 3, "num_heads": 4, "kv_num_heads": 2}
+SHARED = [normal(1, 0, 32), normal(1, 0, 32), *PAST, np.int32([3]), np.int32(4)]
+for queries, window in itertools.product([1, 3, 4], [-1, 0, 2]):
+    contributed("GroupQueryAttention", normal(1, queries, 64), *SHARED, *ANGLES, **GROUPED,
+                do_rotary=1, local_window_size=window)  # fmt: skip
+for past, total in [(PAST, 7), ([None, None], 3)]:
+    contributed("GroupQueryAttention", normal(1, 3, 128), None, None, *past, np.int32([total - 1]),
+                np.int32(total), *ANGLES, [[5, 2, 7]], **GROUPED, do_rotary=1)  # fmt: skip
+contributed("GroupQueryAttention", normal(1, 3, 64), *SHARED, None, None, None,
+            floats(np.where(SEEN[None, None, :, :4], 0, -np.inf)), **GROUPED)  # fmt: skip
 for zero_points in (None, bytes_like(5)):
     contributed("MatMulNBits", TOKENS, bytes_like(5, 2, 8), normal(10) / 8, zero_points, K=32, N=5,
                 bits=4, block_size=16)  # fmt: skip

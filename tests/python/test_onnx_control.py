@@ -19,6 +19,28 @@ def test_branches_read_values_from_outside():
     assert_as_onnx_runtime(model, {"c": YES, "x": normal(5)}, {"c": NO, "x": normal(9)})
 
 
+@pytest.mark.parametrize("stacks", [False, True])
+def test_a_loop_with_no_first_condition_breaks(stacks):
+    model = parse(f"""
+        g (float[2] x) => (y{", rows" * stacks}) <int64 trips = {{10}}, float limit = {{20}}> {{
+          y{", rows" * stacks} = Loop(trips, "", x) <body = b (int64 i, bool go, float[2] t)
+              => (bool again, float[2] next{", float total" * stacks}) {{
+            next = Add(t, t)  total = ReduceSum<keepdims = 0>(next)
+            again = LessOrEqual(total, limit)
+          }}>
+        }}""")
+    assert_as_onnx_runtime(model, {"x": floats([1, 2])}, {"x": floats([-1, 0])})
+
+
+def test_a_size_that_is_clipped_as_a_float_stays_symbolic():
+    model = parse("""
+        g (float[n] x) => (y) <float least = {4}> {
+          n = Shape(x)  real = Cast<to = 1>(n)  raised = Clip(real, least)
+          size = Cast<to = 7>(raised)  y = ConstantOfShape(size)
+        }""")
+    assert insitu.compile(model).outputs[0].shape == ("max(4, n)",)
+
+
 def test_branches_of_different_sizes():
     model = parse("""
         g (float[n] x) => (float[?] y) <float zero = {0}> {

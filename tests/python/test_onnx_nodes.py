@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from onnx_models import assert_close, floats, interpreted, parse
+from onnx_models import assert_close, floats, from_onnx_runtime, interpreted, parse
 
 import insitu
 
@@ -24,6 +24,12 @@ SAMPLE_ONE_IN = 1 if os.environ.get("INSITU_ALL_NODE_TESTS") else 16
 RANDOM = {name for name in NAMES if re.fullmatch("test_bernoulli.*_expanded", name)}
 # These expect a float32 FFT's rounding error, of 2e-7, where the true value is 0.
 LOOSER = {"test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
+# These expect what the exporters and ONNX Runtime do not give, so ONNX Runtime judges them.
+OVERRULED = {
+    "test_maxunpool_export_with_output_shape",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+}
 REFUSAL = re.compile(
     r"the type \w+(, which)? is not supported|operators? that (is|are) not supported"
     r"|training mode is not supported"
@@ -36,8 +42,8 @@ def arrays(name, role):
     return [numpy_helper.to_array(onnx.load_tensor(path)) for path in ordered]
 
 
-def check(name, results):
-    expected = arrays(name, "output")
+def check(name, model, inputs, results):
+    expected = from_onnx_runtime(model, inputs) if name in OVERRULED else arrays(name, "output")
     if name in RANDOM:
         assert results[0].shape == expected[0].shape
         assert set(results[0].flat) <= {0, 1}
@@ -61,13 +67,14 @@ def runs_right(name, run):
             insitu.backend.prepare(model)
         return False
     names = [x.name for x in model.graph.input]
+    inputs = dict(zip(names, arrays(name, "input"), strict=True))
     try:
-        results = run(model, dict(zip(names, arrays(name, "input"), strict=True)))
+        results = run(model, inputs)
     except insitu.Error as error:
         if not REFUSAL.search(str(error)):
             raise
         return False
-    check(name, results)
+    check(name, model, inputs, results)
     return True
 
 

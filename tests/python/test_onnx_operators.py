@@ -20,7 +20,7 @@ from onnx_models import (
     one_node,
     parse,
 )
-from onnx_operator_table import CASES, PAST
+from onnx_operator_table import ANGLES, CASES, PAST
 
 import insitu
 
@@ -43,7 +43,7 @@ def test_as_generated_code(name):
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
-@pytest.mark.parametrize("scale", [2, 0.7])
+@pytest.mark.parametrize("scale", [2, 0.7, 1.2])
 def test_resize_of_symbolic_sizes(mode, scale):
     model = parse(f"""
         g (float[1,2,h,w] x) => (y) <float[4] scales = {{1, 1, {scale}, {scale}}}> {{
@@ -97,6 +97,56 @@ def test_group_query_attention_refuses_a_padded_batch():
     for run in (interpreted, compiled):
         with pytest.raises(insitu.Error, match="padded batches"):
             run(model, inputs)
+
+
+def test_one_compile_takes_new_keys_or_shared_ones():
+    model = parse("""
+        g (float[1,s,64] q, float[1,n,32] k, float[1,2,p,16] past, int32[1] last, int32 total,
+           float[9,8] cos, float[9,8] sin) => (y, keys, values) {
+          y, keys, values = com.microsoft.GroupQueryAttention<
+              num_heads = 4, kv_num_heads = 2, do_rotary = 1>(q, k, k, past, past, last, total, cos, sin)
+        }""")
+    model.opset_import.add(domain="com.microsoft", version=1)
+
+    def call(queries, keys):
+        lengths = {"last": np.int32([3 + keys]), "total": np.array(4 + keys, np.int32)}
+        tokens = {"q": normal(1, queries, 64), "k": normal(1, keys, 32), "past": PAST[0]}
+        return tokens | lengths | {"cos": ANGLES[0], "sin": ANGLES[1]}
+
+    assert_as_onnx_runtime(model, call(3, 3), call(3, 0), call(1, 0))
+    with pytest.raises(insitu.Error, match="as long as the query, or empty"):
+        compiled(model, call(3, 2))
+
+
+def test_causal_attention_across_two_lengths_is_refused():
+    model, _ = one_node(
+        "MultiHeadAttention", normal(1, 2, 8), normal(1, 4, 8), normal(1, 4, 8),
+        domain="com.microsoft", num_heads=2, unidirectional=1,
+    )  # fmt: skip
+    with pytest.raises(insitu.Error, match="the key must be as long as the query"):
+        insitu.compile(model)
+
+
+def test_left_padding_leaves_no_nan_for_the_next_layer():
+    model = parse(
+        """g (float[1,2,n,8] x, bool[n,n] mask) => (y) {
+          h = Attention(x, x, x, mask)  y = Attention(h, h, h, mask)
+        }""",
+        opset=23,
+    )
+    masks = [np.tri(n, dtype=bool) & (np.arange(n) >= 2) for n in (5, 150)]
+    assert_as_onnx_runtime(model, *({"x": normal(1, 2, len(m), 8), "mask": m} for m in masks))
+
+
+def test_zeros_for_a_masked_row_hide_no_nan_and_keep_the_scores_in_scratch():
+    x, mask = normal(1, 2, 512, 8), np.tri(512, k=-1, dtype=bool)
+    query = x.copy()
+    query[0, 0, 7] = np.nan
+    model, inputs = one_node("Attention", query, x, x, mask, opset=23)
+    (y,) = compiled(model, inputs)
+    assert not y[:, :, 0].any()
+    np.testing.assert_array_equal(np.isnan(y), np.isnan(query))
+    assert insitu.explain(model, threads=1).arena_bytes < 4 * 512 * 512
 
 
 def test_the_list_of_operators_in_the_docs_is_current():

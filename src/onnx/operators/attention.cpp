@@ -29,7 +29,7 @@ ValueId input_by_heads(Call& call, size_t position, const char* count) {
 /// The value of a mask that hides a key.
 Scalar hidden(DType mask) { return identity(ScalarOp::Max, mask); }
 
-std::optional<ValueId> attention_mask(Call& call, const Index& batch, const Index& keys) {
+std::optional<ValueId> attention_mask(Call& call, const Index& keys) {
   Builder& builder = call.builder();
   std::optional<ValueId> mask = call.optional_input(3);
   if (call.opset() < 24) return mask;
@@ -40,16 +40,7 @@ std::optional<ValueId> attention_mask(Call& call, const Index& batch, const Inde
     padding.after.back() = keys - builder.shape(*mask).back();
     mask = ops::pad(builder, *mask, padding);
   }
-  if (!call.has_input(6)) return mask;
-  const ValueId lengths = call.input(6, 1);
-  ops::same_size(builder, builder.shape(lengths)[0], batch, "the lengths and the batch");
-  const ValueId filled = builder.compute({batch, 1, 1, keys}, [&](const Indices& i) {
-    return less(index_value(i[3]), cast(DType::I64, builder.at(lengths, {i[0]})));
-  });
-  if (!mask) return filled;
-  return ops::elementwise(builder, {filled, *mask}, [](const ops::Scalars& s) {
-    return select(s[0], s[1], hidden(s[1].dtype()));
-  });
+  return mask;
 }
 
 Items import_attention(Call& call) {
@@ -63,11 +54,17 @@ Items import_attention(Call& call) {
     key = ops::concat(builder, {call.input(4), key}, 2);
     value = ops::concat(builder, {call.input(5), value}, 2);
   }
-  ops::Attention options{
-      .softcap = call.real("softcap", 0),
-      .mask = attention_mask(call, builder.shape(query)[0], builder.shape(key)[2])};
+  ops::Attention options{.softcap = call.real("softcap", 0),
+                         .mask = attention_mask(call, builder.shape(key)[2]),
+                         .zero_masked_rows = true};
+  if (call.opset() >= 24 && call.has_input(6)) {
+    if (call.has_input(4)) call.fail("it takes nonpad_kv_seqlen or a past, but not both");
+    options.key_counts = call.integer_input(6);
+  }
   if (call.has("scale")) options.scale = call.real("scale");
-  if (call.flag("is_causal")) options.causal_offset = past;
+  if (call.flag("is_causal")) {
+    options.causal_offset = options.key_counts ? -builder.shape(query)[2] : past;
+  }
   call.dtype("softmax_precision", DType::F32);
   const int64_t shown = call.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) call.fail("qk_matmul_output_mode cannot be {}", shown);

@@ -101,9 +101,8 @@ Indices pool_kernel(Call& call, size_t spatial_rank) {
 ops::Pool pool_options(Call& call) {
   const Indices sizes = spatial_sizes(call.builder(), call.input(0));
   const Indices kernel = pool_kernel(call, sizes.size());
-  const bool ceil_mode = call.flag("ceil_mode");
-  return {kernel, padded_window(call, sizes, kernel),
-          ceil_mode && auto_pad(call) == AutoPad::Explicit};
+  const bool is_same = auto_pad(call) == AutoPad::SameUpper || auto_pad(call) == AutoPad::SameLower;
+  return {kernel, padded_window(call, sizes, kernel), call.flag("ceil_mode") && !is_same};
 }
 
 Items import_max_pool(Call& call) {
@@ -145,20 +144,19 @@ ValueId import_max_unpool(Call& call) {
   for (size_t d = 0; d < sizes.size(); ++d) {
     shape[d + 2] =
         (sizes[d] - 1) * window.strides[d] + kernel[d] - window.pad_before[d] - window.pad_after[d];
-    builder.require_at_most(0, shape[d + 2], "the padding must fit in the result");
+  }
+  // MaxPool's indices count in its input's shape, which only `output_shape` can give exactly.
+  if (call.has_input(2)) shape = sizes_in(call, call.input(2), "output shape");
+  ops::require_rank(builder, x, shape.size(), "the input, for this output shape,");
+  for (const Index& size : shape) {
+    builder.require_at_most(0, size, "the padding must fit in the result");
   }
   const Indices flat = {product(builder.shape(x))};
   const ValueId zeros = ops::full(builder, {product(shape)}, number(builder.dtype(x), 0));
   const ValueId positions = ops::reshape(builder, call.input(1), flat);
   const ValueId scattered =
       ops::scatter_elements(builder, zeros, positions, ops::reshape(builder, x, flat), 0);
-  const ValueId result = ops::reshape(builder, scattered, shape);
-  if (!call.has_input(2)) return result;
-  const Indices wanted = sizes_in(call, call.input(2), "output shape");
-  ops::require_rank(builder, x, wanted.size(), "the input, for this output shape,");
-  ops::Padding padding{Indices(shape.size())};
-  for (size_t d = 0; d < shape.size(); ++d) padding.after.push_back(wanted[d] - shape[d]);
-  return ops::pad(builder, result, padding);
+  return ops::reshape(builder, scattered, shape);
 }
 
 Items import_causal_conv(Call& call) {
@@ -206,7 +204,7 @@ void add_convolution_operators(OperatorTable& table) {
   table.add("CausalConvWithState", import_causal_conv);
   table.add("MaxPool", import_max_pool);
   table.add("MaxUnpool", import_max_unpool).limits =
-      "Indices count in the shape that the attributes imply; `output_shape` then pads it.";
+      "Indices count in `output_shape`, if that is given.";
   table.add("AveragePool", [](Call& call) {
     return ops::average_pool(call.builder(), call.float_input(0), pool_options(call),
                              call.flag("count_include_pad"));

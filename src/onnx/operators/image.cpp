@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "onnx/operators/window.h"
@@ -22,17 +23,38 @@ Index scaled_size(Call& call, const Index& size, double scale) {
   return as_size(call.builder(), cast(DType::I64, scaled));
 }
 
+/// Scales just over 1 may change no size. PyTorch and ONNX Runtime then copy the input, or with
+/// antialiasing each such axis.
+void ignore_idle_scales(std::vector<ops::ResizedAxis>& resized, const Indices& old_sizes,
+                        const std::vector<double>& scales, bool each_axis) {
+  const auto may_be_idle = [](double scale) { return scale >= 1 && scale < 2; };
+  if (!each_axis && !std::ranges::all_of(scales, may_be_idle)) return;
+  Index whole_growth;
+  for (size_t i = 0; i < scales.size(); ++i) {
+    whole_growth = whole_growth + resized[i].size - old_sizes[i];
+  }
+  for (size_t i = 0; i < scales.size(); ++i) {
+    if (scales[i] == 1 || !may_be_idle(scales[i])) continue;
+    const Index growth = each_axis ? resized[i].size - old_sizes[i] : whole_growth;
+    resized[i].scale =
+        select(equal(index_value(growth), index_value(0)), number(DType::F64, 1), resized[i].scale);
+  }
+}
+
 std::vector<ops::ResizedAxis> by_scales(Call& call, const ops::Axes& axes,
-                                        const std::vector<double>& scales) {
+                                        const std::vector<double>& scales, bool antialias = false) {
   if (scales.size() != axes.size())
     call.fail("it needs {} scales, not {}", axes.size(), scales.size());
   const Indices& shape = call.builder().shape(call.input(0));
   const std::vector<size_t> positions = ops::resolve_axes(call.builder(), axes, shape.size());
   std::vector<ops::ResizedAxis> resized;
+  Indices old_sizes;
   for (size_t i = 0; i < axes.size(); ++i) {
-    resized.push_back({axes[i], scaled_size(call, shape[positions[i]], scales[i]),
-                       number(DType::F64, scales[i])});
+    old_sizes.push_back(shape[positions[i]]);
+    resized.push_back(
+        {axes[i], scaled_size(call, old_sizes[i], scales[i]), number(DType::F64, scales[i])});
   }
+  ignore_idle_scales(resized, old_sizes, scales, antialias);
   return resized;
 }
 
@@ -116,10 +138,11 @@ ValueId import_resize(Call& call) {
       call.has("axes") ? call.integers("axes") : ops::axes_from(0, builder.rank(x));
   const std::string_view policy =
       call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  std::vector<ops::ResizedAxis> resized =
-      given(2) ? by_scales(call, axes, known_reals(call, call.input(2), "scales"))
-               : by_sizes(call, axes, sizes_in(call, call.input(3), "sizes"), policy);
   const ops::Resize options = resize_options(call);
+  std::vector<ops::ResizedAxis> resized =
+      given(2)
+          ? by_scales(call, axes, known_reals(call, call.input(2), "scales"), options.antialias)
+          : by_sizes(call, axes, sizes_in(call, call.input(3), "sizes"), policy);
   if (options.coordinates == ops::Coordinates::CropAndResize && has_region) {
     const ValueId region = call.float_input(1, 1);
     const int64_t count = std::ssize(axes);
@@ -257,9 +280,7 @@ ValueId import_non_max_suppression(Call& call) {
 }  // namespace
 
 void add_image_operators(OperatorTable& table) {
-  table.add("Resize", import_resize).limits =
-      "With `align_corners` and a scale that gives a fractional length, that length counts, as in "
-      "ONNX's own tests.";
+  table.add("Resize", import_resize);
   table.add("Upsample", import_upsample).oldest_opset = 7;
   table.add("GridSample", import_grid_sample).limits = "At most 4 spatial dimensions.";
   table.add("AffineGrid", import_affine_grid);

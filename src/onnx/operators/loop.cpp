@@ -153,12 +153,12 @@ class LoopImporter {
   }
 
   Items trip(const Index& number, Items carried) {
-    const Item go_on = carried[0];
     carried[0] = as_declared(1, integer(DType::Bool, 1));
     carried.insert(carried.begin(), as_declared(0, index_value(number)));
     Items next = call_.inline_graph(body_, carried);
-    const bool counts_only = call_.has_input(0) && !call_.has_input(1);
-    next[0] = counts_only ? go_on : as_condition(call_, call_.as_tensor(next[0]));
+    // The specification ignores this in a loop with no first condition, but it is how exporters
+    // write `break`.
+    next[0] = as_condition(call_, call_.as_tensor(next[0]));
     return next;
   }
 

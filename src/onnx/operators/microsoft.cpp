@@ -28,7 +28,8 @@ ValueId import_biased(Call& call) {
 ValueId import_quick_gelu(Call& call) {
   const double alpha = call.real("alpha", 1.702);
   return ops::elementwise(call.builder(), call.float_input(0), [&](const Scalar& x) {
-    return x * ops::sigmoid(ops::like(x, alpha) * x);
+    const Scalar wide = ops::widen(x);
+    return cast(x.dtype(), wide * ops::sigmoid(ops::like(wide, alpha) * wide));
   });
 }
 
@@ -78,18 +79,21 @@ ValueId import_contributed_rotary(Call& call) {
   return merged ? merge_heads(builder, x) : x;
 }
 
+/// The count of keys in the cache that is the input at `position`.
+Index past_length(Call& call, size_t position) {
+  return call.has_input(position) ? call.builder().shape(call.input(position, 4))[2] : 0;
+}
+
 /// Attends over the past, at inputs `past` and `past + 1`, and the new keys and values. Gives the
 /// result and the present keys and values.
-Items attend_with_past(Call& call, ValueIds heads, size_t past, bool causal,
-                       ops::Attention options) {
+Items attend_with_past(Call& call, ValueIds heads, size_t past, ops::Attention options) {
   Builder& builder = call.builder();
-  if (causal) options.causal_offset = 0;
   if (call.has_input(past) || call.has_input(past + 1)) {
-    if (causal) options.causal_offset = builder.shape(call.input(past, 4))[2];
     heads[1] = ops::concat(builder, {call.input(past), heads[1]}, 2);
     heads[2] = ops::concat(builder, {call.input(past + 1), heads[2]}, 2);
   }
   if (const double scale = call.real("scale", 0); scale != 0) options.scale = scale;
+  options.zero_masked_rows = true;
   const ValueId result = ops::attention(builder, heads[0], heads[1], heads[2], options).result;
   return {merge_heads(builder, result), heads[1], heads[2]};
 }
@@ -109,8 +113,13 @@ Items import_multi_head_attention(Call& call) {
     heads.push_back(split_heads(builder, x, call.positive("num_heads")));
   }
   call.ignore("mask_filter_value");
-  return attend_with_past(call, heads, 6, call.flag("unidirectional"),
-                          {.mask = call.optional_input(5)});
+  ops::Attention options{.mask = call.optional_input(5)};
+  if (call.flag("unidirectional")) {
+    builder.require_equal(builder.shape(heads[0])[2], builder.shape(heads[1])[2],
+                          "if it is unidirectional, the key must be as long as the query");
+    options.causal_offset = past_length(call, 6);
+  }
+  return attend_with_past(call, heads, 6, options);
 }
 
 /// Each call fails unless every entry of the batch has all `total` keys.
@@ -128,6 +137,20 @@ void require_unpadded(Call& call, const Index& total) {
                         "padded batches, and caches with room to spare, are not supported");
 }
 
+/// The rotary positions of GroupQueryAttention's queries, which come after `first` earlier tokens.
+ValueId query_positions(Call& call, const Index& first, const Index& count) {
+  Builder& builder = call.builder();
+  if (!call.has_input(9)) return positions_from(builder, index_value(first), count);
+  const ValueId given = call.input(9, 2);
+  builder.require_at_most(count, builder.shape(given)[1], "each query needs a position");
+  // Of a first prompt's positions, the operator is defined to read only the first.
+  return builder.compute({builder.shape(given)[0], count}, [&](const Indices& i) {
+    return select(equal(index_value(first), index_value(0)),
+                  cast(DType::I64, builder.at(given, {0, 0})) + index_value(i[1]),
+                  cast(DType::I64, builder.at(given, i)));
+  });
+}
+
 Items import_group_query_attention(Call& call) {
   Builder& builder = call.builder();
   const int64_t query_heads = call.positive("num_heads");
@@ -141,25 +164,36 @@ Items import_group_query_attention(Call& call) {
     const ValueId packed = split_heads(builder, call.float_input(0), query_heads + 2 * key_heads);
     heads = ops::split(builder, packed, 1, {query_heads, key_heads, key_heads});
   }
-  const Index past = call.has_input(3) ? builder.shape(call.input(3, 4))[2] : 0;
-  const Index length = builder.shape(heads[1])[2];
-  require_unpadded(call, past + length);
+  const Index queries = builder.shape(heads[0])[2];
+  const Index fresh = builder.shape(heads[1])[2];
+  // A layer that shares another's cache brings no keys: those of its queries are there already.
+  builder.require_equal(min(fresh, max(queries - fresh, fresh - queries)), 0,
+                        "the key must be as long as the query, or empty");
+  const Index total = past_length(call, 3) + fresh;
+  require_unpadded(call, total);
+  builder.require_at_most(queries, total, "each query must have its own key");
+  const Index first = total - queries;
   if (call.flag("do_rotary")) {
-    const ValueId positions =
-        call.has_input(9) ? call.input(9, 2) : positions_from(builder, index_value(past), length);
+    const ValueId positions = query_positions(call, first, queries);
     const ValueId cosines = angles_at(call, 7, positions);
     const ValueId sines = angles_at(call, 8, positions);
     for (size_t i = 0; i < 2; ++i) {
-      heads[i] = rotate_pairs(builder, heads[i], cosines, sines, call.flag("rotary_interleaved"));
+      const auto leading = [&](ValueId angles) {
+        if (i == 0 || fresh == queries) return angles;
+        return ops::slice(builder, angles, {{1, 0, fresh}});
+      };
+      heads[i] = rotate_pairs(builder, heads[i], leading(cosines), leading(sines),
+                              call.flag("rotary_interleaved"));
     }
   }
   call.ignore("rotary_interleaved");
   if (call.integer("smooth_softmax", 0) > 0) call.fail("smooth_softmax is not supported");
-  ops::Attention options{.softcap = call.real("softcap", 0), .mask = call.optional_input(10)};
-  if (const int64_t window = call.integer("local_window_size", -1); window > 0) {
+  ops::Attention options{
+      .softcap = call.real("softcap", 0), .mask = call.optional_input(10), .causal_offset = first};
+  if (const int64_t window = call.integer("local_window_size", -1); window >= 0) {
     options.window = window;
   }
-  return attend_with_past(call, heads, 3, true, options);
+  return attend_with_past(call, heads, 3, options);
 }
 
 /// Number `position` in a row of bytes, each of which packs several, the lowest bits first.
@@ -210,8 +244,10 @@ ValueId import_fused_matmul(Call& call) {
   const double alpha = call.real("alpha", 1);
   const ValueId plain = ops::matmul(call.builder(), call.float_input(0), call.input(1),
                                     {call.flag("transA"), call.flag("transB")});
-  return ops::elementwise(call.builder(), plain,
-                          [&](const Scalar& x) { return x * ops::like(x, alpha); });
+  return ops::elementwise(call.builder(), plain, [&](const Scalar& x) {
+    const Scalar wide = ops::widen(x);
+    return cast(x.dtype(), wide * ops::like(wide, alpha));
+  });
 }
 
 }  // namespace
@@ -228,7 +264,8 @@ void add_microsoft_operators(OperatorTable& table) {
   table.add("com.microsoft.RotaryEmbedding", import_contributed_rotary).limits =
       "No packed batches, and no `scale`.";
   table.add("com.microsoft.MultiHeadAttention", import_multi_head_attention).limits =
-      "Takes a query, a key and a value of rank 3, and no `key_padding_mask`.";
+      "Takes a query, a key and a value of rank 3, and no `key_padding_mask`. If it is "
+      "`unidirectional`, the key must be as long as the query.";
   table.add("com.microsoft.GroupQueryAttention", import_group_query_attention).limits =
       "A call with a padded batch, or with a cache that has room to spare, fails.";
   table.add("com.microsoft.MatMulNBits", import_matmul_n_bits).limits =

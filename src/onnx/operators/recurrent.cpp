@@ -269,8 +269,8 @@ class RecurrentLayer {
     }
     initial.push_back(zeros({shape[0], shape[1], hidden_}));
     const bool reverse = order_ == "reverse" || direction == 1;
-    return ops::counted_loop(
-        builder_, shape[0], initial, [&](const Index& trip, const ValueIds& now) {
+    ValueIds last =
+        ops::counted_loop(builder_, shape[0], initial, [&](const Index& trip, const ValueIds& now) {
           step.time = reverse ? shape[0] - 1 - trip : trip;
           ValueIds next = cell_.advance(step, now);
           ValueId shown = next[0];
@@ -282,6 +282,11 @@ class RecurrentLayer {
           next.push_back(ops::with_row(builder_, now.back(), 0, step.time, shown));
           return next;
         });
+    // In ONNX Runtime, an entry of no length ends with zeros, not with its first states.
+    for (size_t i = 0; i < cell_.states && call_.has_input(4); ++i) {
+      last[i] = while_within(0, last[i], zeros(state_shape));
+    }
+    return last;
   }
 
   Call& call_;
