@@ -6,11 +6,13 @@
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/TargetParser/Host.h>
 #include <llvm/TargetParser/Triple.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <map>
 #include <mutex>
 
+#include "runtime/host.h"
 #include "support/error.h"
 #include "support/suggest.h"
 
@@ -56,6 +58,8 @@ FeatureSet features_of_cpu(const std::string& triple, const std::string& cpu) {
 
 /// A virtual machine may hide features that its CPU's name implies, so absent ones are listed too.
 FeatureSet features_of_host() {
+  if (linux_triple("").isAArch64())
+    return aarch64_features(getauxval(AT_HWCAP), getauxval(AT_HWCAP2));
   FeatureSet features;
   for (const auto& feature : llvm::sys::getHostCPUFeatures()) {
     features[feature.getKey().str()] = feature.getValue();
@@ -81,6 +85,14 @@ void register_llvm_targets() {
   });
 }
 
+std::string spell_features(const std::map<std::string, bool>& features) {
+  std::string text;
+  for (const auto& [name, present] : features) {
+    text += (text.empty() ? "" : ",") + ((present ? "+" : "-") + name);
+  }
+  return text;
+}
+
 Target find_target(const std::string& triple, const std::string& cpu, int64_t threads) {
   register_llvm_targets();
   const llvm::Triple parsed = linux_triple(triple);
@@ -91,9 +103,7 @@ Target find_target(const std::string& triple, const std::string& cpu, int64_t th
   Target target{.triple = parsed.str(), .cpu = unnamed ? baseline : cpu, .threads = threads};
   if (host && llvm::sys::getHostCPUName() != "generic") target.cpu = llvm::sys::getHostCPUName();
   FeatureSet features = host ? features_of_host() : features_of_cpu(target.triple, target.cpu);
-  for (const auto& [name, present] : features) {
-    target.features += (target.features.empty() ? "" : ",") + ((present ? "+" : "-") + name);
-  }
+  target.features = spell_features(features);
   target.vector_bytes = features["avx512vl"] ? 64 : features["avx"] ? 32 : 16;
   target.vector_registers = features["avx512vl"] || parsed.isAArch64() ? 32 : 16;
   // LLVM does not know a named CPU's caches. Nearly all with AVX-512 have at least this much.

@@ -4,9 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <fstream>
 
-#include "support/arithmetic.h"
+#include "runtime/cpu_quota.h"
 #include "support/suggest.h"
 
 #if defined(__x86_64__)
@@ -18,11 +17,11 @@
 namespace insitu {
 namespace {
 
-// Each table has the features whose instructions a compiler may choose, by LLVM's names.
 #if defined(__x86_64__)
 
 constexpr std::string_view kHostArchitecture = "x86_64";
 
+/// Of those whose instructions a compiler may choose, by LLVM's names.
 std::vector<std::string> features_the_host_lacks() {
   enum Word : uint8_t { C1, B7, C7, D7, A71, D71, CExtended, Words };
   std::array<uint32_t, Words> words{};
@@ -72,44 +71,50 @@ std::vector<std::string> features_the_host_lacks() {
 constexpr std::string_view kHostArchitecture = "aarch64";
 
 std::vector<std::string> features_the_host_lacks() {
-  struct Feature {
-    const char* name;
-    unsigned long word;
-    int bit;
-  };
-  // clang-format off
-  const std::initializer_list<Feature> features = {
-      {"lse", AT_HWCAP, 8}, {"fullfp16", AT_HWCAP, 10}, {"rdm", AT_HWCAP, 12},
-      {"complxnum", AT_HWCAP, 14}, {"rcpc", AT_HWCAP, 15}, {"sha3", AT_HWCAP, 17},
-      {"dotprod", AT_HWCAP, 20}, {"sve", AT_HWCAP, 22}, {"fp16fml", AT_HWCAP, 23},
-      {"sve2", AT_HWCAP2, 1}, {"i8mm", AT_HWCAP2, 13}, {"bf16", AT_HWCAP2, 14}};
-  // clang-format on
   std::vector<std::string> lacking;
-  for (const Feature& feature : features) {
-    if ((getauxval(feature.word) >> feature.bit & 1) == 0) lacking.emplace_back(feature.name);
+  for (const auto& [name, present] : aarch64_features(getauxval(AT_HWCAP), getauxval(AT_HWCAP2))) {
+    if (!present) lacking.push_back(name);
   }
   return lacking;
 }
 
 #endif
 
-int64_t cores_by_quota() {
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? ceil_divide(quota, period) : INT64_MAX;
-}
-
 }  // namespace
+
+std::map<std::string, bool> aarch64_features(uint64_t hwcap, uint64_t hwcap2) {
+  const auto first = [&](int bit) { return (hwcap >> bit & 1) != 0; };
+  const auto second = [&](int bit) { return (hwcap2 >> bit & 1) != 0; };
+  // In LLVM a feature turns on those that it builds on, so it counts only where they are there.
+  const bool half = first(9) && first(10);
+  const bool sve = half && first(22);
+  const bool sve2 = sve && second(1);
+  return {{"fp-armv8", first(0)},
+          {"neon", first(1)},
+          {"crc", first(7)},
+          {"lse", first(8)},
+          {"fullfp16", half},
+          {"rdm", first(12)},
+          {"complxnum", first(14)},
+          {"rcpc", first(15)},
+          {"sha3", first(17)},
+          {"dotprod", first(20)},
+          {"sve", sve},
+          {"fp16fml", half && first(23)},
+          {"rcpc-immo", first(15) && first(26)},
+          {"sve2", sve2},
+          {"i8mm", second(13)},
+          {"bf16", second(14)},
+          {"sme", second(14) && second(23)},
+          {"cssc", second(34)},
+          {"mops", second(43)}};
+}
 
 int64_t available_cores() {
   cpu_set_t allowed;
   const int64_t cores =
       sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
-  return std::min(cores, cores_by_quota());
+  return std::min(cores, cores_by_quota().value_or(cores));
 }
 
 void check_host_can_run(const Program& program) {
