@@ -311,7 +311,7 @@ class Walker {
     for (ValueId parameter : block.parameters) define(parameter);
     for (const Node& node : block.nodes) {
       run_node(node);
-      if (scope_ > 0 || graph_.carried.empty() || !can_fail(node, facts_)) continue;
+      if (scope_ > 0 || graph_.carried.empty() || !can_fail(graph_, node, facts_)) continue;
       // A call that fails here must leave the state as it was.
       for (const Carry& carry : graph_.carried) read(block.parameters[carry.input]);
     }

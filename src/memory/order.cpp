@@ -60,7 +60,7 @@ struct Dependences {
       const Kernel* kernel = node.kernel();
       task.is_view = kernel != nullptr && kernel->is_plain() && kernel->pieces[0].body->is_load();
       bool is_tested_early = &block == &graph.body && std::holds_alternative<Require>(node.op) &&
-                             !can_fail(node, facts);
+                             !can_fail(graph, node, facts);
       task.is_barrier =
           kernel == nullptr && !std::holds_alternative<BuiltinCall>(node.op) && !is_tested_early;
       tasks.push_back(std::move(task));

@@ -50,7 +50,7 @@ int Timeline::walk(const Block& block, const Node* owner) {
   for (ValueId parameter : block.parameters) define(parameter, {start, start});
   for (const Node& node : block.nodes) {
     add_node(node);
-    if (owner == nullptr && !graph_.carried.empty() && can_fail(node, facts_)) {
+    if (owner == nullptr && !graph_.carried.empty() && can_fail(graph_, node, facts_)) {
       last_failure_ = length() - 1;
     }
   }
