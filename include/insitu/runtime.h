@@ -49,6 +49,10 @@ const char* insitu_version(void);
 /* The message of this thread's last failure, valid until its next. */
 const char* insitu_last_error(void);
 
+/* Makes the random operators of every model repeat their numbers from here on. Without it, each
+   call takes a seed from the system. */
+void insitu_set_seed(uint64_t seed);
+
 /* An artifact is native code: load only one that you trust. `threads` is how many a call may use;
    0 means the cores that the process may use. The weights are mapped read-only. */
 insitu_status insitu_model_load(const char* path, int threads, insitu_model** model);
@@ -56,6 +60,9 @@ insitu_status insitu_model_load(const char* path, int threads, insitu_model** mo
 insitu_status insitu_model_load_memory(const void* bytes, size_t size, int threads,
                                        insitu_model** model);
 void insitu_model_free(insitu_model* model);
+/* If `flush` is not 0, later calls take subnormal operands and results for zero, on all of their
+   threads. The caller's own flush-to-zero and rounding modes never affect a call. */
+insitu_status insitu_model_flush_subnormals(insitu_model* model, int flush);
 
 size_t insitu_model_input_count(const insitu_model* model);
 size_t insitu_model_output_count(const insitu_model* model);

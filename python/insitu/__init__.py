@@ -11,7 +11,7 @@ from insitu import _core
 from insitu._compile import compile, explain, interpret, load
 from insitu._errors import Error, InternalError, UnsafeError
 from insitu._explanation import Explanation
-from insitu._model import Model, Port, State
+from insitu._model import Model, Port, State, set_seed
 from insitu._session import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -51,6 +51,7 @@ __all__ = [
     "interpret",
     "load",
     "set_default_logger_severity",
+    "set_seed",
     "shares_storage",
 ]
 

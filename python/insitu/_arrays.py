@@ -1,5 +1,6 @@
 """What the extension module needs for arrays that are not NumPy's own."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +17,16 @@ def as_array(name: str, value: Any) -> Array:
         return np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise Error(f"input {name!r} cannot be read as an array: {error}") from error
+
+
+def listed(results: Mapping[str, Array], names: Iterable[str]) -> list[Array]:
+    """The results of these names. One that is named again is copied, so each owns its bytes."""
+    seen = set()
+    arrays = []
+    for name in names:
+        arrays.append(results[name].copy() if name in seen else results[name])
+        seen.add(name)
+    return arrays
 
 
 def bfloat16() -> np.dtype[Any]:

@@ -60,7 +60,7 @@ def _key_for(source: _core.Source, options: Options) -> str:
     parts = (
         (_core.version, build.st_size, build.st_mtime_ns),
         _core.describe_target(options.cpu or ""),
-        dataclasses.replace(options, threads=threads, poison=False),
+        dataclasses.replace(options, threads=threads, poison=False, flush_subnormals=False),
         (form, os.path.basename(name), hashlib.sha256(contents).hexdigest()),
         [(c.dtype, c.shape, hashlib.sha256(c.tobytes()).hexdigest()) for c in constants],
         [_hash_file(file) for file in files] if path else [],

@@ -31,6 +31,7 @@ def compile(
     cpu: str | None = None,
     passes: Iterable[str] | None = None,
     cache: bool | str | os.PathLike[str] | None = None,
+    flush_subnormals: bool = False,
 ) -> Model:
     """Compiles a model for this machine.
 
@@ -50,17 +51,22 @@ def compile(
         cpu: A CPU as LLVM names it, which this machine must be able to run.
         passes: The graph passes to run, in place of those that `opt_level` implies.
         cache: A folder for compiled models, or False for none. See docs/python.md.
+        flush_subnormals: Calls take subnormal operands and results for zero.
     """
     options = Options(
         dims, max_dims, donate, carry, threads, opt_level, reuse, sanitize, winograd, poison,
-        entry, cpu, passes,
+        entry, cpu, passes, flush_subnormals,
     )  # fmt: skip
     opened = open_source(source)
     return Model(compile_with_cache(opened, options, cache), opened, options)
 
 
 def load(
-    artifact: str | os.PathLike[str] | bytes, threads: int | None = None, *, verify: bool = False
+    artifact: str | os.PathLike[str] | bytes,
+    threads: int | None = None,
+    *,
+    verify: bool = False,
+    flush_subnormals: bool = False,
 ) -> Model:
     """Loads a `.insitu` artifact. It is native code, so its source must be one that you trust.
 
@@ -70,7 +76,7 @@ def load(
     if opened.format != "artifact":
         name = "the model" if isinstance(artifact, bytes) else os.fsdecode(artifact)
         raise Error(f"{name} is not an insitu artifact; insitu.compile reads ONNX and Relax")
-    options = Options(threads=threads)
+    options = Options(threads=threads, flush_subnormals=flush_subnormals)
     return Model(_core.Model(opened, options, verify, None), opened, options)
 
 
@@ -86,4 +92,6 @@ def interpret(source: Any, inputs: Mapping[str, Any], **options: Any) -> dict[st
     It takes the options of `compile`, but `opt_level` is 0 unless given.
     """
     chosen = Options(**{"opt_level": 0, **options})
+    if chosen.flush_subnormals:
+        raise Error("the interpreter keeps subnormal numbers; insitu.compile can flush them")
     return _core.interpret(open_source(source), chosen, dict(inputs))

@@ -59,7 +59,8 @@ class State(Mapping[str, Array]):
         return self._core.storage_bytes
 
     def update(self, tensors: Mapping[str, Any]) -> None:
-        self._core.assign(dict(tensors))
+        """Copies in all of these tensors, or after an error none."""
+        self._core.restore(dict(tensors))
 
     def rewind(self, length: int) -> None:
         """Keeps the first `length` positions of the dimension that grows. Nothing is copied."""
@@ -67,6 +68,11 @@ class State(Mapping[str, Array]):
 
     def copy(self) -> State:
         return self._model.new_state(self)
+
+
+def set_seed(seed: int) -> None:
+    """Makes the random operators of every model repeat their numbers from here on."""
+    _core.set_seed(whole_number("the seed", seed, bits=64))
 
 
 def _as_dict(inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -103,6 +109,7 @@ class Model:
             inputs if type(inputs) is dict else _as_dict(inputs),
             None if state is None else state._core,
             self._options.poison,
+            self._options.flush_subnormals,
         )
 
     def new_state(self, tensors: Mapping[str, Any] | None = None) -> State:
@@ -115,7 +122,10 @@ class Model:
         """Runs the same plan with code that shows each value, by name, as its step left it."""
         given = _as_dict(inputs)
         rows, outputs = self._core.trace(
-            given, state._core if state else None, self._options.poison
+            given,
+            state._core if state else None,
+            self._options.poison,
+            self._options.flush_subnormals,
         )
         return {row[0]: Tensor(*row, (self, given, outputs)) for row in rows}
 

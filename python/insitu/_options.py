@@ -8,12 +8,12 @@ from typing import Any
 from insitu._errors import Error
 
 
-def whole_number(what: str, value: Any) -> int:
+def whole_number(what: str, value: Any, bits: int = 63) -> int:
     try:
         number = operator.index(value)
     except TypeError:
         number = -1
-    if not 0 <= number < 2**63:
+    if not 0 <= number < 2**bits:
         raise Error(f"{what} must be a whole number of zero or more, not {value!r}")
     return number
 
@@ -43,6 +43,7 @@ class Options:
     entry: str = "main"
     cpu: str | None = None
     passes: str | Iterable[str] | None = None
+    flush_subnormals: bool = False
 
     def __post_init__(self) -> None:
         self.dims = sizes(self.dims)
@@ -53,5 +54,5 @@ class Options:
         self.opt_level = min(whole_number("opt_level", self.opt_level), 2)
         self.cpu = self.cpu or ""
         self.passes = None if self.passes is None else _names(self.passes)
-        for flag in ("reuse", "sanitize", "winograd", "poison"):
+        for flag in ("reuse", "sanitize", "winograd", "poison", "flush_subnormals"):
             setattr(self, flag, bool(getattr(self, flag)))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from insitu._arrays import Array
+from insitu._arrays import Array, listed
 from insitu._compile import compile
 from insitu._errors import Error
 from insitu._model import Port
@@ -32,7 +32,7 @@ class ExecutionMode(enum.IntEnum):
 
 @dataclasses.dataclass
 class SessionOptions:
-    """The first two fields and the fixed dimensions count; the rest tune what insitu lacks."""
+    """docs/python.md lists the options that count; the rest tune what insitu lacks."""
 
     intra_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -132,9 +132,11 @@ class InferenceSession:
             "threads": self._options.intra_op_num_threads,
             "opt_level": 2 if self._options.graph_optimization_level else 0,
             "dims": self._options._dims,
+            "flush_subnormals": self._options._entries.get("session.set_denormal_as_zero") == "1",
         }
         self.model = compile(path_or_bytes, **(implied | compile_options))
         self._metadata = ModelMetadata(*self.model._source.metadata())
+        self._output_names = self.model._source.listed_outputs() or self.model.output_names
         self._dtypes = {port.name: port.dtype for port in self.model.inputs}
 
     def run(
@@ -150,7 +152,7 @@ class InferenceSession:
         }
         outputs = self.model.run(feed)
         try:
-            return [outputs[name] for name in output_names or self.model.output_names]
+            return listed(outputs, output_names or self._output_names)
         except KeyError as name:
             raise Error(f"the model has no output named {name}; it has {list(outputs)}") from None
 
@@ -158,7 +160,8 @@ class InferenceSession:
         return _node_args(self.model.inputs)
 
     def get_outputs(self) -> list[NodeArg]:
-        return _node_args(self.model.outputs)
+        ports = {port.name: port for port in self.model.outputs}
+        return _node_args([ports[name] for name in self._output_names])
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """None: every initializer is compiled in as a constant."""

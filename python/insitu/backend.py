@@ -11,6 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.backend import base
 
+from insitu._arrays import listed
 from insitu._compile import compile
 from insitu._errors import Error
 from insitu._model import Model
@@ -52,7 +53,7 @@ class BackendRep(base.BackendRep):
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes arrays in input order or by name, and gives a tuple that names can index too."""
         results = self.model.run(_by_name(inputs, self.model.input_names))
-        return self._outputs(*(results[name] for name in self._output_names))
+        return self._outputs(*listed(results, self._output_names))
 
 
 class Backend(base.Backend):

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdio>
 #include <list>
 
 #include "capi/dlpack.h"
 #include "runtime/artifact.h"
 #include "runtime/call.h"
+#include "runtime/random.h"
 
 struct insitu_model {
   std::shared_ptr<const insitu::Executable> executable;
@@ -15,6 +17,7 @@ struct insitu_model {
   std::vector<insitu_port> outputs;
   std::list<std::vector<int64_t>> shapes;  ///< What the ports point to.
   std::list<std::vector<const char*>> dim_names;
+  std::atomic<bool> flush_subnormals = false;
 };
 
 struct insitu_state : insitu::State {
@@ -111,10 +114,11 @@ void set_caller_output(Call& call, size_t index, const Program::Port& port, cons
   call.set_output(index, given.data);
 }
 
-void run_in_caller_memory(const Executable& executable, const DLTensor* inputs,
+void run_in_caller_memory(const insitu_model& model, const DLTensor* inputs,
                           const DLTensor* outputs, std::span<std::byte> workspace, State* state) {
+  const Executable& executable = *model.executable;
   const Program::Signature& signature = executable.program().signature;
-  const CallOptions options{.state = state};
+  const CallOptions options{.state = state, .flush_subnormals = model.flush_subnormals};
   if (state == nullptr && !executable.program().carries.empty()) {
     fail("the model carries tensors, so the call needs a state");
   }
@@ -154,7 +158,8 @@ void run_allocating(const insitu_model& model, const DLTensor* inputs, DLManaged
   }
   std::fill_n(outputs, model.outputs.size(), nullptr);
   std::vector<Tensor> results;
-  call(model.executable, arguments, results, {.state = state});
+  call(model.executable, arguments, results,
+       {.state = state, .flush_subnormals = model.flush_subnormals});
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i].data != nullptr) outputs[i] = to_dlpack(std::move(results[i]));
   }
@@ -169,6 +174,8 @@ using insitu::reporting_errors;
 const char* insitu_version() { return INSITU_VERSION; }
 
 const char* insitu_last_error() { return insitu::last_error.data(); }
+
+void insitu_set_seed(uint64_t seed) { insitu::set_seed(seed); }
 
 insitu_status insitu_model_load(const char* path, int threads, insitu_model** model) {
   return reporting_errors([&] {
@@ -187,6 +194,10 @@ insitu_status insitu_model_load_memory(const void* bytes, size_t size, int threa
 }
 
 void insitu_model_free(insitu_model* model) { delete model; }
+
+insitu_status insitu_model_flush_subnormals(insitu_model* model, int flush) {
+  return reporting_errors([&] { present(model, "model")->flush_subnormals = flush != 0; });
+}
 
 size_t insitu_model_input_count(const insitu_model* model) {
   return model != nullptr ? model->inputs.size() : 0;
@@ -225,7 +236,7 @@ insitu_status insitu_model_run(const insitu_model* model, const DLTensor* inputs
                                insitu_state* state) {
   return reporting_errors([&] {
     insitu::run_in_caller_memory(
-        *present(model, "model")->executable, inputs, outputs,
+        *present(model, "model"), inputs, outputs,
         {static_cast<std::byte*>(workspace), workspace != nullptr ? workspace_bytes : 0}, state);
   });
 }
@@ -249,7 +260,9 @@ void insitu_state_free(insitu_state* state) { delete state; }
 insitu_status insitu_state_write(insitu_state* state, const char* name, const DLTensor* tensor) {
   return reporting_errors([&] {
     insitu::DlpackReader reader;
-    present(state, "state")->assign(reader.read(*present(tensor, "tensor"), present(name, "name")));
+    const insitu::Argument argument =
+        reader.read(*present(tensor, "tensor"), present(name, "name"));
+    present(state, "state")->restore({&argument, 1});
   });
 }
 

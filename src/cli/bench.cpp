@@ -3,17 +3,11 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "cli/profile.h"
 #include "cli/terminal.h"
 
 namespace insitu::cli {
 namespace {
-
-struct KernelTime {
-  const Program::Step* step;
-  double seconds;  ///< These three are for one call.
-  double flops;
-  double bytes;
-};
 
 struct Measurement {
   double setup_seconds = 0;
@@ -44,33 +38,19 @@ std::vector<double> time_calls(Caller& caller, const Request& request, const Cal
   return seconds;
 }
 
-std::vector<KernelTime> profile_kernels(Caller& caller, const Request& request,
-                                        std::span<const int64_t> sizes) {
-  std::vector<StepProfile> profile;
-  const auto calls = static_cast<double>(time_calls(caller, request, {.profile = &profile}).size());
-  std::vector<KernelTime> kernels;
-  for (size_t i = 0; i < profile.size(); ++i) {
-    if (profile[i].launches == 0) continue;
-    const Program::Step& step = caller.executable().program().steps[i];
-    kernels.push_back({&step, profile[i].seconds / calls,
-                       static_cast<double>(step.flops.evaluate(sizes)),
-                       static_cast<double>(step.bytes.evaluate(sizes))});
-  }
-  return kernels;
-}
-
 Measurement measure(Caller& caller, const Request& request) {
+  CallOptions options{.flush_subnormals = request.flush_subnormals};
   const Stopwatch warm_up;
   do {
-    caller.call({});
+    caller.call(options);
   } while (request.repeat == 0 && warm_up.seconds() < request.seconds / 10);
 
   const Executable& executable = caller.executable();
-  Measurement measured{.seconds = time_calls(caller, request, {}), .threads = executable.threads()};
-  const CallOptions plain;
+  Measurement measured{.seconds = time_calls(caller, request, options),
+                       .threads = executable.threads()};
   std::vector<int64_t> sizes;
   {
-    Call sizing(executable, plain);
+    Call sizing(executable, options);
     for (size_t i = 0; i < caller.arguments().size(); ++i) sizing.bind(i, caller.arguments()[i]);
     sizing.prepare();
     measured.arena_bytes = sizing.workspace_bytes();
@@ -80,7 +60,12 @@ Measurement measure(Caller& caller, const Request& request) {
     measured.weight_bytes += std::ssize(weight.view);
   }
   for (const auto& [name, tensor] : caller.results()) measured.output_bytes += tensor.byte_count();
-  if (request.profile) measured.kernels = profile_kernels(caller, request, sizes);
+  if (request.profile) {
+    std::vector<StepProfile> profile;
+    options.profile = &profile;
+    const size_t calls = time_calls(caller, request, options).size();
+    measured.kernels = kernel_times(executable.program(), profile, calls, sizes);
+  }
   return measured;
 }
 
@@ -95,14 +80,7 @@ std::string measurement_as_json(const Measurement& measured) {
   object["arena_bytes"] = measured.arena_bytes;
   object["weight_bytes"] = measured.weight_bytes;
   object["output_bytes"] = measured.output_bytes;
-  for (const KernelTime& kernel : measured.kernels) {
-    nlohmann::ordered_json& row = object["kernels"].emplace_back();
-    row["name"] = kernel.step->name;
-    row["label"] = kernel.step->label;
-    row["seconds"] = kernel.seconds;
-    row["flops"] = kernel.flops;
-    row["bytes"] = kernel.bytes;
-  }
+  add_profile(object, measured.kernels);
   return object.dump(2, ' ', true, nlohmann::json::error_handler_t::replace);
 }
 
@@ -114,18 +92,7 @@ std::string measurement_as_text(const Measurement& measured) {
       format_seconds(measured.quantile(0.9)), measured.seconds.size(), measured.threads,
       format_bytes(measured.arena_bytes), format_bytes(measured.weight_bytes),
       format_bytes(measured.output_bytes), format_seconds(measured.setup_seconds));
-  if (measured.kernels.empty()) return text;
-  double total = 0;
-  for (const KernelTime& kernel : measured.kernels) total += kernel.seconds;
-  text += fmt::format("\n{:>11} {:>6} {:>8} {:>7}  kernel\n", "time", "share", "GFLOP/s", "GB/s");
-  for (const KernelTime& kernel : measured.kernels) {
-    text +=
-        fmt::format("{:>11} {:5.1f}% {:8.1f} {:7.1f}  {} ({})\n", format_seconds(kernel.seconds),
-                    100 * kernel.seconds / total, kernel.flops / kernel.seconds / 1e9,
-                    kernel.bytes / kernel.seconds / 1e9, kernel.step->name, kernel.step->label);
-  }
-  return text +
-         fmt::format("{:>11} in {} kernels\n", format_seconds(total), measured.kernels.size());
+  return text + profile_as_text(measured.kernels);
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "driver/pipeline.h"
 #include "emit/codegen.h"
 #include "report/report.h"
+#include "runtime/random.h"
 #include "support/suggest.h"
 #include "transform/optimize.h"
 #include "tvm/requests.h"
@@ -57,10 +58,11 @@ void run_or_bench(const ModelSource& source, Request& request, Progress& progres
   const double setup_seconds = setup.seconds();
   progress.finish();
   Caller caller(model, complete_inputs(std::move(given), model, request));
+  if (request.seed) set_seed(*request.seed);
   if (request.command == "bench") return bench(caller, request, setup_seconds);
 
   for (int64_t i = 0; i < std::max<int64_t>(request.repeat, 1); ++i) {
-    caller.call({.poison = request.poison});
+    caller.call({.poison = request.poison, .flush_subnormals = request.flush_subnormals});
   }
   if (!request.output.empty()) return write_file(request.output, format_npz(caller.results()));
   for (const auto& [name, tensor] : caller.results()) {

@@ -119,7 +119,7 @@ NamedTensors complete_inputs(NamedTensors given, const Model& model, const Reque
   convert_inputs(given, inputs);
 
   std::map<std::string, int64_t> sizes = chosen_sizes(given, model, request);
-  std::mt19937_64 generator(request.seed);
+  std::mt19937_64 generator(request.seed.value_or(0));
   NamedTensors complete;
   for (const Program::Port& input : inputs) {
     if (const auto found = find_named(given, input.name); found != given.end()) {

@@ -103,7 +103,13 @@ void Flags::inputs(bool random) {
   if (!random) return;
   toggle("--random-inputs", "Make up the inputs that are not given", request_.random_inputs);
   sizes("--at", "A symbolic size for random inputs; may repeat", request_.at);
-  number<uint64_t>("--seed", "The seed of random inputs (default 0)", request_.seed, 0, UINT64_MAX);
+  repeated("--seed", "N",
+           "The seed of random inputs (default 0) and random operators (default none)",
+           [&seed = request_.seed](const std::string& given) {
+             seed = parse_number<uint64_t>("--seed", given, 0, UINT64_MAX);
+           });
+  heading("Running");
+  toggle("--flush-subnormals", "Take subnormal numbers for zero", request_.flush_subnormals);
 }
 
 void Flags::compiling() {
@@ -140,7 +146,8 @@ void add_calling_commands(CLI::App& app, Request& request) {
   run.compiling();
 
   Flags bench(app, request, "bench", "Measure latency and memory, on random inputs by default");
-  bench.toggle("--profile", "Give each kernel's time, GFLOP/s and GB/s", request.profile);
+  bench.toggle("--profile", "Give each kernel's time, GFLOP/s and GB/s, and totals by kind",
+               request.profile);
   bench.toggle("--json", "Print one JSON object", request.json);
   bench.number<double>("--seconds", "How long to measure (default 2)", request.seconds, 0, 86400);
   bench.number<int64_t>("--repeat", "Measure exactly N calls", request.repeat, 1, INT32_MAX);

@@ -27,7 +27,7 @@ struct Request {
   std::vector<std::string> input_archives;
   std::vector<std::string> input_files;  ///< NAME=FILE.
   bool random_inputs = false;
-  uint64_t seed = 0;
+  std::optional<uint64_t> seed;
 
   std::string output;
   std::string bundle;
@@ -40,6 +40,7 @@ struct Request {
   bool json = false;
   bool profile = false;
   bool poison = false;
+  bool flush_subnormals = false;
   bool verbose = false;
 };
 

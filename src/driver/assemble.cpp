@@ -106,14 +106,17 @@ void add_tables(Program& program, const Graph& graph, const Lowered& lowered) {
   for (const FaultMessage& fault : lowered.faults) {
     program.faults.push_back({fault.text, without_folder(fault.place), fault.assumed});
   }
-  for (const StepInfo& step : lowered.steps) {
-    program.steps.push_back({step.result.valid() ? graph.values[step.result].name : "", step.label,
-                             formula_of(graph, step.flops), formula_of(graph, step.bytes)});
-  }
+  IdVector<ValueId, const Node*> definitions(graph.values.size());
   for_each_node(graph.body, [&](const Node& node) {
-    const auto* call = std::get_if<BuiltinCall>(&node.op);
-    if (call != nullptr) program.builtins |= int64_t{1} << static_cast<int>(call->builtin);
+    for (const ValueId result : node.results) definitions[result] = &node;
+    if (const auto* call = std::get_if<BuiltinCall>(&node.op))
+      program.builtins |= bit_of(call->builtin);
   });
+  for (const StepInfo& step : lowered.steps) {
+    program.steps.push_back({graph.values[step.result].name, step.label,
+                             formula_of(graph, step.flops), formula_of(graph, step.bytes),
+                             definitions[step.result]->sources});
+  }
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ void write_bundle(Graph graph, const CompileOptions& options, const std::string&
   if (!options.carry.empty()) fail("a bundle cannot carry state; use an artifact");
   for_each_node(graph.body, [](const Node& node) {
     const auto* call = std::get_if<BuiltinCall>(&node.op);
-    if (call == nullptr || call->builtin == Builtin::TopK) return;
+    if (call == nullptr || call->builtin != Builtin::SuppressBoxes) return;
     fail_at(node.place,
             "{} needs the runtime library, so it cannot be in a bundle; use an artifact",
             node.label);

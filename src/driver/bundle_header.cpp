@@ -4,12 +4,13 @@
 #include <cctype>
 
 #include "runtime/abi.h"
+#include "runtime/builtin.h"
 #include "support/text.h"
 
 namespace insitu {
 namespace {
 
-static_assert(abi::kVersion == 1, "the header below spells out abi::Context");
+static_assert(abi::kVersion == 2, "the header below spells out abi::Context");
 
 // "@" stands for the bundle's name, and "$" for it in capitals.
 constexpr const char* kBundleInterface = R"(
@@ -80,11 +81,9 @@ static inline void @_sink(const int64_t* p, const char* data, int64_t first, int
   heap[hole] = entry;
 }
 
-/* The one builtin: the first p[4] positions of each row's stable order. */
-static inline void @_builtin(@_context* context, int64_t builtin, const int64_t* p,
-                             void* const* tensors) {
+/* The first p[4] positions of each row's stable order. */
+static inline void @_top_k(const int64_t* p, void* const* tensors) {
   const char* data = (const char*)tensors[0];
-  (void)context, (void)builtin;
   for (int64_t row = 0; p[4] > 0 && row < p[1]; ++row) {
     const int64_t first = row * p[2];
     int64_t* heap = (int64_t*)tensors[1] + row * p[4];
@@ -101,23 +100,79 @@ static inline void @_builtin(@_context* context, int64_t builtin, const int64_t*
 }
 )";
 
-constexpr const char* kBundleHeap = R"(
+constexpr const char* kBundleRandom = R"(
+/* Weak, so that all the files which include this header share one. */
+extern uint64_t @_seed[3];
+__attribute__((weak)) uint64_t @_seed[3]; /* Whether it is set, its value, and the calls since. */
+
+/* Starts the random numbers again, as a function of `seed`. Until then each call takes a seed from
+   the system. No call may be running. */
+static inline void @_set_seed(uint64_t seed) { @_seed[0] = 1, @_seed[1] = seed, @_seed[2] = 0; }
+
+static inline int @_next_random_state(uint64_t* state) {
+  state[0] = @_seed[1];
+  state[1] = state[2] = __atomic_fetch_add(&@_seed[2], 1, __ATOMIC_RELAXED);
+  return @_seed[0] != 0 ? 0 : getentropy(state, sizeof *state);
+}
+)";
+
+constexpr const char* kBundleHooks = R"(
+typedef struct @_call {
+  @_launcher launch;
+  uint64_t random_state[3];
+  void* slots[%SLOTS% + 1];
+} @_call;
+
 /* Sizes that depend on data come from the heap. */
 static inline void* @_allocate(@_context* context, int64_t slot, int64_t bytes) {
-  void** held = (void**)context->host + slot;
+  void** held = ((@_call*)context->host)->slots + slot;
   free(*held);
   *held = aligned_alloc(64, ((size_t)bytes + 64) / 64 * 64);
   if (*held == NULL) context->fault = -1;
   return *held;
+}
+
+static inline void @_builtin(@_context* context, int64_t builtin, const int64_t* parameters,
+                             void* const* tensors) {
+  (void)context, (void)builtin, (void)parameters, (void)tensors;%BUILTINS%
+}
+
+/* The code assumes that arithmetic rounds to nearest, keeps subnormal numbers and never traps.
+   This gives the thread's controls, and sets them to `*wanted`, or to those defaults. */
+static inline uint64_t @_swap_float_mode(const uint64_t* wanted) {
+#if defined(__x86_64__)
+  const uint64_t before = __builtin_ia32_stmxcsr(), mode = wanted != NULL ? *wanted : 0x1f80;
+  if ((before ^ mode) >> 6 != 0) __builtin_ia32_ldmxcsr((unsigned)mode);
+#else
+  uint64_t before, mode = wanted != NULL ? *wanted : 0;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(before));
+  if (before != mode) __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
+#endif
+  return before;
+}
+
+/* `wrapped` is a task and its arguments. */
+static inline void @_run_tile(@_context* context, const int64_t* wrapped, int64_t tile,
+                              int64_t previous, int64_t thread) {
+  const uint64_t mode = @_swap_float_mode(NULL);
+  ((@_task)wrapped[0])(context, (const int64_t*)wrapped[1], tile, previous, thread);
+  @_swap_float_mode(&mode);
+}
+
+static inline void @_launch(@_context* context, @_task task, const int64_t* arguments,
+                            int64_t tiles, int64_t step) {
+  const int64_t wrapped[] = {(int64_t)task, (int64_t)arguments};
+  ((@_call*)context->host)->launch(context, @_run_tile, wrapped, tiles, step);
 }
 )";
 
 constexpr const char* kBundleFunctions = R"(
 /* The text for a status that a function below returned. */
 static inline const char* @_message(int64_t status) {
-  static const char* const messages[] = {"a size is out of range", "out of memory", "done",%FAULTS%
+  static const char* const messages[] = {
+      "the system gives no random seed", "a size is out of range", "out of memory", "done",%FAULTS%
   };
-  return messages[status + 2];
+  return messages[status + 3];
 }
 
 static inline int64_t @_prepare(@_context* context, const int64_t* sizes) {
@@ -152,7 +207,7 @@ static inline int64_t @_run_on(@_launcher launch, int64_t threads, const void* w
   static const size_t offsets[] = {%OFFSETS%$_WEIGHT_BYTES};
   const void* constants[sizeof offsets / sizeof *offsets];
   int64_t all_sizes[%ALL_SIZES% + 1] = {0};
-  void* slots[%SLOTS% + 1] = {NULL};
+  @_call call = {launch, {0}, {NULL}};
   @_context context;
   for (size_t i = 0; i < sizeof offsets / sizeof *offsets; ++i) {
     constants[i] = (const void*)((uintptr_t)weights + offsets[i]);
@@ -165,14 +220,14 @@ static inline int64_t @_run_on(@_launcher launch, int64_t threads, const void* w
   context.sizes = all_sizes;
   context.extents = extents;
   context.threads = threads;
-  context.launch = launch;
+  context.launch = @_launch;
   context.allocate = @_allocate;
-  context.builtin = %BUILTIN%;
-  context.host = slots;%KNOWN%
+  context.builtin = @_builtin;
+  context.host = &call;%KNOWN%%RANDOM%
   int64_t status = @_prepare(&context, sizes);
   if (status == 0) status = @_insitu_run(&context);
   for (int i = status == 0 ? $_OUTPUT_COUNT : 0; i < %SLOTS%; ++i) {
-    if (slots[i] != NULL) free(slots[i]);
+    if (call.slots[i] != NULL) free(call.slots[i]);
   }
   return status;
 }
@@ -212,6 +267,28 @@ std::string c_literals(const std::vector<std::string>& names) {
   return text;
 }
 
+bool calls(const Program& program, Builtin builtin) {
+  return (program.builtins & bit_of(builtin)) != 0;
+}
+
+/// The functions behind the context, with only the builtins that the code calls.
+std::string bundle_hooks(const Program& program) {
+  std::string text;
+  std::string cases;
+  const auto add = [&](Builtin builtin, const char* functions, const char* statement) {
+    if (!calls(program, builtin)) return;
+    text += functions;
+    cases += fmt::format("\n  if (builtin % {} == {}) {};", 1 << abi::kBuiltinBits,
+                         static_cast<int>(builtin), statement);
+  };
+  add(Builtin::TopK, kBundleSort, "@_top_k(parameters, tensors)");
+  add(Builtin::RandomState, kBundleRandom,
+      "memcpy(tensors[0], ((@_call*)context->host)->random_state, 3 * sizeof(uint64_t))");
+  text += kBundleHooks;
+  replace_all(text, "%BUILTINS%", cases);
+  return text;
+}
+
 std::string bundle_summary(const Program& program) {
   std::string text = fmt::format("/* Made by insitu for {}, CPU {}. Link with @.o and -lm.\n\n",
                                  program.triple, program.cpu);
@@ -224,7 +301,8 @@ std::string bundle_summary(const Program& program) {
   list("inputs", program.signature.inputs);
   list("outputs", program.signature.outputs);
   return text + "*/\n#ifndef $_INSITU_H\n#define $_INSITU_H\n\n" +
-         "#include <stdint.h>\n#include <stdlib.h>\n#include <string.h>\n\n" +
+         "#include <stdint.h>\n#include <stdlib.h>\n#include <string.h>\n" +
+         (calls(program, Builtin::RandomState) ? "#include <sys/random.h>\n\n" : "\n") +
          "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n";
 }
 
@@ -282,15 +360,17 @@ int64_t fill_in_offsets(std::string& text, const Program& program) {
 
 std::string bundle_header(const Program& program, const std::string& name) {
   const auto& [inputs, outputs] = program.signature;
-  std::string body = std::string(kBundleInterface) + (program.builtins != 0 ? kBundleSort : "") +
-                     kBundleHeap + kBundleFunctions;
+  std::string body = kBundleInterface + bundle_hooks(program) + kBundleFunctions;
   size_t dimensions = 0;
   for (const Program::Port& output : outputs) dimensions += output.shape.size();
   replace_all(body, "%DIMENSION_COUNT%", std::to_string(dimensions));
   replace_all(body, "%INPUT_NAMES%", c_literals(names_of(inputs)));
   replace_all(body, "%OUTPUT_NAMES%", c_literals(names_of(outputs)));
   replace_all(body, "%SLOTS%", std::to_string(program.allocation_slots));
-  replace_all(body, "%BUILTIN%", program.builtins != 0 ? "@_builtin" : "NULL");
+  replace_all(body, "%RANDOM%",
+              calls(program, Builtin::RandomState)
+                  ? "\n  if (@_next_random_state(call.random_state) != 0) return -3;"
+                  : "");
   fill_in_faults(body, program);
   const size_t sizes = fill_in_sizes(body, program);
   const int64_t weight_bytes = fill_in_offsets(body, program);

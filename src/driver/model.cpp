@@ -54,8 +54,8 @@ const std::shared_ptr<const Executable>& Model::executable() const {
 }
 
 std::shared_ptr<const Executable> Model::run(std::span<const Argument> arguments,
-                                             std::vector<Tensor>& outputs,
-                                             const CallOptions& options) {
+                                             std::vector<Tensor>& outputs, CallOptions options) {
+  if (options.random == nullptr) options.random = &random_;
   if (needs_) return variant_for_values(arguments)->run(arguments, outputs, options);
   try {
     call(executable_, arguments, outputs, options);

@@ -31,8 +31,7 @@ class Model {
 
   /// See `call`. Returns the executable that ran.
   std::shared_ptr<const Executable> run(std::span<const Argument> arguments,
-                                        std::vector<Tensor>& outputs,
-                                        const CallOptions& options = {});
+                                        std::vector<Tensor>& outputs, CallOptions options = {});
   /// The same model, compiled to show each value to CallOptions::observer.
   std::shared_ptr<Model> traced();
 
@@ -49,6 +48,8 @@ class Model {
   std::shared_ptr<const Executable> executable_;
   std::optional<NeedsInputValues> needs_;
   Program::Signature declared_;  ///< While there is no executable.
+
+  RandomSequence random_;  ///< Its variants share it.
 
   std::mutex variants_mutex_;
   std::list<std::pair<std::string, std::shared_ptr<Model>>> variants_;  ///< Last used first.

@@ -260,6 +260,8 @@ ValueIds Builder::add(Node node, const std::vector<TensorType>& result_types) {
   std::vector<Node>& nodes = state_->open.back().block.nodes;
   node.label = state_->label;
   node.place = state_->place;
+  node.sources = {node.place.line > 0 ? fmt::format("{}:{}", node.label, node.place.line)
+                                      : node.place.node};
   node.results.clear();
   for (const TensorType& type : result_types) {
     node.results.push_back(state_->add_value(type, nodes.size()));

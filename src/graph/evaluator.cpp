@@ -260,6 +260,7 @@ Evaluator::Facts Evaluator::derive(ValueId value) {
   };
   const Kernel* kernel = node->kernel();
   const auto* call = std::get_if<BuiltinCall>(&node->op);
+  if (call != nullptr && call->builtin == Builtin::RandomState) return {.opaque = true};
   if (all_operands(&Facts::foldable) && ((kernel != nullptr && sizes_of(*kernel).empty()) ||
                                          (call != nullptr && constant_list(call->parameters)))) {
     return {.foldable = true};

@@ -10,6 +10,14 @@ std::vector<Block*> Node::blocks() {
   return {};
 }
 
+void Node::add_sources_of(const Node& producer) {
+  std::vector<std::string> all = producer.sources;
+  for (std::string& source : sources) {
+    if (std::find(all.begin(), all.end(), source) == all.end()) all.push_back(std::move(source));
+  }
+  sources = std::move(all);
+}
+
 std::vector<const Block*> Node::blocks() const {
   if (const auto* branch = std::get_if<If>(&op)) return {&branch->then_block, &branch->else_block};
   if (const auto* loop = std::get_if<Loop>(&op)) return {&loop->body};

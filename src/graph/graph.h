@@ -87,6 +87,11 @@ struct Node {
   std::optional<ValueId> requested_destination;
   /// This copy is there to give its readers a better layout, so it should not become a view.
   bool keep_copy = false;
+  /// The names of the model's nodes whose work this one does. For profiles only.
+  std::vector<std::string> sources;
+
+  /// Notes that this node now does the work of `producer` too.
+  void add_sources_of(const Node& producer);
 
   const Kernel* kernel() const { return std::get_if<Kernel>(&op); }
   Kernel* kernel() { return std::get_if<Kernel>(&op); }

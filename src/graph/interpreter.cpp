@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "kernel/interpreter.h"
+#include "runtime/random.h"
 
 namespace insitu {
 namespace {
@@ -28,6 +29,12 @@ class GraphInterpreter {
       fail("the model takes {} inputs, not {}", parameters.size(), inputs.size());
     }
     for (size_t i = 0; i < inputs.size(); ++i) bind_input(graph_.values[parameters[i]], inputs[i]);
+    bool is_random = false;
+    for_each_node(graph_.body, [&](const Node& node) {
+      const auto* builtin = std::get_if<BuiltinCall>(&node.op);
+      is_random = is_random || (builtin != nullptr && builtin->builtin == Builtin::RandomState);
+    });
+    if (is_random) builtin_context_.random = RandomSequence().next();
     std::vector<Tensor> outputs = run(graph_.body, inputs);
     for (Tensor& output : outputs) output = output.clone();
     return outputs;
@@ -79,7 +86,7 @@ class GraphInterpreter {
   }
 
   Tensors run(const BuiltinCall& call, const Node& node, const Tensors& operands) const {
-    return {interpret(call, operands, graph_.type(node.results[0]), sizes_)};
+    return {interpret(call, operands, graph_.type(node.results[0]), sizes_, builtin_context_)};
   }
 
   Tensors run(const BindSize& bind, const Node& /*node*/, const Tensors& operands) {
@@ -122,6 +129,7 @@ class GraphInterpreter {
   const Graph& graph_;
   IdVector<ValueId, Tensor> tensors_;
   SizeValues sizes_;
+  BuiltinContext builtin_context_;
 };
 
 }  // namespace
@@ -131,14 +139,14 @@ std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inp
 }
 
 Tensor interpret(const BuiltinCall& call, std::vector<Tensor> operands, const TensorType& result,
-                 const SizeValues& sizes) {
+                 const SizeValues& sizes, const BuiltinContext& context) {
   operands.push_back(Tensor::allocate(result.dtype, evaluate(result.shape, sizes)));
   std::vector<void*> addresses;
   for (Tensor& tensor : operands) {
     if (!tensor.is_dense()) tensor = tensor.clone();
     addresses.push_back(tensor.data);
   }
-  run_builtin(call.builtin, evaluate(call.parameters, sizes).data(), addresses.data());
+  run_builtin(call.builtin, evaluate(call.parameters, sizes).data(), addresses.data(), context);
   return operands.back();
 }
 

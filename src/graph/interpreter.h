@@ -12,7 +12,7 @@ namespace insitu {
 std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs);
 
 Tensor interpret(const BuiltinCall& call, std::vector<Tensor> operands, const TensorType& result,
-                 const SizeValues& sizes = {});
+                 const SizeValues& sizes = {}, const BuiltinContext& context = {});
 
 /// The message of a requirement that fails with its sides at `left` and `right`.
 std::string describe_failure(const Require& require, const Index& left, const Index& right);

@@ -203,10 +203,14 @@ class EntryWriter {
     for (ValueId operand : node.operands) words.push_back(storage_.address(operand));
     words.push_back(storage_.address(node.results[0]));
     pass(words);
+    Index bytes = graph_.type(node.results[0]).byte_count();
+    for (ValueId operand : node.operands) bytes = bytes + graph_.type(operand).byte_count();
+    lowered_.steps.push_back({node.results[0], node.label, 0, bytes});
     writer_.effect(Op::Call, kInteger,
                    {frame_.read_field(kPointer, offsetof(abi::Context, builtin)), frame_.context(),
-                    writer_.integer(static_cast<int64_t>(call.builtin)), words_,
-                    frame_.word(words_, call.parameters.size())});
+                    writer_.integer(static_cast<int64_t>(call.builtin) | std::ssize(lowered_.steps)
+                                                                             << abi::kBuiltinBits),
+                    words_, frame_.word(words_, call.parameters.size())});
     stop_on_fault();
     instruments_.store_all(node.results[0]);
     for (ValueId operand : node.operands) instruments_.load_all(operand);

@@ -20,11 +20,11 @@ Call::Call(Builder& builder, Surroundings& surroundings, const NodeProto& node, 
   restore_origin();
 }
 
-Items Call::inline_graph(const GraphProto& graph, const Items& arguments) {
+Items Call::inline_graph(const GraphProto& graph, const Items& arguments, const Index& trip) {
   if (graph.inputs.size() != arguments.size()) {
     fail("its subgraph takes {} inputs, but must take {}", graph.inputs.size(), arguments.size());
   }
-  Items outputs = surroundings_.inline_graph(graph, arguments);
+  Items outputs = surroundings_.inline_graph(graph, arguments, trip);
   restore_origin();
   return outputs;
 }

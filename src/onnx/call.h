@@ -21,7 +21,11 @@ class Surroundings {
   virtual ~Surroundings() = default;
 
   /// Adds the nodes of a subgraph to the builder's current block, and gives its outputs.
-  virtual Items inline_graph(const GraphProto& graph, const Items& arguments) = 0;
+  /// `trip` tells apart the times that a node runs it.
+  virtual Items inline_graph(const GraphProto& graph, const Items& arguments,
+                             const Index& trip) = 0;
+  /// The node's position in its graph, after the position and the trip of each node around it.
+  virtual const Indices& path() const = 0;
   /// The type of an input of the model, unless its contents are known already.
   virtual std::optional<TensorType> unknown_input(const std::string& name) const = 0;
   /// Whether a symbolic size is a dimension of an input.
@@ -45,7 +49,7 @@ class Call {
   /// Makes this node the origin of what is built next.
   void restore_origin() const { builder_.set_origin(node_.op_type, place_); }
   /// Gives a subgraph's outputs, as Surroundings::inline_graph, and takes the origin back.
-  Items inline_graph(const GraphProto& graph, const Items& arguments);
+  Items inline_graph(const GraphProto& graph, const Items& arguments, const Index& trip = 0);
   template <typename... Args>
   [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) const {
     throw builder_.error(fmt::vformat(format, fmt::make_format_args(args...)));

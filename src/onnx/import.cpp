@@ -53,18 +53,27 @@ class Scope final : public Surroundings {
   }
 
   /// Imports the nodes, with as many inputs as there are arguments, and gives the outputs.
-  Items run(const Items& arguments) {
+  Items run(const Items& arguments, Indices path = {}) {
+    path_ = std::move(path);
+    path_.emplace_back(0);
     const Place file{.file = session_.path};
     for (size_t i = 0; i < arguments.size(); ++i) define(graph_.inputs[i].name, arguments[i], file);
-    for (const NodeProto* node : in_running_order(graph_)) import_node(*node);
+    for (const NodeProto* node : in_running_order(graph_)) {
+      path_.back() = path_.back() + 1;
+      import_node(*node);
+    }
     Items outputs;
     for (const ValueInfo& output : graph_.outputs) outputs.push_back(look_up(output.name, file));
     return outputs;
   }
 
-  Items inline_graph(const GraphProto& graph, const Items& arguments) override {
-    return Scope(session_, frame_, graph, this).run(arguments);
+  Items inline_graph(const GraphProto& graph, const Items& arguments, const Index& trip) override {
+    Indices inner = path_;
+    inner.push_back(trip);
+    return Scope(session_, frame_, graph, this).run(arguments, std::move(inner));
   }
+
+  const Indices& path() const override { return path_; }
 
   std::optional<TensorType> unknown_input(const std::string& name) const override {
     const auto found = session_.unknown_inputs.find(name);
@@ -192,13 +201,14 @@ class Scope final : public Surroundings {
     for (const auto& [name, attribute] : function.defaults) {
       frame.attributes.try_emplace(name, &attribute);
     }
-    return Scope(session_, frame, function.body, nullptr).run(inputs);
+    return Scope(session_, frame, function.body, nullptr).run(inputs, path_);
   }
 
   Session& session_;
   const Frame& frame_;
   const GraphProto& graph_;
   Scope* outer_;
+  Indices path_;
   std::unordered_map<std::string, Item> items_;
   std::unordered_map<std::string, const TensorProto*> initializers_;
 };

@@ -34,6 +34,7 @@ struct OnnxInterface {
   };
   std::vector<Tensor> inputs;  ///< Without initializers.
   std::vector<Tensor> outputs;
+  std::vector<std::string> listed_outputs;  ///< Their names, each as often as the graph lists it.
   std::vector<std::string> external_files;  ///< As the model spells them.
   std::string producer;
   std::string graph_name;

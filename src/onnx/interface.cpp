@@ -57,6 +57,7 @@ OnnxInterface read_onnx_interface(std::span<const std::byte> bytes) {
   }
   std::set<std::string> seen;
   for (const onnx::ValueInfo& output : model.graph.outputs) {
+    interface.listed_outputs.push_back(output.name);
     if (seen.insert(output.name).second) interface.outputs.push_back(onnx::declared_tensor(output));
   }
   return interface;

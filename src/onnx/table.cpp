@@ -27,6 +27,7 @@ const OperatorTable& operator_table() {
     add_movement_operators(built);
     add_normalization_operators(built);
     add_quantization_operators(built);
+    add_random_operators(built);
     add_recurrent_operators(built);
     add_reduction_operators(built);
     add_sequence_operators(built);

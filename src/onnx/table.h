@@ -49,6 +49,7 @@ void add_microsoft_operators(OperatorTable& table);
 void add_movement_operators(OperatorTable& table);
 void add_normalization_operators(OperatorTable& table);
 void add_quantization_operators(OperatorTable& table);
+void add_random_operators(OperatorTable& table);
 void add_recurrent_operators(OperatorTable& table);
 void add_reduction_operators(OperatorTable& table);
 void add_sequence_operators(OperatorTable& table);

@@ -2,6 +2,7 @@
 
 #include "driver/options.h"
 #include "python/arrays.h"
+#include "runtime/float_mode.h"
 #include "support/interruption.h"
 
 namespace insitu::python {
@@ -9,7 +10,8 @@ namespace insitu::python {
 /// Reads an `insitu._options.Options`.
 CompileOptions options_from(nb::handle options);
 
-/// Lets other Python threads run meanwhile. Any compiling that `work` does stops at Ctrl-C.
+/// Lets other Python threads run meanwhile. Any compiling that `work` does stops at Ctrl-C,
+/// and folds its constants in the standard FloatMode.
 template <typename Work>
 auto without_gil(const Work& work) {
   const Interruptible interruptible([] {
@@ -17,6 +19,7 @@ auto without_gil(const Work& work) {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   });
   const nb::gil_scoped_release released;
+  const ScopedFloatMode mode(FloatMode::standard());
   return work();
 }
 

@@ -3,6 +3,7 @@
 #include "driver/pipeline.h"
 #include "python/bindings.h"
 #include "report/report.h"
+#include "runtime/random.h"
 
 namespace insitu::python {
 namespace {
@@ -26,10 +27,22 @@ nb::list describe_ports(const std::vector<Program::Port>& ports) {
   return rows;
 }
 
-nb::dict run_model(Model& model, const nb::dict& inputs, State* state, bool poison) {
+/// A result that NumPy cannot hold must fail its call before that changes a state.
+void require_numpy_types(const Model& model) {
+  for (const Program::Port& output : model.signature().outputs) {
+    if (output.dtype == DType::BF16 && output.carry < 0)
+      to_array(Tensor::allocate(output.dtype, {}));
+  }
+}
+
+nb::dict run_model(Model& model, const nb::dict& inputs, State* state, bool poison, bool flush) {
   const Arguments arguments(inputs);
+  if (state != nullptr) require_numpy_types(model);
   std::vector<Tensor> outputs;
-  without_gil([&] { model.run(arguments.span(), outputs, {.state = state, .poison = poison}); });
+  without_gil([&] {
+    model.run(arguments.span(), outputs,
+              {.state = state, .poison = poison, .flush_subnormals = flush});
+  });
   nb::dict named;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].data == nullptr) continue;
@@ -39,7 +52,7 @@ nb::dict run_model(Model& model, const nb::dict& inputs, State* state, bool pois
 }
 
 /// Rows of name, address, strides and contents, and the outputs, which keep their addresses taken.
-nb::tuple trace_model(Model& model, const nb::dict& inputs, State* state, bool poison) {
+nb::tuple trace_model(Model& model, const nb::dict& inputs, State* state, bool poison, bool flush) {
   struct Seen {
     std::string name;
     Tensor place;
@@ -52,8 +65,9 @@ nb::tuple trace_model(Model& model, const nb::dict& inputs, State* state, bool p
     seen.push_back({name, value, value.clone()});
   };
   without_gil([&] {
-    model.traced()->run(arguments.span(), outputs,
-                        {.state = state, .poison = poison, .observer = observer});
+    model.traced()->run(
+        arguments.span(), outputs,
+        {.state = state, .poison = poison, .observer = observer, .flush_subnormals = flush});
   });
   nb::list rows;
   for (const Seen& value : seen) {
@@ -117,11 +131,8 @@ void bind_state(nb::module_& module) {
   nb::class_<State>(module, "State")
       .def("__init__",
            [](State* self, const Model& model) { new (self) State(model.executable()); })
-      .def("assign",
-           [](State& state, const nb::dict& arrays) {
-             const Arguments arguments(arrays);
-             for (const Argument& argument : arguments.span()) state.assign(argument);
-           })
+      .def("restore",
+           [](State& state, const nb::dict& arrays) { state.restore(Arguments(arrays).span()); })
       .def("read",
            [](State& state, nb::handle name) { return to_array(state.read(from_str(name))); })
       .def("rewind", &State::rewind)
@@ -144,8 +155,8 @@ void bind_model(nb::module_& module) {
                      const std::string_view text = model.executable()->program().description.view;
                      return nb::bytes(text.data(), text.size());
                    })
-      .def("run", run_model, arg(), arg().none(), arg())
-      .def("trace", trace_model, arg(), arg().none(), arg())
+      .def("run", run_model, arg(), arg().none(), arg(), arg())
+      .def("trace", trace_model, arg(), arg().none(), arg(), arg())
       .def("save",
            [](const Model& model, nb::handle python_path) {
              const std::string path = from_str(python_path);
@@ -165,6 +176,7 @@ void bind_model(nb::module_& module) {
   });
   module.def("interpret", interpret_from_python);
   module.def("resolve_threads", resolve_threads);
+  module.def("set_seed", set_seed);
 }
 
 }  // namespace insitu::python

@@ -50,6 +50,14 @@ nb::list external_files_of(const ModelSource& source) {
   return files;
 }
 
+nb::list listed_outputs_of(const ModelSource& source) {
+  nb::list names;
+  if (source.format != ModelSource::Format::Onnx) return names;
+  for (const std::string& name : declared_interface(source).listed_outputs)
+    names.append(to_str(name));
+  return names;
+}
+
 nb::tuple metadata_of(const ModelSource& source) {
   const OnnxInterface declared =
       source.format == ModelSource::Format::Onnx ? declared_interface(source) : OnnxInterface();
@@ -74,6 +82,7 @@ void bind_source(nb::module_& module) {
       .def_prop_ro("format", format_name_of)
       .def("fields", fields_of)
       .def("external_files", external_files_of)
+      .def("listed_outputs", listed_outputs_of)
       .def("metadata", metadata_of);
 }
 

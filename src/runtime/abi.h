@@ -3,11 +3,13 @@
 #include <cstdint>
 
 /// The interface between generated code and whatever calls it. Artifacts depend on every field's
-/// position, and each field is eight bytes wide. A change needs a new kVersion.
+/// position, and each field is eight bytes wide. A change, or a new Builtin, needs a new kVersion.
 namespace insitu::abi {
 
-constexpr int64_t kVersion = 1;
+/// Version 2 added Builtin::RandomState and a builtin's step, and calls version 1 in the same way.
+constexpr int64_t kVersion = 2;
 constexpr int64_t kArenaAlignment = 64;
+constexpr int64_t kBuiltinBits = 8;
 constexpr const char* kPrepareSymbol = "insitu_prepare";
 constexpr const char* kRunSymbol = "insitu_run";
 
@@ -55,7 +57,8 @@ struct Context {
   /// Gives aligned memory whose size depends on data, in place of what `slot` held before. Slots
   /// below the count of outputs become those outputs; the others are freed when the call ends.
   void* (*allocate)(Context*, int64_t slot, int64_t bytes);
-  /// Runs a Builtin on row-major tensors, the result last.
+  /// Runs a Builtin on row-major tensors, the result last. Above its low kBuiltinBits, `builtin`
+  /// holds one more than its step, or zero.
   void (*builtin)(Context*, int64_t builtin, const int64_t* parameters, void* const* tensors);
   /// Code compiled for tracing shows each value when it is complete. `layout` is its dimensions,
   /// then its strides in bytes.

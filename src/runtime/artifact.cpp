@@ -53,8 +53,8 @@ ArtifactHeader read_artifact_header(std::string_view bytes) {
         "and the newest known are {} and {}",
         header.version, header.abi_version, kArtifactVersion, abi::kVersion);
   }
-  if (header.header_checksum != checksum_of_header(header) || header.version != kArtifactVersion ||
-      header.abi_version != abi::kVersion || header.weights_offset % kWeightsAlignment != 0 ||
+  if (header.header_checksum != checksum_of_header(header) || header.version < 1 ||
+      header.abi_version < 1 || header.weights_offset % kWeightsAlignment != 0 ||
       header.weights_offset < sizeof header ||
       header.table_bytes > header.weights_offset - sizeof header) {
     fail("the artifact is damaged: its header does not match its checksum");
@@ -78,7 +78,7 @@ Program read_sections(const Bytes& bytes, WeightCheck check) {
       checksum(weights) != header.weights_checksum) {
     fail("the artifact is damaged: its weights do not match their checksum");
   }
-  Program program = decode_program({table, bytes.owner}, weights);
+  Program program = decode_program({table, bytes.owner}, weights, header.version);
   if (reinterpret_cast<uintptr_t>(weights.data()) % abi::kArenaAlignment != 0) {
     gather_constants(program);
   }

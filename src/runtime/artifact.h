@@ -8,8 +8,8 @@
 
 namespace insitu {
 
-/// The `.insitu` format, which docs/artifacts.md lays out.
-constexpr uint32_t kArtifactVersion = 1;
+/// The `.insitu` format, which docs/artifacts.md lays out. Every earlier version is read too.
+constexpr uint32_t kArtifactVersion = 2;
 
 bool looks_like_artifact(std::string_view bytes);
 

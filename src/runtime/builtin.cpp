@@ -1,12 +1,19 @@
 #include "runtime/builtin.h"
 
+#include <cstring>
+
 #include "runtime/suppress_boxes.h"
 #include "runtime/top_k.h"
 #include "support/error.h"
 
 namespace insitu {
 
-void run_builtin(Builtin builtin, const int64_t* parameters, void* const* tensors) {
+void run_builtin(Builtin builtin, const int64_t* parameters, void* const* tensors,
+                 const BuiltinContext& context) {
+  if (builtin == Builtin::RandomState) {
+    std::memcpy(tensors[0], &context.random, sizeof context.random);
+    return;
+  }
   if (builtin == Builtin::SuppressBoxes) return suppress_boxes(parameters, tensors);
   ensure(builtin == Builtin::ArgSort || builtin == Builtin::TopK, "the builtin is known");
   top_k(parameters, parameters[builtin == Builtin::TopK ? 4 : 2],

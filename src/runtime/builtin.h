@@ -16,9 +16,29 @@ enum class Builtin : uint8_t {
   /// Parameters: dtype, rows, columns, descending, count. Gives the first `count` positions of each
   /// row's stable order, in int64.
   TopK,
+  /// Has no operands. Gives the call's RandomState, as three uint64s. It is the same throughout a
+  /// call, and is the one thing that makes two calls on equal inputs differ.
+  RandomState,
+};
+
+/// As in Program::builtins.
+constexpr int64_t bit_of(Builtin builtin) { return int64_t{1} << static_cast<int>(builtin); }
+
+/// What a call's random numbers are a function of.
+struct RandomState {
+  uint64_t seed = 0;
+  uint64_t process_calls = 0;  ///< How many calls have drawn from this seed before.
+  uint64_t model_calls = 0;    ///< For nodes that have a seed of their own.
+};
+
+/// What a builtin knows of the call that it is part of.
+struct BuiltinContext {
+  int64_t threads = 1;
+  RandomState random;
 };
 
 /// `tensors` are the row-major operands, then the result.
-void run_builtin(Builtin builtin, const int64_t* parameters, void* const* tensors);
+void run_builtin(Builtin builtin, const int64_t* parameters, void* const* tensors,
+                 const BuiltinContext& context);
 
 }  // namespace insitu

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cstring>
 
-#include "runtime/builtin.h"
+#include "runtime/float_mode.h"
 #include "runtime/frame.h"
 #include "runtime/pages.h"
 #include "runtime/sanitizer.h"
@@ -14,9 +14,13 @@
 namespace insitu {
 namespace {
 
-void call_builtin(abi::Context* /*context*/, int64_t builtin, const int64_t* parameters,
-                  void* const* tensors) {
-  run_builtin(static_cast<Builtin>(builtin), parameters, tensors);
+void profiled(std::vector<StepProfile>* profile, int64_t step, const auto& work) {
+  if (profile == nullptr || step < 0) return work();
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  (*profile)[step].seconds += taken.count();
+  ++(*profile)[step].launches;
 }
 
 void call_with_passing_state(const std::shared_ptr<const Executable>& executable,
@@ -57,12 +61,13 @@ Call::Call(const Executable& executable, const CallOptions& options)
               .threads = executable.threads(),
               .launch = launch,
               .allocate = allocate,
-              .builtin = call_builtin,
+              .builtin = builtin,
               .observe = observe,
               .host = this};
 }
 
 Call::~Call() {
+  if (state_) state_->forget_provisional_shapes();
   frame_->copies.clear();
   for (std::shared_ptr<void>& slot : frame_->slots) slot.reset();
   if (uses_arena_) frame_->arena.finish_call(!program_.sizes.empty());
@@ -115,12 +120,11 @@ void Call::bind_state() {
   for (const bool settled : {true, false}) {
     for (size_t carry = 0; carry < program_.carries.size(); ++carry) {
       const State::Slot& slot = state_->slots_[carry];
-      if (slot.settled != settled) continue;
+      if (slot.open_form.has_value() == settled) continue;
       const auto input = static_cast<size_t>(program_.carries[carry].input);
       const std::string& name = program_.signature.inputs[input].name;
       if (frame_->arguments[input]) fail("input '{}' is carried, so the state supplies it", name);
-      if (!settled && &owner == &program_) state_->clear(carry, frame_->sizes);
-      if (!slot.settled) fail("no input gives the shape of '{}'; put it in the new state", name);
+      if (!settled) state_->settle(carry, program_, frame_->sizes);
       bind(input, Argument::of(name, slot.tensor));
     }
   }
@@ -233,6 +237,12 @@ void Call::run(void* workspace) {
   context_.arena = uses_arena_ ? frame_->arena.start_call(workspace_bytes()) : workspace;
   poison(context_.arena, workspace_bytes());
 
+  builtin_context_.threads = context_.threads;
+  if ((program_.builtins & bit_of(Builtin::RandomState)) != 0) {
+    builtin_context_.random =
+        (options_.random != nullptr ? *options_.random : executable_.random()).next();
+  }
+  const ScopedFloatMode mode(FloatMode::standard(options_.flush_subnormals));
   std::optional<ShadowMemory> shadow;
   if (program_.sanitize) context_.sanitizer = &shadow.emplace(executable_.value_names_);
   const int64_t fault = executable_.library_.run(&context_);
@@ -244,6 +254,7 @@ void Call::run(void* workspace) {
 void Call::commit_state() {
   for (size_t i = 0; i < program_.carries.size(); ++i) {
     const Program::Carry& carry = program_.carries[i];
+    state_->slots_[i].open_form.reset();
     Tensor& tensor = state_->slots_[i].tensor;
     tensor.data =
         static_cast<std::byte*>(tensor.owner.get()) + carry.after.offset.evaluate(frame_->sizes);
@@ -282,13 +293,8 @@ void Call::throw_fault(bool preparing) const {
 
 void Call::launch(abi::Context* context, abi::Task task, const int64_t* arguments, int64_t tiles,
                   int64_t step) {
-  std::vector<StepProfile>* profile = static_cast<Call*>(context->host)->options_.profile;
-  if (profile == nullptr || step < 0) return run_tiles(context, task, arguments, tiles);
-  const auto start = std::chrono::steady_clock::now();
-  run_tiles(context, task, arguments, tiles);
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-  (*profile)[step].seconds += taken.count();
-  ++(*profile)[step].launches;
+  profiled(static_cast<Call*>(context->host)->options_.profile, step,
+           [&] { run_tiles(context, task, arguments, tiles); });
 }
 
 void* Call::allocate(abi::Context* context, int64_t slot, int64_t bytes) {
@@ -304,6 +310,15 @@ void* Call::allocate(abi::Context* context, int64_t slot, int64_t bytes) {
     context->fault = -1;
     return nullptr;
   }
+}
+
+void Call::builtin(abi::Context* context, int64_t builtin, const int64_t* parameters,
+                   void* const* tensors) {
+  const Call& self = *static_cast<Call*>(context->host);
+  profiled(self.options_.profile, (builtin >> abi::kBuiltinBits) - 1, [&] {
+    run_builtin(static_cast<Builtin>(builtin % (1 << abi::kBuiltinBits)), parameters, tensors,
+                self.builtin_context_);
+  });
 }
 
 void Call::observe(abi::Context* context, int64_t value, void* address, const int64_t* layout) {

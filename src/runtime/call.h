@@ -7,6 +7,7 @@
 
 #include "runtime/abi.h"
 #include "runtime/argument.h"
+#include "runtime/builtin.h"
 #include "runtime/executable.h"
 #include "runtime/state.h"
 
@@ -33,6 +34,10 @@ struct CallOptions {
   std::vector<StepProfile>* profile = nullptr;
   /// Code compiled for tracing shows it each value, in place, as soon as it is complete.
   std::function<void(const std::string& name, const Tensor& value)> observer;
+  /// Subnormal operands and results count as zero. The caller's own FloatMode never matters.
+  bool flush_subnormals = false;
+  /// Lets several executables of one model continue one sequence.
+  RandomSequence* random = nullptr;
 };
 
 /// One call of an Executable, in the order of its methods. It allocates only to copy an argument
@@ -80,6 +85,8 @@ class Call {
   static void launch(abi::Context* context, abi::Task task, const int64_t* arguments, int64_t tiles,
                      int64_t step);
   static void* allocate(abi::Context* context, int64_t slot, int64_t bytes);
+  static void builtin(abi::Context* context, int64_t builtin, const int64_t* parameters,
+                      void* const* tensors);
   static void observe(abi::Context* context, int64_t value, void* address, const int64_t* layout);
 
   const Executable& executable_;
@@ -88,6 +95,7 @@ class Call {
   State::Claim state_;
   std::unique_ptr<Frame> frame_;
   abi::Context context_{};
+  BuiltinContext builtin_context_;
   bool uses_arena_ = false;
   std::exception_ptr hook_failure_;
 };

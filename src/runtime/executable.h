@@ -6,6 +6,7 @@
 
 #include "runtime/library.h"
 #include "runtime/program.h"
+#include "runtime/random.h"
 #include "runtime/spare_output.h"
 #include "runtime/tensor.h"
 
@@ -26,6 +27,8 @@ class Executable {
   int64_t threads() const { return threads_; }
   /// A tensor for the output at this position, for a caller that brings none.
   Tensor allocate_output(size_t output, std::vector<int64_t> shape) const;
+  /// Where its calls take their random numbers from, unless CallOptions::random says otherwise.
+  RandomSequence& random() const { return random_; }
 
  private:
   friend class Call;
@@ -42,6 +45,7 @@ class Executable {
   /// Where each output's dimensions start in abi::Context::extents, and then their end.
   std::vector<size_t> extent_starts_;
   std::vector<std::shared_ptr<SpareOutput>> spare_outputs_;
+  mutable RandomSequence random_;
   mutable std::array<std::atomic<Frame*>, 64> idle_frames_{};
 };
 

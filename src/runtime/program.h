@@ -71,6 +71,7 @@ struct Program {
     std::string label;
     Formula flops;
     Formula bytes;
+    std::vector<std::string> sources;  ///< The model's nodes that it computes.
   };
 
   struct Value {

@@ -33,7 +33,7 @@ auto stored_fields(Record& r) {
   } else if constexpr (std::same_as<T, Program::Fault>) {
     return std::tie(r.text, r.place, r.assumed);
   } else if constexpr (std::same_as<T, Program::Step>) {
-    return std::tie(r.name, r.label, r.flops, r.bytes);
+    return std::tie(r.name, r.label, r.flops, r.bytes, r.sources);
   } else if constexpr (std::same_as<T, Program::Value>) {
     return std::tie(r.name, r.dtype, r.rank);
   } else {
@@ -73,6 +73,7 @@ struct TableWriter {
 
 struct TableReader {
   Bytes rest;
+  uint32_t version = 0;
 
   std::string_view take(size_t count) {
     expect_whole(count <= rest.view.size());
@@ -92,6 +93,13 @@ struct TableReader {
     const int64_t code = number();
     expect_whole(code >= 0 && code <= static_cast<int64_t>(DType::F64));
     dtype = static_cast<DType>(code);
+  }
+  void get(Program::Step& step) {
+    get(step.name);
+    get(step.label);
+    get(step.flops);
+    get(step.bytes);
+    if (version >= 2) get(step.sources);
   }
   template <typename T>
   void get(std::vector<T>& items) {
@@ -153,8 +161,8 @@ void write_weights(const Program& program, const std::function<void(std::string_
   }
 }
 
-Program decode_program(const Bytes& table, std::string_view weights) {
-  TableReader reader{table};
+Program decode_program(const Bytes& table, std::string_view weights, uint32_t version) {
+  TableReader reader{table, version};
   Program program;
   reader.get(program);
   TableReader weight_reader{{weights, table.owner}};

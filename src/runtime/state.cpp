@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "runtime/pages.h"
 
@@ -9,22 +10,32 @@ namespace insitu {
 
 State::State(std::shared_ptr<const Executable> executable) : executable_(std::move(executable)) {
   if (program().carries.empty()) fail("the model carries no state; compile it with carried pairs");
-  slots_.resize(program().carries.size());
-  const std::vector<int64_t> unknown(program().sizes.size(), -1);
-  for (size_t carry = 0; carry < slots_.size(); ++carry) clear(carry, unknown);
+  for (size_t carry = 0; carry < program().carries.size(); ++carry) {
+    std::vector<int64_t> shape;
+    for (const Program::Dimension& dimension : port(carry).shape) {
+      shape.push_back(dimension.size >= 0 ? 0 : dimension.extent);
+    }
+    slots_.push_back(blank_slot(carry, std::move(shape)));
+    Slot& slot = slots_.back();
+    if (is_open(carry, slot.tensor.shape)) slot.open_form = slot.tensor;
+  }
 }
 
 void State::assign(const Argument& argument) {
   const Claim claimed = claim();
   const size_t carry = find(argument.name);
-  const Program::Port& input = program().signature.inputs[program().carries[carry].input];
-  check_argument(input, argument);
-  for (size_t axis = 0; axis < input.shape.size(); ++axis) {
-    check_bound(program(), input, axis, argument.shape[axis]);
+  slots_[carry] = slot_for(carry, argument);
+}
+
+void State::restore(std::span<const Argument> arguments) {
+  const Claim claimed = claim();
+  std::vector<Slot> restored = slots_;
+  for (const Argument& argument : arguments) {
+    const size_t carry = find(argument.name);
+    Slot& slot = restored[carry] = slot_for(carry, argument);
+    if (is_open(carry, slot.tensor.shape)) slot.open_form = slot.tensor;
   }
-  Slot slot{.tensor = argument.to_tensor(), .capacity = -1, .settled = true};
-  lay_out_early(carry, slot);
-  slots_[carry] = std::move(slot);
+  slots_ = std::move(restored);
 }
 
 Tensor State::read(std::string_view name) {
@@ -77,21 +88,60 @@ size_t State::find(std::string_view name) const {
   return carry;
 }
 
-void State::clear(size_t carry, std::span<const int64_t> sizes) {
-  const Program::Port& input = program().signature.inputs[program().carries[carry].input];
-  Slot slot{.capacity = -1, .settled = true};
-  std::vector<int64_t> shape;
-  for (const Program::Dimension& dimension : input.shape) {
-    const int64_t extent = grows(program(), program().carries[carry], shape.size()) ? 0
-                           : dimension.size >= 0 ? sizes[dimension.size]
-                                                 : dimension.extent;
-    slot.settled = slot.settled && extent >= 0;
-    shape.push_back(std::max<int64_t>(extent, 0));
+const Program::Port& State::port(size_t carry) const {
+  return program().signature.inputs[program().carries[carry].input];
+}
+
+State::Slot State::slot_for(size_t carry, const Argument& argument) const {
+  check_argument(port(carry), argument);
+  for (size_t axis = 0; axis < argument.shape.size(); ++axis) {
+    check_bound(program(), port(carry), axis, argument.shape[axis]);
   }
-  slot.tensor = Tensor::allocate(input.dtype, std::move(shape));
+  Slot slot{.tensor = argument.to_tensor(), .capacity = -1, .given = true};
+  if (!is_open(carry, slot.tensor.shape)) lay_out_early(carry, slot);
+  return slot;
+}
+
+State::Slot State::blank_slot(size_t carry, std::vector<int64_t> shape) const {
+  Slot slot{.tensor = Tensor::allocate(port(carry).dtype, std::move(shape)), .capacity = -1};
   std::memset(slot.tensor.data, 0, slot.tensor.byte_count());
-  if (slot.settled) lay_out_early(carry, slot);
-  slots_[carry] = std::move(slot);
+  if (!is_open(carry, slot.tensor.shape)) lay_out_early(carry, slot);
+  return slot;
+}
+
+bool State::is_open(size_t carry, std::span<const int64_t> shape) const {
+  bool open = false;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (port(carry).shape[axis].size < 0) continue;
+    if (shape[axis] != 0) return false;
+    open = open || !grows(program(), program().carries[carry], axis);
+  }
+  return open;
+}
+
+void State::settle(size_t carry, const Program& caller, std::span<const int64_t> sizes) {
+  const Program::Port& input = caller.signature.inputs[caller.carries[carry].input];
+  Slot& slot = slots_[carry];
+  std::vector<int64_t> shape = slot.tensor.shape;
+  for (size_t axis = 0; axis < std::min(shape.size(), input.shape.size()); ++axis) {
+    const int64_t size = input.shape[axis].size;
+    if (size < 0 || grows(caller, caller.carries[carry], axis)) continue;
+    if (sizes[size] < 0 && !slot.given) {
+      fail("no input gives the shape of '{}'; put it in the new state", input.name);
+    }
+    shape[axis] = std::max<int64_t>(sizes[size], 0);
+  }
+  Slot settled = blank_slot(carry, std::move(shape));
+  slot.open_form = std::exchange(slot.tensor, std::move(settled.tensor));
+  slot.capacity = settled.capacity;
+}
+
+void State::forget_provisional_shapes() {
+  for (Slot& slot : slots_) {
+    if (!slot.open_form) continue;
+    slot.tensor = *slot.open_form;
+    slot.capacity = -1;
+  }
 }
 
 void State::lay_out(const Program::Carry& carry, Slot& slot, std::span<const int64_t> sizes) {
@@ -119,7 +169,7 @@ void State::lay_out(const Program::Carry& carry, Slot& slot, std::span<const int
 }
 
 void State::lay_out_early(size_t carry, Slot& slot) const {
-  const Program::Port& input = program().signature.inputs[program().carries[carry].input];
+  const Program::Port& input = port(carry);
   std::vector<int64_t> sizes(program().sizes.size(), 1);
   for (size_t axis = 0; axis < input.shape.size(); ++axis) {
     if (input.shape[axis].size >= 0) sizes[input.shape[axis].size] = slot.tensor.shape[axis];

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,9 @@ class State {
   const Program& program() const { return executable_->program(); }
   /// Copies the argument into the carried input that it names.
   void assign(const Argument& argument);
+  /// The same for all of the arguments, or after an error for none. One that is what `read` gives
+  /// for a new state makes its tensor new again, so that the next call settles its dimensions.
+  void restore(std::span<const Argument> arguments);
   /// A copy of the carried input of this name.
   Tensor read(std::string_view name);
   /// The most that any tensor has along an axis that grows.
@@ -36,7 +40,9 @@ class State {
   struct Slot {
     Tensor tensor;  ///< Its owner points at the start of the storage.
     int64_t capacity = 0;
-    bool settled = false;  ///< Whether every dimension has its value.
+    /// The empty tensor that stands here until a call succeeds, if that call settles dimensions.
+    std::optional<Tensor> open_form;
+    bool given = false;  ///< The caller gave the empty tensor, so a dimension of 0 may be meant.
   };
   struct Release {
     void operator()(State* state) const { state->in_use_ = false; }
@@ -45,8 +51,16 @@ class State {
 
   Claim claim();
   size_t find(std::string_view name) const;
-  /// Makes the tensor empty. Dimensions that don't grow come from `sizes`, where -1 is unknown.
-  void clear(size_t carry, std::span<const int64_t> sizes);
+  const Program::Port& port(size_t carry) const;
+  Slot slot_for(size_t carry, const Argument& argument) const;
+  /// Zeros of this shape.
+  Slot blank_slot(size_t carry, std::vector<int64_t> shape) const;
+  /// Whether this is the shape of a new tensor, and has a dimension that a call must settle.
+  bool is_open(size_t carry, std::span<const int64_t> shape) const;
+  /// Gives an open tensor its dimensions from the sizes of a call of `caller`, where -1 is unknown.
+  void settle(size_t carry, const Program& caller, std::span<const int64_t> sizes);
+  /// Undoes `settle`, unless the call has succeeded.
+  void forget_provisional_shapes();
   /// Moves the tensor, if need be, to where code that runs at these sizes expects it.
   static void lay_out(const Program::Carry& carry, Slot& slot, std::span<const int64_t> sizes);
   /// The same, at sizes guessed from the tensor, so that a call seldom has to.

@@ -12,6 +12,8 @@
 #include <chrono>
 #include <csignal>
 
+#include "runtime/float_mode.h"
+
 namespace insitu {
 namespace {
 
@@ -31,6 +33,7 @@ struct Launch {
   abi::Task task = nullptr;
   const int64_t* arguments = nullptr;
   int64_t threads = 0;
+  FloatMode mode;
 };
 
 /// Tiles [front, back), which fit one atomic word.
@@ -111,7 +114,9 @@ void* serve_launches(void* own_mailbox) {
   pthread_setname_np(pthread_self(), "insitu");
   while (true) {
     await_offer(mailbox);
-    run_share(Launch(mailbox.launch), &mailbox - the_pool.mailboxes.data());
+    const Launch launch = mailbox.launch;
+    const ScopedFloatMode mode(launch.mode);
+    run_share(launch, &mailbox - the_pool.mailboxes.data());
     mailbox.status.store(Mailbox::Idle, std::memory_order_release);
   }
 }
@@ -167,7 +172,8 @@ void run_tiles(abi::Context* context, abi::Task task, const int64_t* arguments, 
   }
   start_workers(context->threads);
   const Launch launch{context, task, arguments,
-                      std::min({context->threads, the_pool.threads, tiles})};
+                      std::min({context->threads, the_pool.threads, tiles}),
+                      FloatMode::of_this_thread()};
   const auto start_of = [&](int64_t thread) {
     return static_cast<uint32_t>((tiles * thread + launch.threads - 1) / launch.threads);
   };

@@ -15,7 +15,8 @@ void reserve_threads(int64_t threads);
 ///
 /// The caller is thread 0. Each thread takes a range of tiles in rising order, then steals the far
 /// half of another's. Workers spin briefly between launches and then sleep. A caller that finds the
-/// pool busy runs its tiles alone. A child of `fork` starts workers of its own.
+/// pool busy runs its tiles alone. A child of `fork` starts workers of its own. Workers compute in
+/// the caller's FloatMode.
 void run_tiles(abi::Context* context, abi::Task task, const int64_t* arguments, int64_t tiles);
 
 }  // namespace insitu

@@ -103,7 +103,8 @@ Node Editor::make_node(const Node& origin, const std::string& suffix, TensorType
   Node node{.op = Kernel{.result = std::move(type), .pieces = std::move(pieces)},
             .results = {value},
             .label = origin.label,
-            .place = origin.place};
+            .place = origin.place,
+            .sources = origin.sources};
   update_operands(node);
   return node;
 }

@@ -149,6 +149,7 @@ class Fuser {
       reader.label = producer.label;
       reader.place = producer.place;
     }
+    reader.add_sources_of(producer);
     inline_value(*reader.kernel(), producer.results[0], piece);
     rewrite_bodies(*reader.kernel(), simplify_node);
     editor_.update_operands(reader);

@@ -50,7 +50,7 @@ def main(root: Path) -> None:
     for name in ("artifact", "npy", "onnx", "relax"):
         (root / name).mkdir(parents=True, exist_ok=True)
 
-    whole = (TESTS / "data/dense-version-1.insitu").read_bytes()
+    whole = (TESTS / "data/dense-version-2.insitu").read_bytes()
     table = whole[64 : 64 + int.from_bytes(whole[16:24], "little")]
     (root / "artifact/whole").write_bytes(whole)
     # The table ends with the count of constants and the size of the one that it has.

@@ -18,6 +18,7 @@ import insitu
 
 WEIGHT = pattern(24, 40)
 X = pattern(3, 24)
+DATA = Path(__file__).parents[1] / "data"
 ON_X86 = platform.machine() == "x86_64"
 
 
@@ -69,10 +70,22 @@ def test_a_compiled_model_no_longer_needs_its_file(source, tmp_path):
 
 
 @pytest.mark.skipif(not ON_X86, reason="the file holds x86-64 code")
-def test_an_artifact_of_version_1_still_runs():
-    model = insitu.load(Path(__file__).parents[1] / "data" / "dense-version-1.insitu")
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_artifact_of_each_version_still_runs(command, version):
+    path = DATA / f"dense-version-{version}.insitu"
+    assert struct.unpack_from("<II", path.read_bytes(), 8) == (version, version)
+    assert "MatMul" in command("bench", path, "--profile", "--repeat=1").stdout
+    model = insitu.load(path)
     assert_works(model)
     assert model.explain().weight_bytes >= WEIGHT.nbytes
+
+
+@pytest.mark.skipif(not ON_X86, reason="the file holds x86-64 code")
+def test_the_builtins_of_version_2_still_run():
+    """The file holds `y, positions = TopK(RandomUniform<shape = [6]>(), 2)`."""
+    model = insitu.load(DATA / "builtins-version-2.insitu")
+    insitu.set_seed(1)
+    assert [model.run({})["positions"].tolist() for _ in range(2)] == [[1, 5], [2, 1]]
 
 
 def flipped(data, at):
@@ -88,8 +101,8 @@ def flipped(data, at):
         (lambda data: flipped(data, 17), "damaged: its header"),
         (lambda data: flipped(data, 700), "damaged: its code"),
         (lambda data: flipped(data, len(data) - 100), "damaged: its weights"),
-        (lambda data: data[:8] + b"\2" + data[9:], "newer"),
-        (lambda data: data[:12] + b"\2" + data[13:], "newer"),
+        (lambda data: data[:8] + b"\3" + data[9:], "newer"),
+        (lambda data: data[:12] + b"\3" + data[13:], "newer"),
     ],
 )
 def test_a_broken_artifact_is_refused(command, artifact, tmp_path, damage, cause):

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnx_models import parse
 from small_models import CLASSIFIER, EXAMPLES, classify, growing_cache, onnx_model, pattern
 
 import insitu
@@ -76,6 +77,35 @@ def test_a_bundle_needs_only_libc_and_libm(command, tmp_path, machine):
     emulator = [] if machine == platform.machine() else [f"qemu-{machine}"]
     printed = run(*emulator, tmp_path / "main", tmp_path / "model.weights")
     np.testing.assert_allclose(np.loadtxt(printed.splitlines()), classify(5)[1], atol=1e-5)
+
+
+@pytest.mark.parametrize("way", ["library", *sorted({platform.machine(), "aarch64"})])
+def test_seeds_and_float_modes(command, prefix, tmp_path, way):
+    source = parse("g (float[2] x) => (y, noise) { y = Mul(x, x)  noise = RandomUniformLike(x) }")
+    onnx.save(source, tmp_path / "m.onnx")
+    flags = [*STRICT, PROGRAMS / "seeds_and_modes.c", "-o", "main"]
+    if way == "library":
+        command("compile", "m.onnx", "-o", "m.insitu", cwd=tmp_path)
+        library = prefix / "lib/libinsitu_runtime.so"
+        paths = [f"-I{prefix}/include", f"-Wl,-rpath,{library.parent}"]
+        run("cc", *flags, *paths, library, "-lm", cwd=tmp_path)
+        call = ["./main", "m.insitu"]
+    else:
+        command("compile", "m.onnx", "--bundle=.", f"--target={way}-linux-gnu", cwd=tmp_path)
+        linked = ["-DBUNDLE", "-I.", "model.o", "-static", "-lm"]
+        run(f"{way}-linux-gnu-gcc", *flags, *linked, cwd=tmp_path)
+        call = [f"qemu-{way}"] * (way != platform.machine()) + ["./main", "model.weights"]
+    printed = b"".join(subprocess.check_output(call, cwd=tmp_path) for _ in range(2))
+    squares, noise = np.frombuffer(printed, np.float32).reshape(8, 2, 2).swapaxes(0, 1)
+
+    x = np.float32([1e-20, 1.1])
+    last = x * x * np.float32([way != "library", 1])
+    np.testing.assert_array_equal(squares[:4], [x * x, x * x, x * x, last])
+    model = insitu.compile(source)
+    insitu.set_seed(7)
+    first, second = (model.run({"x": x})["noise"] for _ in range(2))
+    np.testing.assert_array_equal(noise[1:4], [first, second, first])
+    assert noise[0].tolist() != noise[4].tolist()
 
 
 def test_a_bundle_with_weights_sorting_and_awkward_names(command, tmp_path):

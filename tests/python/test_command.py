@@ -248,3 +248,26 @@ def test_bench_reports_the_arena_and_each_kernel(command):
     assert report["arena_bytes"] == json.loads(command("explain", *flags).stdout)["arena_bytes"]
     assert report["kernels"][0]["flops"] == 2 * 50 * 16 * 32
     assert all(kernel["seconds"] > 0 for kernel in report["kernels"])
+
+
+def test_a_profile_names_source_nodes_and_totals_each_kind(command, tmp_path):
+    nodes = [
+        ("MatMul", ["x", "w"], ["a"], {"name": "first"}),
+        ("Relu", ["a"], ["b"], {"name": "gate\x1b"}),
+        ("TopK", ["b", "k"], ["best", "where"], {"name": "pick"}),
+        ("MatMul", ["best", "v"], ["y"], {"name": "second"}),
+    ]
+    weights = {"w": pattern(16, 32), "k": np.array([8]), "v": pattern(8, 16)}
+    onnx.save(onnx_model(nodes, {"x": ("float32", [50, 16])}, ["y"], weights), tmp_path / "m.onnx")
+    command("compile", tmp_path / "m.onnx", "-o", tmp_path / "m.insitu")
+    flags = ["bench", tmp_path / "m.insitu", "--profile", "--repeat=3"]
+    report = json.loads(command(*flags, "--json").stdout)
+    kernels, kinds = report["kernels"], report["kinds"]
+    assert [kernel["sources"] for kernel in kernels[:2]] == [["first", "gate\x1b"], ["pick"]]
+    assert "second" in kernels[-1]["sources"]
+    assert sum(kind["kernels"] for kind in kinds) == len(kernels)
+    for kind in kinds:
+        rows = [kernel for kernel in kernels if kernel["label"] == kind["label"]]
+        assert kind["seconds"] == pytest.approx(sum(row["seconds"] for row in rows))
+    text = command(*flags).stdout
+    assert "from first, gate" in text and "kind (kernels)" in text and "\x1b" not in text

@@ -21,7 +21,11 @@ FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
 NAMES = sorted(path.name for path in FOLDER.iterdir())
 SAMPLE_ONE_IN = 1 if os.environ.get("INSITU_ALL_NODE_TESTS") else 16
 # These expect the draws of NumPy's generator.
-RANDOM = {name for name in NAMES if re.fullmatch("test_bernoulli.*_expanded", name)}
+RANDOM = {
+    name
+    for name in NAMES
+    if re.fullmatch("test_bernoulli.*|test_training_dropout(?!_zero).*", name)
+}
 # These expect a float32 FFT's rounding error, of 2e-7, where the true value is 0.
 LOOSER = {"test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
 # These expect what the exporters and ONNX Runtime do not give, so ONNX Runtime judges them.
@@ -32,7 +36,6 @@ OVERRULED = {
 }
 REFUSAL = re.compile(
     r"the type \w+(, which)? is not supported|operators? that (is|are) not supported"
-    r"|training mode is not supported"
 )
 
 
@@ -46,7 +49,7 @@ def check(name, model, inputs, results):
     expected = from_onnx_runtime(model, inputs) if name in OVERRULED else arrays(name, "output")
     if name in RANDOM:
         assert results[0].shape == expected[0].shape
-        assert set(results[0].flat) <= {0, 1}
+        assert "dropout" in name or set(results[0].flat) <= {0, 1}
         return
     is_coarse = any(x.dtype.name == "bfloat16" for x in expected)
     assert_close(results, expected, 2**-6 if is_coarse else 1e-3, LOOSER.get(name, 1e-7))
@@ -85,7 +88,7 @@ def test_every_node_test_is_right_or_refused_in_the_interpreter():
             right += runs_right(name, interpreted)
         except Exception as error:
             raise AssertionError(name) from error
-    assert right >= 1508
+    assert right >= 1515
 
 
 @pytest.mark.parametrize("name", [n for n in NAMES if zlib.crc32(n.encode()) % SAMPLE_ONE_IN == 0])

@@ -82,6 +82,7 @@ def test_random_numbers_have_their_distribution(run):
           b = RandomNormalLike<mean = 1.0, scale = 2.0>(x)
           c = RandomUniformLike<low = -1.0, high = 3.0, seed = 5.0>(x)
         }""")
+    insitu.set_seed(0)
     a, b, c = run(model, {"x": np.zeros(40_000, np.float32)})
     np.testing.assert_allclose(np.quantile(a, [0.1587, 0.5, 0.8413]), [-1, 1, 3], atol=0.05)
     np.testing.assert_allclose(np.quantile(c, [0, 0.25, 0.5, 1]), [-1, 0, 1, 3], atol=0.05)

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnx_models import parse
 from small_models import TWO_VIEWS, dense_layer, pattern
 
 import insitu
@@ -30,6 +31,21 @@ def test_a_script_needs_only_its_import_changed(tmp_path):
     onnx.save(model, tmp_path / "m.onnx")
     for given in (str(tmp_path / "m.onnx"), model.SerializeToString()):
         assert script_for_onnx_runtime(insitu, given) == script_for_onnx_runtime(onnxruntime, given)
+
+
+def test_an_output_that_is_listed_twice_is_given_twice():
+    model = parse(
+        "g (float[2] x) => (float[2] y, float[2] y, float[2] z) { y = Abs(x)  z = Neg(x) }"
+    )
+    ours, theirs = (
+        ort.InferenceSession(model.SerializeToString()) for ort in (insitu, onnxruntime)
+    )
+    assert [port.name for port in ours.get_outputs()] == [
+        port.name for port in theirs.get_outputs()
+    ]
+    results = ours.run(None, {"x": pattern(2)})
+    np.testing.assert_array_equal(results, theirs.run(None, {"x": pattern(2)}))
+    assert not np.shares_memory(results[0], results[1])
 
 
 def test_what_a_session_cannot_do_is_said():

@@ -1,9 +1,12 @@
 """Tensors that are carried from call to call."""
 
+import copy
 import pickle
+import sys
 
 import numpy as np
 import pytest
+from onnx_models import parse
 from small_models import growing_cache, pattern, relax
 
 import insitu
@@ -62,6 +65,70 @@ def test_a_failed_step_leaves_the_state_whole(model, ids, message):
         step(model, state, ids)
     step(model, state, [[4, 4]])
     np.testing.assert_array_equal(state["cache"], TABLE[None, [0, 1, 2, 3, 4, 4]])
+
+
+@pytest.mark.parametrize("ids", [[[9], [9], [9]], [[0] * 7] * 3])
+def test_a_failed_first_step_leaves_the_state_new(model, ids):
+    state = model.new_state()
+    with pytest.raises(insitu.Error):
+        step(model, state, ids)
+    assert state["cache"].shape == (0, 0, 3)
+    step(model, state, [[1], [2]])
+    np.testing.assert_array_equal(state["cache"], TABLE[[[1], [2]]])
+
+
+def test_a_copy_of_a_new_state_is_new(model):
+    new = model.new_state()
+    pickled = pickle.loads(pickle.dumps(new))
+    for state in (new.copy(), copy.deepcopy(new), pickled, model.new_state(dict(new)), new):
+        step(model, state, [[1], [2]])
+        np.testing.assert_array_equal(state["cache"], TABLE[[[1], [2]]])
+
+
+def test_a_new_state_can_be_traced():
+    model = insitu.compile(growing_cache(), carry={"cache": "grown"}, max_dims={"past": 6})
+    state = model.new_state()
+    model.trace({"ids": np.array([[1], [2]])}, state)
+    np.testing.assert_array_equal(state["cache"], TABLE[[[1], [2]]])
+
+
+def test_a_failed_update_changes_no_tensor():
+    source = parse("g (float[2] a, float[2] b) => (c, d) { c = Neg(a)  d = Neg(b) }")
+    state = insitu.compile(source, carry={"a": "c", "b": "d"}).new_state()
+    with pytest.raises(insitu.Error, match="'b'"):
+        state.update({"a": pattern(2), "b": pattern(3)})
+    assert not state["a"].any()
+
+
+@pytest.mark.parametrize("options", [{}, {"opt_level": 0}, {"opt_level": 0, "reuse": False}])
+@pytest.mark.parametrize("last", ["y = Identity(wide)", "y = Det(wide)"])
+def test_an_allocation_that_fails_late_leaves_the_state_whole(options, last):
+    # The size is bound before the state is updated, and what needs the memory comes after.
+    source = parse(f"""
+        g (float[2] total, float[2] x, float count) => (next, y)
+          <float zero = {{0}}, float one = {{1}}, int64[2] axes = {{1, 2}}> {{
+          steps = Range(zero, count, one)  column = Unsqueeze(steps, axes)
+          next = Add(total, x)
+          square = Einsum<equation = "i,j->ij">(next, next)
+          cube = Mul(column, square)  wide = Einsum<equation = "a,bij->abij">(steps, cube)  {last}
+        }}""")
+    model = insitu.compile(source, carry={"total": "next"}, **options)
+    state = model.new_state({"total": pattern(2)})
+    with pytest.raises(insitu.Error, match="out of memory"):
+        model.run({"x": pattern(2), "count": np.float32(2**23)}, state)
+    np.testing.assert_array_equal(state["total"], pattern(2))
+    model.run({"x": pattern(2), "count": np.float32(3)}, state)
+    np.testing.assert_array_equal(state["total"], 2 * pattern(2))
+
+
+def test_a_result_that_numpy_cannot_hold_leaves_the_state_whole(monkeypatch):
+    source = parse("g (float[2] a) => (b, y) { b = Exp(a)  y = Cast<to = 16>(a) }")
+    model = insitu.compile(source, carry={"a": "b"})
+    state = model.new_state()
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    with pytest.raises(insitu.Error, match="ml_dtypes"):
+        model.run({}, state)
+    assert not state["a"].any()
 
 
 def test_the_cache_grows_where_it_is():

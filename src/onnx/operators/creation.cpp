@@ -6,7 +6,6 @@
 #include "onnx/table.h"
 #include "onnx/values.h"
 #include "ops/formulas.h"
-#include "ops/random.h"
 #include "ops/shape.h"
 
 namespace insitu::onnx {
@@ -104,40 +103,6 @@ ValueId import_trilu(Call& call) {
   return ops::triangle(call.builder(), call.input(0), kept, offset);
 }
 
-/// A node with no seed takes one from the name of its output, so that two nodes differ.
-uint64_t random_seed(Call& call) {
-  if (call.has("seed")) return encode_float(call.real("seed"), DType::F32);
-  uint64_t hash = 0;
-  const std::string output = call.output_count() > 0 ? call.node().outputs[0] : "";
-  for (const char letter : call.place().node + output) {
-    hash = hash * 131 + static_cast<unsigned char>(letter);
-  }
-  return hash;
-}
-
-TensorType random_type(Call& call, bool like_input) {
-  TensorType type = like_input ? call.builder().type(call.input(0))
-                               : TensorType{DType::F32, to_indices(call.integers("shape"))};
-  type.dtype = call.dtype("dtype", type.dtype);
-  if (!is_float(type.dtype)) call.fail("it cannot give {}", to_string(type.dtype));
-  for (const Index& size : type.shape) {
-    call.builder().require_at_most(0, size, "a dimension must not be negative");
-  }
-  return type;
-}
-
-template <bool like_input>
-ValueId import_random_uniform(Call& call) {
-  return ops::random_uniform(call.builder(), random_type(call, like_input), random_seed(call),
-                             call.real("low", 0), call.real("high", 1));
-}
-
-template <bool like_input>
-ValueId import_random_normal(Call& call) {
-  return ops::random_normal(call.builder(), random_type(call, like_input), random_seed(call),
-                            call.real("mean", 0), call.real("scale", 1));
-}
-
 }  // namespace
 
 void add_creation_operators(OperatorTable& table) {
@@ -148,11 +113,6 @@ void add_creation_operators(OperatorTable& table) {
   table.add("EyeLike", import_eye_like);
   table.add("OneHot", import_one_hot);
   table.add("Trilu", import_trilu);
-  const char* const repeats = "Gives the same numbers at every call and in every trip of a loop.";
-  table.add("RandomUniform", import_random_uniform<false>).limits = repeats;
-  table.add("RandomUniformLike", import_random_uniform<true>).limits = repeats;
-  table.add("RandomNormal", import_random_normal<false>).limits = repeats;
-  table.add("RandomNormalLike", import_random_normal<true>).limits = repeats;
 }
 
 }  // namespace insitu::onnx

@@ -155,24 +155,6 @@ ValueId import_bit_cast(Call& call) {
   });
 }
 
-Items import_dropout(Call& call) {
-  Builder& builder = call.builder();
-  const ValueId x = call.input(0);
-  if (call.opset() < 12) {
-    call.ignore("ratio");
-  } else {
-    call.ignore("seed");
-    const std::optional<ValueId> ratio = call.optional_input(1);
-    const bool training = call.has_input(2) && known_integer(call, call.input(2), "mode") != 0;
-    if (training && (!ratio || known_real(call, *ratio, "ratio") != 0)) {
-      call.fail("training mode is not supported");
-    }
-  }
-  if (!call.wants_output(1)) return {x};
-  const DType mask = call.opset() < 10 ? builder.dtype(x) : DType::Bool;
-  return {x, ops::full(builder, builder.shape(x), integer(mask, 1))};
-}
-
 void add_arithmetic(OperatorTable& table) {
   using enum ScalarOp;
   table.add("Abs", import_unary<Abs>);
@@ -296,9 +278,6 @@ void add_elementwise_operators(OperatorTable& table) {
   table.add("CastLike",
             [](Call& call) { return cast_to(call, call.builder().dtype(call.input(1))); });
   table.add("BitCast", import_bit_cast);
-  Operator& dropout = table.add("Dropout", import_dropout);
-  dropout.oldest_opset = 7;
-  dropout.limits = "Training mode is refused, unless the ratio is 0.";
 }
 
 }  // namespace insitu::onnx

@@ -155,7 +155,7 @@ class LoopImporter {
   Items trip(const Index& number, Items carried) {
     carried[0] = as_declared(1, integer(DType::Bool, 1));
     carried.insert(carried.begin(), as_declared(0, index_value(number)));
-    Items next = call_.inline_graph(body_, carried);
+    Items next = call_.inline_graph(body_, carried, number);
     // The specification ignores this in a loop with no first condition, but it is how exporters
     // write `break`.
     next[0] = as_condition(call_, call_.as_tensor(next[0]));
@@ -221,9 +221,10 @@ struct ScanInput {
   bool reverse = false;
 };
 
-/// `body` takes the states and a row of each input, and gives the states and a row of each output.
+/// `body` takes the trip, the states and a row of each input, and gives the states and a row of
+/// each output.
 ValueIds scan_rows(Call& call, ValueIds states, const std::vector<ScanInput>& inputs,
-                   const std::function<ValueIds(const ValueIds&)>& body) {
+                   const TripBody& body) {
   Builder& builder = call.builder();
   Index trips = builder.shape(inputs[0].value)[inputs[0].axis];
   for (const ScanInput& input : inputs) {
@@ -236,7 +237,7 @@ ValueIds scan_rows(Call& call, ValueIds states, const std::vector<ScanInput>& in
     for (const auto& [value, axis, reverse] : inputs) {
       arguments.push_back(ops::row_at(builder, value, axis, reverse ? trips - 1 - trip : trip));
     }
-    ValueIds next = body(arguments);
+    ValueIds next = body(trip, arguments);
     next.insert(next.begin(), carried[0]);
     return next;
   });
@@ -250,8 +251,8 @@ Integers list_or_zeros(Call& call, const char* name, size_t length) {
   return list;
 }
 
-/// Scan without a batch dimension.
-ValueIds scan_one(Call& call, const ValueIds& operands) {
+/// Scan without a batch dimension, or for the entry `batch` of one.
+ValueIds scan_one(Call& call, const ValueIds& operands, const Index& batch = 0) {
   Builder& builder = call.builder();
   const GraphProto& body = call.graph("body");
   const auto scanned = static_cast<size_t>(call.positive("num_scan_inputs"));
@@ -268,9 +269,12 @@ ValueIds scan_one(Call& call, const ValueIds& operands) {
     inputs.push_back({x, ops::resolve_axis(builder, axes[i], builder.rank(x)), directions[i] != 0});
   }
   const ValueIds initial(operands.begin(), operands.begin() + static_cast<int64_t>(states));
-  ValueIds results = scan_rows(call, initial, inputs, [&](const ValueIds& arguments) {
-    return as_tensors(call, call.inline_graph(body, {arguments.begin(), arguments.end()}));
-  });
+  const Index first_trip = batch * builder.shape(inputs[0].value)[inputs[0].axis];
+  ValueIds results =
+      scan_rows(call, initial, inputs, [&](const Index& trip, const ValueIds& arguments) {
+        return as_tensors(
+            call, call.inline_graph(body, {arguments.begin(), arguments.end()}, first_trip + trip));
+      });
 
   const size_t stacked = results.size() - states;
   const Integers output_axes = list_or_zeros(call, "scan_output_axes", stacked);
@@ -297,8 +301,9 @@ Items import_scan(Call& call) {
       ops::require_min_rank(call.builder(), call.input(i), 1, "each input");
       batches.push_back({call.input(i)});
     }
-    results =
-        scan_rows(call, {}, batches, [&](const ValueIds& entry) { return scan_one(call, entry); });
+    results = scan_rows(call, {}, batches, [&](const Index& batch, const ValueIds& entry) {
+      return scan_one(call, entry, batch);
+    });
   }
   return {results.begin(), results.end()};
 }

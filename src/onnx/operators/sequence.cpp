@@ -97,7 +97,8 @@ Items import_sequence_map(Call& call) {
       const ValueId element = (*sequence)[position];
       argument = element;
     }
-    const ValueIds outputs = as_tensors(call, call.inline_graph(body, arguments));
+    const ValueIds outputs =
+        as_tensors(call, call.inline_graph(body, arguments, static_cast<int64_t>(position)));
     for (size_t i = 0; i < outputs.size(); ++i) results[i].push_back(outputs[i]);
   }
   return {results.begin(), results.end()};

@@ -273,6 +273,7 @@ class Grouper {
       readers_[operand].insert(&reader);
     }
     reader.op = std::move(joined.op);
+    reader.add_sources_of(producer);
     editor_.update_operands(reader);
     editor_.retire(producer);
     producers_.erase(value);
