@@ -4,6 +4,7 @@ mod = tvm.transform.Sequential([insitu.tvm.SafeInplace()])(mod)
 """
 
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -15,10 +16,11 @@ from tvm.script import tirx as loop_script
 
 from insitu import _core
 from insitu._arrays import Array
+from insitu._errors import UnsafeError
 from insitu._options import Options
 from insitu._source import open_source
 
-__all__ = ["SafeInplace", "check", "from_text", "rewrite", "script", "to_text"]
+__all__ = ["FusionWarning", "SafeInplace", "check", "from_text", "rewrite", "script", "to_text"]
 
 _TABLE = "ir.GenericConst"
 _STAND_IN = "insitu_constant_"
@@ -78,9 +80,25 @@ def from_text(text: str, constants: Sequence[Any] = ()) -> Any:
     return tvm.script.from_source(text, {**names, "metadata": {_TABLE: list(constants)}})
 
 
-def check(source: Any, *, donate: Iterable[str] = (), entry: str = "main") -> int:
-    """Proves a program's in-place calls safe and counts them, or raises `insitu.UnsafeError`."""
-    return _core.check_requests(open_source(source), Options(donate=donate, entry=entry))
+class FusionWarning(UserWarning):
+    """An in-place call is safe only as long as TVM fuses, merges and folds nothing."""
+
+
+def check(
+    source: Any, *, donate: Iterable[str] = (), entry: str = "main", strict: bool = False
+) -> int:
+    """Proves a program's in-place calls safe and counts them, or raises `insitu.UnsafeError`.
+
+    Args:
+        strict: Refuse a call that is safe only as long as nothing is fused or merged. Otherwise
+            each such call gives a `FusionWarning`.
+    """
+    count, caveats = _core.check_requests(open_source(source), Options(donate=donate, entry=entry))
+    for caveat in caveats:
+        if strict:
+            raise UnsafeError(caveat)
+        warnings.warn(caveat, FusionWarning, stacklevel=2)
+    return count
 
 
 def rewrite(

@@ -142,11 +142,18 @@ std::string intermediate_form(const ModelSource& source, Request& request) {
 }
 
 void check_command(const ModelSource& source, Request& request) {
-  const size_t calls = check_requests(read_for_request(source, request, ReadFor::Checking));
-  print(fmt::format("{}: {}", request.model,
-                    calls == 0   ? "safe: it has no in-place call"
-                    : calls == 1 ? "its 1 in-place call is safe"
-                                 : fmt::format("its {} in-place calls are safe", calls)));
+  const Graph graph = read_for_request(source, request, ReadFor::Checking);
+  const size_t calls = check_requests(graph);
+  if (calls == 0) return print(fmt::format("{}: safe: it has no in-place call", request.model));
+  const std::vector<Caveat> caveats = find_caveats(graph);
+  for (const Caveat& caveat : caveats) {
+    if (request.strict) throw UnsafeError(caveat.message, caveat.place);
+    print_warning(caveat.place.to_string(), caveat.message);
+  }
+  print(fmt::format("{}: {}{}", request.model,
+                    calls == 1 ? "its 1 in-place call is safe"
+                               : fmt::format("its {} in-place calls are safe", calls),
+                    caveats.empty() ? "" : " as long as nothing is fused or merged"));
 }
 
 /// Fails before a long compile, not after it, if the file's folder is missing or read-only.

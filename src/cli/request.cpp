@@ -180,6 +180,8 @@ void add_compiling_commands(CLI::App& app, Request& request) {
   opt.text("-o,--output", "FILE", "Write it here", request.output);
 
   Flags check(app, request, "check", "Prove the program's in-place calls safe");
+  check.toggle("--strict", "Refuse a call that TVM's fusion, merging or folding could break",
+               request.strict);
   for (Flags* flags : {&compile, &explain, &opt, &check}) {
     flags->inputs(false);
     flags->compiling();

@@ -37,6 +37,7 @@ struct Request {
   std::vector<std::string> passes;
   int64_t repeat = 0;  ///< Zero if it was not given.
   double seconds = 2;
+  bool strict = false;
   bool json = false;
   bool profile = false;
   bool poison = false;

@@ -55,6 +55,10 @@ void print_error(std::string_view where, std::string_view message) {
   print_message(where, "error", 31, message);
 }
 
+void print_warning(std::string_view where, std::string_view message) {
+  print_message(where, "warning", 35, message);
+}
+
 void print_note(std::string_view message) { print_message("", "note", 36, message); }
 
 std::string format_bytes(int64_t bytes) {

@@ -12,6 +12,7 @@ void print(std::string_view text);
 
 /// To standard error, in colour on a terminal unless NO_COLOR is set.
 void print_error(std::string_view where, std::string_view message);
+void print_warning(std::string_view where, std::string_view message);
 void print_note(std::string_view message);
 
 /// "1.25 MiB", and "3.40 ms".

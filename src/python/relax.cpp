@@ -9,7 +9,15 @@ namespace insitu::python {
 void bind_relax(nb::module_& module) {
   module.def("check_requests", [](const ModelSource& source, nb::handle options) {
     const CompileOptions read = options_from(options);
-    return without_gil([&] { return check_requests(read_graph(source, read, ReadFor::Checking)); });
+    const auto [calls, caveats] = without_gil([&] {
+      const Graph graph = read_graph(source, read, ReadFor::Checking);
+      const size_t count = check_requests(graph);
+      return std::pair(count, count > 0 ? find_caveats(graph) : std::vector<Caveat>());
+    });
+    nb::list messages;
+    for (const Caveat& caveat : caveats)
+      messages.append(to_str(fmt::format("{}: {}", caveat.place.to_string(), caveat.message)));
+    return nb::make_tuple(calls, messages);
   });
   module.def("relax_operators", [] {
     nb::list names;

@@ -5,6 +5,7 @@
 
 #include "bytes/byte_set.h"
 #include "graph/graph.h"
+#include "tvm/moves.h"
 
 namespace insitu::tvm {
 
@@ -14,7 +15,8 @@ struct Home {
   ValueId owner;
   Index offset;
   Indices strides;
-  bool is_exact = true;  ///< If not, the elements may be anywhere in that storage.
+  bool is_exact = true;     ///< If not, the elements may be anywhere in that storage.
+  bool may_repeat = false;  ///< For a home that is not exact: two of them may share bytes.
 
   bool operator==(const Home&) const = default;
 };
@@ -24,12 +26,9 @@ using Homes = std::vector<Home>;
 
 Home own_home(const Graph& graph, ValueId value);
 
-/// The load whose elements a kernel passes on unchanged, or null. `x * 1` is such a kernel: TVM
-/// folds it to a copy and then to a view. Taking too many kernels for copies is safe.
-Scalar copied_load(const Graph& graph, const Node& node);
-
-/// Where the result of a kernel that copies `load` may be, given where its source may be.
-Homes homes_of_copy(const Graph& graph, const Node& node, const Scalar& load, const Homes& source);
+/// Where the result of a kernel or a builtin may be, given where each earlier value may be.
+Homes homes_of_result(const Graph& graph, const Node& node, const std::vector<Move>& moves,
+                      const IdVector<ValueId, Homes>& known);
 
 /// The first byte that a load reads from a source of this type, if that is known.
 std::optional<Index> position_in(const Home& home, const TensorType& source, const Scalar& load);
@@ -38,8 +37,5 @@ std::optional<Index> position_in(const Home& home, const TensorType& source, con
 /// are not known, all those of the storage.
 ByteSet bytes_touched(const Graph& graph, const Home& home, const TensorType& type,
                       const std::optional<Index>& position = {}, int64_t width = 0);
-
-/// The values that TVM may fold to constants, or merge with an equal computation.
-IdVector<ValueId, bool> foldable_or_mergeable(const Graph& graph);
 
 }  // namespace insitu::tvm

@@ -9,6 +9,7 @@
 #include "graph/identity_copy.h"
 #include "relax/import.h"
 #include "support/suggest.h"
+#include "tvm/optimizations.h"
 #include "tvm/possible_views.h"
 
 namespace insitu {
@@ -27,6 +28,15 @@ struct Read {
   size_t time = 0;
   const Node* node = nullptr;  ///< Null if the value is a result of its block.
   bool is_returned = false;
+};
+
+/// A use of a value, in one of its homes, by a node that has been passed.
+struct PastRead {
+  size_t time = 0;
+  const Node* node = nullptr;
+  ValueId value;
+  Home home;
+  bool is_write = false;
 };
 
 struct Period {
@@ -72,27 +82,39 @@ class WriteJudge {
  public:
   using Candidates = std::function<ValueIds(const Node&)>;
 
-  explicit WriteJudge(const Graph& graph, Candidates candidates = {})
+  /// Whether TVM's fusion, merging and folding are allowed for. They must be, given candidates.
+  enum class Optimizations : uint8_t { Ignored, Considered };
+
+  WriteJudge(const Graph& graph, Optimizations optimizations, Candidates candidates = {})
       : graph_(graph),
         facts_(graph),
+        moves_(graph),
         candidates_(std::move(candidates)),
         homes_(graph.values.size()),
         tenants_(graph.values.size()),
         reads_(graph.values.size()),
-        protection_(graph.values.size()) {}
+        protection_(graph.values.size()),
+        past_reads_(graph.values.size()) {
+    if (optimizations == Optimizations::Ignored) return;
+    shared_ = foldable_or_mergeable(graph);
+    dependences_.emplace(graph);
+  }
 
-  /// Returns the destination that was chosen for each result.
-  std::map<ValueId, ValueId> run() {
+  struct Findings {
+    std::map<ValueId, ValueId> destinations;  ///< Those chosen, by result.
+    std::vector<Caveat> caveats;
+  };
+
+  Findings run() {
     note_reads(graph_.body);
     now_ = 0;
-    if (candidates_) shared_ = foldable_or_mergeable(graph_);
     for (const ValueId value : graph_.values.ids()) {
       if (graph_.values[value].constant) settle_protected(value, Protection::Constant);
     }
     for (const ValueId input : graph_.body.parameters) settle_protected(input, Protection::Input);
     for (const ValueId input : graph_.donated) protection_[input] = Protection::None;
     walk(graph_.body);
-    return std::move(chosen_);
+    return std::move(findings_);
   }
 
  private:
@@ -130,6 +152,7 @@ class WriteJudge {
         now_ = periods_.at(node.blocks()[0]).end;
       } else {
         step(node);
+        note_past_reads(node);
         ++now_;
       }
     }
@@ -137,11 +160,13 @@ class WriteJudge {
   }
 
   void walk_branches(const Node& node, const If& branch) {
+    note_past_reads(node);
     ++now_;
     not_taken_.push_back(periods_.at(&branch.else_block));
     walk(branch.then_block);
-    not_taken_.pop_back();
+    not_taken_.back() = periods_.at(&branch.then_block);
     walk(branch.else_block);
+    not_taken_.pop_back();
     for (size_t i = 0; i < node.results.size(); ++i) {
       Homes homes = homes_[branch.then_block.results[i]];
       for (const Home& home : homes_[branch.else_block.results[i]]) {
@@ -168,7 +193,17 @@ class WriteJudge {
       settle_protected(result, is_constant ? Protection::Constant : Protection::External);
   }
 
+  /// The kernels of one call stay in order. Two calls of an inlined function have one place too,
+  /// so after a write at that place, the kernels that follow are not taken to be of its call.
+  void note_call(const Node& node) {
+    const std::pair site(node.place.line, node.place.column);
+    const bool continues = site == std::exchange(site_, site);
+    if (!continues || site_has_written_) call_began_ = now_;
+    site_has_written_ = (continues && site_has_written_) || node.requested_destination;
+  }
+
   void step(const Node& node) {
+    note_call(node);
     if (node.requested_destination) {
       const ValueId destination = *node.requested_destination;
       if (const std::string objections = objections_to(node, destination); !objections.empty()) {
@@ -176,28 +211,89 @@ class WriteJudge {
             fmt::format("{} may not overwrite {}{}", node.label, name(destination), objections),
             node.place);
       }
-      return settle(node.results[0], homes_[destination]);
+      if (const std::string risk = dependences_ ? risk_to(node, destination) : ""; !risk.empty()) {
+        findings_.caveats.push_back(
+            {fmt::format("{} may overwrite {} only as long as nothing is fused or merged\n  {}",
+                         node.label, name(destination), risk),
+             node.place});
+      }
+      return overwrite(node, destination);
     }
     if (std::holds_alternative<UnknownCall>(node.op)) return protect_all_of(node);
-    if (const Scalar load = copied_load(graph_, node)) {
-      return settle(node.results[0],
-                    homes_of_copy(graph_, node, load, homes_[source_of(node, load)]));
+    if (node.results.empty()) return;
+    const std::vector<Move> moves = moves_.moves_of(node);
+    Homes homes = homes_of_result(graph_, node, moves, homes_);
+    // A view costs less than a write, and a result that nothing needs costs nothing.
+    const bool is_fresh = homes == Homes{own_home(graph_, node.results[0])};
+    const bool is_wanted =
+        candidates_ && is_fresh && node.kernel() != nullptr && dependences_->matters(node);
+    for (const ValueId candidate : is_wanted ? candidates_(node) : ValueIds()) {
+      if (graph_.type(candidate) != node.kernel()->result ||
+          !objections_to(node, candidate).empty() || !risk_to(node, candidate).empty())
+        continue;
+      findings_.destinations[node.results[0]] = candidate;
+      return overwrite(node, candidate);
     }
-    for (const ValueId candidate :
-         candidates_&& node.kernel() != nullptr ? candidates_(node) : ValueIds()) {
-      if (!may_request(node, candidate)) continue;
-      chosen_[node.results[0]] = candidate;
-      return settle(node.results[0], homes_[candidate]);
-    }
-    for (const ValueId result : node.results) settle(result, {own_home(graph_, result)});
+    settle(node.results[0], std::move(homes));
   }
 
-  bool may_request(const Node& node, ValueId destination) {
-    const Homes& homes = homes_[destination];
-    return graph_.type(destination) == node.kernel()->result &&
-           std::none_of(homes.begin(), homes.end(),
-                        [&](const Home& home) { return shared_[home.owner]; }) &&
-           objections_to(node, destination).empty();
+  void overwrite(const Node& node, ValueId destination) {
+    settle(node.results[0], homes_[destination]);
+    if (!dependences_) return;
+    for (const Home& home : homes_[destination]) {
+      std::vector<PastRead>& reads = past_reads_[home.owner];
+      // Whatever must follow this write then follows the reads before it too.
+      const ByteSet bytes = bytes_touched(graph_, home, graph_.type(destination));
+      if (home.is_exact && bytes.run == graph_.type(home.owner).byte_count() &&
+          not_taken_.empty()) {
+        std::erase_if(reads, [&](const PastRead& read) {
+          return dependences_->first_unordered({read.node}, node) == nullptr;
+        });
+      }
+      reads.push_back({now_, &node, destination, home, true});
+    }
+  }
+
+  void note_past_reads(const Node& node) {
+    if (!dependences_ || !dependences_->matters(node)) return;
+    for (const ValueId operand : node.operands) {
+      for (const Home& home : homes_[operand]) {
+        if (protection_[home.owner] == Protection::None)
+          past_reads_[home.owner].push_back({now_, &node, operand, home});
+      }
+    }
+  }
+
+  /// How TVM's optimisations could break a write that is safe as it stands, or "".
+  std::string risk_to(const Node& node, ValueId destination) const {
+    for (const Home& home : homes_[destination]) {
+      const std::vector<Write> writes = writes_of(node, destination, home);
+      if (writes.empty()) continue;
+      if (shared_[home.owner]) {
+        return fmt::format("{} may be folded to a constant, or merged with an equal value",
+                           name(home.owner));
+      }
+      std::vector<const Node*> readers;
+      for (const PastRead& read : past_reads_[home.owner]) {
+        const bool is_own = node.requested_destination && read.time >= call_began_;
+        if (!is_own && is_taken(read.time) && overlaps(read, writes)) readers.push_back(read.node);
+      }
+      if (const Node* reader = dependences_->first_unordered(readers, node)) {
+        return fmt::format("{} uses those bytes at line {}, and fusion may move it after the write",
+                           reader->label, reader->place.line);
+      }
+    }
+    return {};
+  }
+
+  bool overlaps(const PastRead& read, const std::vector<Write>& writes) const {
+    for (const ByteSet& bytes :
+         bytes_read(read.is_write ? nullptr : read.node, read.value, read.home)) {
+      for (const Write& write : writes) {
+        if (may_overlap(bytes, write.bytes, facts_)) return true;
+      }
+    }
+    return false;
   }
 
   const std::string& name(ValueId value) const { return graph_.values[value].name; }
@@ -249,7 +345,8 @@ class WriteJudge {
       case Protection::None:
         break;
     }
-    if (!home.is_exact) return subject + " laid out in a way that is not known here";
+    if (!home.is_exact)
+      return home.may_repeat ? subject + " laid out in a way that is not known here" : "";
     if (is_injective(bytes_touched(graph_, home, graph_.type(destination)), facts_)) return {};
     return subject + " smaller: several of its elements would share bytes";
   }
@@ -271,11 +368,11 @@ class WriteJudge {
     return bytes;
   }
 
-  bool is_ahead(const Read& read) const {
-    return read.time > now_ &&
-           std::none_of(not_taken_.begin(), not_taken_.end(), [&](const Period& period) {
-             return period.begin <= read.time && read.time < period.end;
-           });
+  /// Whether that time is outside the branches that are not taken on the way to this node.
+  bool is_taken(size_t time) const {
+    return std::none_of(not_taken_.begin(), not_taken_.end(), [&](const Period& period) {
+      return period.begin <= time && time < period.end;
+    });
   }
 
   std::string later_read(ValueId destination, const Home& home, const std::vector<Write>& writes) {
@@ -289,7 +386,7 @@ class WriteJudge {
                                               [&](const Read& read) { return read.time <= now_; });
       for (auto read = first; read != reads.end(); ++read) {
         const auto bytes =
-            is_ahead(*read) ? damage(*read, tenant, home.owner, writes) : std::nullopt;
+            is_taken(read->time) ? damage(*read, tenant, home.owner, writes) : std::nullopt;
         if (bytes) return describe_damage(destination, tenant, home.owner, *bytes, *read);
       }
     }
@@ -329,8 +426,8 @@ class WriteJudge {
       for (const OperandLoad& read : operand_loads(*writes[done].piece)) {
         const ValueId source = source_of(node, read.load);
         for (const Home& other : source == destination ? Homes{home} : homes_[source]) {
-          if (other.owner != home.owner ||
-              !is_overtaken(read, graph_.type(source), other, std::span(writes).first(done + 1)))
+          if (other.owner != home.owner || !is_overtaken(read, source, other, source == destination,
+                                                         std::span(writes).first(done + 1)))
             continue;
           return fmt::format(
               "{} itself, at line {}, reads elements of {} that it may have overwritten already",
@@ -342,13 +439,17 @@ class WriteJudge {
   }
 
   /// `writes` are those of the earlier pieces, and then that of the load's own.
-  bool is_overtaken(const OperandLoad& read, const TensorType& source, const Home& home,
+  bool is_overtaken(const OperandLoad& read, ValueId value, const Home& home, bool is_destination,
                     std::span<const Write> writes) const {
+    const TensorType& source = graph_.type(value);
     const std::optional<Index> position = position_in(home, source, read.load);
     const ByteSet bytes = bytes_touched(graph_, home, source, position, size_of(read.load.dtype()));
     const Write& own = writes.back();
-    const bool in_step = position && own.position && same_position(*position, *own.position) &&
-                         !read.is_repeated &&
+    const bool is_same_element = position && own.position
+                                     ? same_position(*position, *own.position)
+                                     : is_destination && read.load->op == ScalarOp::Load &&
+                                           read.load->indices == own.piece->write;
+    const bool in_step = is_same_element && !read.is_repeated &&
                          size_of(read.load.dtype()) == size_of(own.piece->body.dtype()) &&
                          own.piece->sequential.empty() && own.piece->lookups.empty();
     return std::any_of(writes.begin(), writes.end() - (in_step ? 1 : 0),
@@ -357,15 +458,22 @@ class WriteJudge {
 
   const Graph& graph_;
   SizeFacts facts_;
+  MoveFinder moves_;
   Candidates candidates_;
   IdVector<ValueId, Homes> homes_;
   IdVector<ValueId, ValueIds> tenants_;  ///< By owner: the values that may be in its storage.
   IdVector<ValueId, std::vector<Read>> reads_;
   IdVector<ValueId, Protection> protection_;
-  IdVector<ValueId, bool> shared_;  ///< Storages that no new request may write.
+  // These three are filled only if TVM's optimisations are considered.
+  IdVector<ValueId, std::vector<PastRead>> past_reads_;  ///< By owner.
+  IdVector<ValueId, bool> shared_;                       ///< Storages that may be folded or merged.
+  std::optional<Dependences> dependences_;
   std::unordered_map<const Block*, Period> periods_;
   std::vector<Period> not_taken_;
-  std::map<ValueId, ValueId> chosen_;
+  Findings findings_;
+  std::pair<int, int> site_;
+  bool site_has_written_ = false;
+  size_t call_began_ = 0;
   size_t now_ = 0;
 };
 
@@ -391,12 +499,19 @@ size_t check_requests(const Graph& graph) {
   for_each_node(graph.body, [&](const Node& node) {
     if (node.requested_destination) calls.emplace(node.place.line, node.place.column);
   });
-  if (!calls.empty()) tvm::WriteJudge(graph).run();
+  if (!calls.empty()) tvm::WriteJudge(graph, tvm::WriteJudge::Optimizations::Ignored).run();
   return calls.size();
 }
 
+std::vector<Caveat> find_caveats(const Graph& graph) {
+  return tvm::WriteJudge(graph, tvm::WriteJudge::Optimizations::Considered).run().caveats;
+}
+
 void request_safe_writes(Graph& graph, const std::function<ValueIds(const Node&)>& candidates) {
-  const std::map<ValueId, ValueId> chosen = tvm::WriteJudge(graph, candidates).run();
+  const std::map<ValueId, ValueId> chosen =
+      tvm::WriteJudge(graph, tvm::WriteJudge::Optimizations::Considered, candidates)
+          .run()
+          .destinations;
   for_each_node(graph.body, [&](Node& node) {
     const auto found = node.results.empty() ? chosen.end() : chosen.find(node.results[0]);
     if (found != chosen.end()) node.requested_destination = found->second;

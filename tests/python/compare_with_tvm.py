@@ -1,11 +1,15 @@
 """Compares insitu with TVM, and the in-place passes of the two. docs/tvm.md has the figures.
 
-usage: compare_with_tvm.py [COUNT_OF_GENERATED_PROGRAMS]
+usage: compare_with_tvm.py [COUNT_OF_GENERATED_PROGRAMS [FIRST_SEED]]
 """
 
 import collections
+import itertools
 import re
+import subprocess
 import sys
+import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +20,9 @@ from tvm_programs import Program, generate
 import insitu
 
 CASES = Path(__file__).resolve().parents[1] / "cases"
+# Only LLVM's own passes depend on this level, and they take most of a build's time.
+TARGET = tvm.target.Target({"kind": "llvm", "opt-level": 0})
+TVM_ERRORS = (RuntimeError, ValueError, TypeError, AssertionError)
 
 
 def leaves(result):
@@ -24,10 +31,21 @@ def leaves(result):
     return [leaf for item in result for leaf in leaves(item)]
 
 
-def run_in_tvm(mod, inputs, donate=()):
+def load(executable):
+    """TVM's JIT optimises whatever the target's level, and takes three times as long as this."""
+
+    def link(library, objects):
+        subprocess.run(["ld", "-shared", "-o", library, *objects], check=True)
+
+    with tempfile.TemporaryDirectory() as folder:
+        executable.export_library(f"{folder}/module.so", fcompile=link)
+        return relax.VirtualMachine(tvm.runtime.load_module(f"{folder}/module.so"), tvm.cpu())
+
+
+def run_in_tvm(mod, inputs, donate=(), build="plain"):
     """The results of the second of two calls, or None if they differ or an input was changed."""
-    target = tvm.target.Target({"kind": "llvm", "opt-level": 0})
-    machine = relax.VirtualMachine(tvm.compile(mod, target), tvm.cpu())
+    pipeline = relax.get_default_pipeline(TARGET) if build == "fusing" else "default"
+    machine = load(tvm.compile(mod, TARGET, relax_pipeline=pipeline))
     runs = []
     for _ in range(2):
         given = {name: tvm.runtime.tensor(array) for name, array in inputs.items()}
@@ -55,47 +73,97 @@ def count_calls(mod):
     return mod.script().count("R.call_tir_inplace(")
 
 
-def is_refused(mod):
-    try:
-        insitu.tvm.check(mod)
-    except insitu.UnsafeError:
-        return True
-    return False
+def verdict_on(mod):
+    """What `check` says: "safe", "refused", or "unfused" if it is safe only while that holds."""
+    with warnings.catch_warnings(action="error", category=insitu.tvm.FusionWarning):
+        try:
+            insitu.tvm.check(mod)
+        except insitu.UnsafeError:
+            return "refused"
+        except insitu.tvm.FusionWarning:
+            return "unfused"
+    return "safe"
 
 
-def compare(program, run=run_in_insitu):
+class Trial:
+    """One program, whose plain build as written gives the expected results."""
+
+    def __init__(self, program):
+        self.mod, self.inputs = tvm.script.from_source(program.text), program.inputs
+        self.expected = run_in_tvm(self.mod, self.inputs)
+        if self.expected is None:
+            raise ValueError("two calls of the program as written differ")
+        self.seen = collections.Counter(programs=1)
+
+    def outcome(self, mod, build):
+        try:
+            results = run_in_tvm(mod, self.inputs, build=build)
+        except TVM_ERRORS:
+            return "failed"
+        return "right" if agree(results, self.expected) else "wrong"
+
+    def first_bad_build(self, mod):
+        """The first build that goes right only for the program as written, with its outcome."""
+        if (outcome := self.outcome(mod, "plain")) != "right":
+            return {"plain": outcome}
+        if (outcome := self.outcome(mod, "fusing")) == "right":
+            return {}
+        if self.outcome(self.mod, "fusing") == "right":
+            return {"fusing": outcome}
+        self.seen["rewrites judged by the plain build alone: TVM cannot fuse the program"] += 1
+        return {}
+
+    def judge_reading(self):
+        legalized = relax.transform.LegalizeOps()(self.mod)
+        for stage, mod in (("before", self.mod), ("after", legalized)):
+            text = insitu.tvm.script(mod)
+            if re.search(r"call_packed|call_pure_packed|while ", text):
+                continue  # docs/relax.md lists these forms of LegalizeOps as not run.
+            right = agree(run_in_insitu(text, self.inputs), self.expected)
+            self.seen[f"FAULT: insitu differs {stage} LegalizeOps"] += not right
+
+    def judge_ours(self, name, mod):
+        calls = count_calls(mod)
+        self.seen[f"insitu's {name}: in-place calls"] += calls
+        if calls or "legalize" in name:
+            for build, outcome in self.first_bad_build(mod).items():
+                self.seen[f"FAULT: insitu's {name}: {outcome} in the {build} build"] += 1
+        self.seen[f"FAULT: check objects to insitu's {name}"] += verdict_on(mod) != "safe"
+
+    def judge_theirs(self):
+        try:
+            mod = relax.transform.DataflowUseInplaceCalls()(self.mod)
+        except TVM_ERRORS:
+            self.seen["TVM's pass: programs that it fails on"] += 1
+            return
+        if not (calls := count_calls(mod)):
+            return
+        bad, verdict = self.first_bad_build(mod), verdict_on(mod)
+        self.seen["TVM's pass: in-place calls"] += calls
+        self.seen["TVM's pass: in-place calls in programs that came out right"] += calls * (not bad)
+        self.seen[f"TVM's pass: programs that check calls {verdict}"] += 1
+        if bad.get("plain") == "wrong":
+            self.seen["TVM's pass: programs wrong in the plain build"] += 1
+            self.seen["FAULT: check accepts a program that is wrong"] += verdict != "refused"
+        elif bad.get("fusing") == "wrong":
+            self.seen["TVM's pass: programs wrong in the fusing build alone"] += 1
+            self.seen["FAULT: check is silent on what fusion breaks"] += verdict == "safe"
+        elif bad:
+            self.seen["TVM's pass: programs that a build then fails on"] += 1
+
+
+def compare(program, thorough=True):
     """Counts what happens to one program. A key that starts with FAULT is a fault of insitu's."""
-    mod, inputs = tvm.script.from_source(program.text), program.inputs
     try:
-        expected = run_in_tvm(mod, inputs)
-    except ValueError:  # Its kernels take no view with a byte offset.
+        trial = Trial(program)
+    except TVM_ERRORS:
         return collections.Counter({"programs that TVM cannot run as written, left out": 1})
-    seen = collections.Counter(programs=1)
-
-    legalized = relax.transform.LegalizeOps()(mod)
-    for stage, each in (("before", mod), ("after", legalized)):
-        right = agree(run(insitu.tvm.script(each), inputs), expected)
-        seen[f"FAULT: insitu differs {stage} LegalizeOps"] += not right
-
-    for passes in (["inplace"], ["legalize", "inplace"]):
-        ours = insitu.tvm.rewrite(mod, passes)
-        name = ",".join(passes)
-        seen[f"insitu's {name}: in-place calls"] += count_calls(ours)
-        seen[f"FAULT: insitu's {name} is wrong"] += not agree(run_in_tvm(ours, inputs), expected)
-        seen[f"FAULT: check refuses insitu's {name}"] += is_refused(ours)
-
-    try:
-        theirs = relax.transform.DataflowUseInplaceCalls()(mod)
-        wrong = count_calls(theirs) > 0 and not agree(run_in_tvm(theirs, inputs), expected)
-    except (RuntimeError, ValueError, TypeError):
-        seen["TVM's pass: programs that it, or the build after it, fails on"] += 1
-        return seen
-    refused = is_refused(theirs)
-    seen["TVM's pass: in-place calls"] += count_calls(theirs)
-    seen["TVM's pass: programs computed wrongly"] += wrong
-    seen["TVM's pass: programs that check refuses"] += refused
-    seen["FAULT: check accepts a program that TVM computes wrongly"] += wrong and not refused
-    return seen
+    trial.judge_ours("inplace", insitu.tvm.SafeInplace()(trial.mod))
+    if thorough:
+        trial.judge_reading()
+        trial.judge_ours("legalize,inplace", insitu.tvm.rewrite(trial.mod, ["legalize", "inplace"]))
+    trial.judge_theirs()  # Last, since its writes may damage the module's constants.
+    return trial.seen
 
 
 def faults(seen):
@@ -113,22 +181,28 @@ def case(path):
     return Program(text, inputs)
 
 
-def report(title, programs):
+def report(title, programs, count=None, thorough_every=1):
+    """Stops once `count` programs have been judged."""
     total = collections.Counter()
     for name, program in programs:
         print(name, file=sys.stderr, flush=True)
-        seen = compare(program)
+        try:
+            seen = compare(program, thorough=total["programs"] % thorough_every == 0)
+        except insitu.Error as error:
+            seen = collections.Counter({"programs": 1, f"FAULT: {error}": 1})
         total.update(seen)
         for line in faults(seen):
             print(f"{name}: {line}", flush=True)
-        if seen["TVM's pass: programs computed wrongly"]:
-            print(f"{name}: TVM's pass gives a wrong result, or changes an input", flush=True)
+        if total["programs"] == count:
+            break
     print(f"{title}:", *(f"  {count:5} {key}" for key, count in sorted(total.items())), sep="\n")
     return bool(faults(total))
 
 
 if __name__ == "__main__":
-    seeds = range(int(sys.argv[1]) if len(sys.argv) > 1 else 200)
-    failed = report("cases", ((path.stem, case(path)) for path in sorted(CASES.glob("*.relax"))))
-    failed |= report("generated programs", ((f"seed {seed}", generate(seed)) for seed in seeds))
+    wanted = int(sys.argv[1]) if len(sys.argv) > 1 else 200
+    seeds = itertools.count(int(sys.argv[2]) if len(sys.argv) > 2 else 0)
+    generated = ((f"seed {seed}", generate(seed)) for seed in seeds)
+    failed = report("generated programs", generated, wanted, thorough_every=20)
+    failed |= report("cases", ((path.stem, case(path)) for path in sorted(CASES.glob("*.relax"))))
     sys.exit(failed)

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 import tvm
-from compare_with_tvm import CASES, agree, compare, count_calls, faults, run_in_insitu, run_in_tvm
+from compare_with_tvm import CASES, agree, count_calls, run_in_insitu, run_in_tvm
 from onnx import TensorProto, helper, numpy_helper
 from tvm import relax
-from tvm_programs import generate
 
 import insitu
 
@@ -73,11 +72,6 @@ def test_tvm_builds_what_legalize_prints(varied):
     calls = [each.value for each in legalized["main"].body.blocks[0].bindings]
     assert {call.op.name for call in calls if isinstance(call, tvm.ir.Call)} == {"relax.call_tir"}
     assert agree(run_in_tvm(legalized, INPUTS), expected)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_generated_program(seed):
-    assert faults(compare(generate(seed))) == []
 
 
 def test_safe_inplace_fits_in_a_sequential_and_keeps_the_rest():

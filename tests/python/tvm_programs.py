@@ -1,10 +1,15 @@
-"""Seeded Relax programs that TVM builds, dense in views, tuples and constants."""
+"""Seeded Relax programs that TVM builds, dense in views, tuples, constants and degenerate calls."""
 
+import collections
 import math
 import random
+import re
+import textwrap
 from dataclasses import dataclass
 
 import numpy as np
+from tvm_copy_kernels import copy_kernel
+from tvm_degenerate_calls import ALIKE, TEMPLATES, fill
 
 SYMBOLIC_SIZE = 5  # The value of `n`. No fixed dimension has it, so it marks the symbolic ones.
 
@@ -53,6 +58,9 @@ class Generator:
         self.lines = []
         self.pairs = []
         self.count = 0
+        self.kernels = []
+        # Seeds in a row take the templates in turn, so that each is soon met.
+        self.next_template = TEMPLATES[seed % len(TEMPLATES)]
 
     def pick(self, shape=None):
         fitting = [v for v in self.values if shape in (None, v.shape)]
@@ -177,24 +185,60 @@ class Generator:
         condition = f'R.greater({v.name}, R.const(0.1234, "float32"))'
         return f"R.where({condition}, {v.name}, {self.pick(v.shape).name})", v.shape
 
+    def make_degenerate_call(self, v):
+        template = self.random.choice(ALIKE)
+        if is_fixed(*v.shape):
+            template, self.next_template = self.next_template, self.random.choice(TEMPLATES)
+        *steps, call = fill(template, v.name, v.shape, spell(v.shape), f"t{self.count}")
+        self.lines += steps
+        return self.tempt(call, v.shape)
+
+    def make_copy_kernel(self, v):
+        if not is_fixed(*v.shape):
+            return None
+        name = f"copy{len(self.kernels)}"
+        text, shape = copy_kernel(self.random, name, v.shape)
+        self.kernels.append(text)
+        return self.tempt(f"R.call_tir(cls.{name}, ({v.name},), {tensor_type(shape)})", shape)
+
+    def make_late_reader(self, v):
+        """Fusion may move `early` to after a write over `v`."""
+        early = self.bind(f"R.negative({v.name})")
+        written = self.bind(f"R.nn.relu({v.name})")
+        return f"R.maximum({early}, R.nn.softmax({written}))", v.shape
+
+    def tempt(self, expression, shape):
+        """Mostly, a call that could overwrite the value follows it."""
+        if self.random.random() < 0.25:
+            return expression, shape
+        name = self.bind(expression)
+        call = self.random.choice(["R.nn.relu({0})", "R.nn.silu({0})", "R.add({0}, {0})"])
+        return call.format(name), shape
+
     def bind(self, expression):
         self.count += 1
         self.lines.append(f"v{self.count} = {expression}")
         return f"v{self.count}"
 
-    def add_binding(self):
+    def add_binding(self, maker=None):
         makers = [getattr(self, name) for name in dir(self) if name.startswith("make_")]
         makers += [self.make_binary] * 8 + [self.make_unary, self.make_disguised_view] * 4
-        while (made := self.random.choice(makers)(self.pick())) is None:
+        makers += [self.make_degenerate_call, self.make_copy_kernel] * 4
+        while (made := (maker or self.random.choice(makers))(self.pick())) is None:
             pass
         self.values.append(Value(self.bind(made[0]), made[1]))
 
     def dataflow_block(self):
         before = list(self.values)
-        for _ in range(self.random.randint(4, 10)):
-            self.add_binding()
+        count = self.random.randint(3, 6)
+        degenerate = self.random.randrange(count)
+        for step in range(count):
+            self.add_binding(self.make_degenerate_call if step == degenerate else None)
         *earlier, last = self.values[len(before) :]
-        outputs = [*self.random.sample(earlier, self.random.randint(0, 2)), last]
+        mentions = collections.Counter(re.findall(r"\w+", " ".join(self.lines)))
+        # A damaged value shows only in a result, so few are left unused.
+        kept = [v for v in earlier if self.random.random() < (0.8, 0.15)[mentions[v.name] > 1]]
+        outputs = [*kept, last]
         lines = ["with R.dataflow():", *(f"    {line}" for line in self.lines)]
         lines.append(f"    R.output({', '.join(v.name for v in outputs)})")
         self.lines, self.pairs, self.values = [], [], before + outputs
@@ -211,11 +255,11 @@ class Generator:
         shape = self.inputs[0].shape
         body = ["cls = Module"] + ([] if is_fixed(*shape) else ["n = T.int64()"])
         body += self.dataflow_block()
-        if self.random.random() < 0.25:
+        if self.random.random() < 0.15:
             body += self.branch()
             body += self.dataflow_block()
         returned = [
-            v.name for v in self.values[2:] if v is self.values[-1] or self.random.random() < 0.7
+            v.name for v in self.values[2:] if v is self.values[-1] or self.random.random() < 0.9
         ]
         body.append(f"return ({', '.join(returned)},)")
         given = tensor_type(shape, '"n"')
@@ -223,6 +267,7 @@ class Generator:
             [
                 "@I.ir_module",
                 "class Module:",
+                *(textwrap.indent(kernel, "    ") for kernel in self.kernels),
                 "    @R.function(private=True)",
                 f"    def first(p: {given}, q: {given}):",
                 "        return p",

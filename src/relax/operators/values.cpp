@@ -65,6 +65,10 @@ void add_value_operators(OperatorTable& table) {
     table.add(signature,
               [](Builder& b, const Arguments& a) { return ops::copy(b, a.tensor("data")); });
   }
+  for (const char* signature : {"grad.start_checkpoint(input)", "grad.end_checkpoint(input)"}) {
+    table.add(signature,
+              [](Builder& b, const Arguments& a) { return ops::copy(b, a.tensor("input")); });
+  }
 }
 
 }  // namespace insitu::relax

@@ -118,9 +118,11 @@ class LoopWriter {
         write_kernel(*node);
       }
     }
-    // An argument that is overwritten may share its bytes with another.
-    const char* attributes =
-        group_.destination() ? "" : "        T.func_attr({\"tirx.noalias\": True})\n";
+    // An argument that is overwritten may share its bytes with another. A fused function would
+    // promise that none do, and may interleave its loops, so FuseOps is told that this is opaque.
+    const char* attributes = group_.destination()
+                                 ? "        T.func_attr({\"op_pattern\": 8})\n"
+                                 : "        T.func_attr({\"tirx.noalias\": True})\n";
     if (loops_.empty()) loops_ = "        with T.sblock(\"nothing\"):\n            T.evaluate(0)\n";
     function.definition =
         fmt::format("({}):\n{}{}{}{}", parameters, attributes, allocations_, assertions, loops_);
