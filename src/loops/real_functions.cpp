@@ -1,5 +1,5 @@
-// exp, expm1, log, log1p, tanh, erf, sin and cos of float32 are written out as vector code, to a
-// relative error under 5e-7. The rest are calls to libm, a lane at a time.
+// The elementary functions of float32 are written out as vector code, to a relative error under
+// 5e-7. fmod, and all of float64, are calls to libm, a lane at a time.
 
 #include <limits>
 #include <numbers>
@@ -13,6 +13,8 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // ln 2 in two parts, the first of which has so few bits that its multiples are exact.
 constexpr double kLn2High = 0.693359375;
 constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
+// Adding 1.5 * 2^52 rounds to an integer, and leaves it in the low bits.
+constexpr double kFloat64Rounder = 6755399441055744.0;
 
 Register real_like(Register x, double value) { return x.writer->real(x.type, value); }
 
@@ -27,6 +29,29 @@ Register horner(Register x, const std::vector<double>& coefficients) {
     sum = sum ? mul_add(sum, x, real_like(x, coefficient)) : real_like(x, coefficient);
   }
   return sum;
+}
+
+Register magnitude(Register x) { return x.writer->apply(Op::Intrinsic, {x}, "fabs"); }
+
+Register square_root(Register x) { return x.writer->apply(Op::Intrinsic, {x}, "sqrt"); }
+
+Register not_a_number(Register like) {
+  return real_like(like, std::numeric_limits<double>::quiet_NaN());
+}
+
+Register sign_bit(Register x) {
+  Writer& w = *x.writer;
+  return w.bitcast(DType::U32, x) & w.constant(x.type.with(DType::U32), int64_t{1} << 31);
+}
+
+/// `size`, which is not negative, with the sign of `x`.
+Register with_sign_of(Register x, Register size) {
+  Writer& w = *x.writer;
+  return w.bitcast(DType::F32, w.bitcast(DType::U32, size) | sign_bit(x));
+}
+
+Register at_least(Register x, double least) {
+  return select(less(x, real_like(x, least)), real_like(x, least), x);
 }
 
 Register at_most(Register x, double most) {
@@ -48,8 +73,9 @@ Register with_exponent_field(Register field) {
   return w.bitcast(DType::F32, w.apply(Op::ShiftLeft, {field, w.constant(field.type, 23)}));
 }
 
-Register vector_exp(Register x) {
-  auto [r, biased] = split_by_ln2(at_most(x, 89), 254);
+/// exp(x) * 2^`scale`, for a scale of 0 or -1.
+Register vector_exp(Register x, int scale = 0) {
+  auto [r, biased] = split_by_ln2(at_most(x, 90), 254 + scale);
   Register power = horner(r, {0.00139337096, 0.00836322061, 0.0416664644, 0.166665767, 0.5, 1, 1});
   // 2^n goes in two factors, since it need not fit in one even where the result does.
   Register half = x.writer->apply(Op::ShiftRight, {biased, x.writer->constant(biased.type, 1)});
@@ -59,14 +85,13 @@ Register vector_exp(Register x) {
 
 /// The ends of the range give the exponent fields of zero and of infinity.
 Register vector_rough_exp(Register x) {
-  Register raised = select(less(x, real_like(x, -88)), real_like(x, -88), x);
-  auto [r, biased] = split_by_ln2(at_most(raised, 89), 127);
+  auto [r, biased] = split_by_ln2(at_most(at_least(x, -88), 89), 127);
   return horner(r, {0.00829030667, 0.0418979749, 0.166676372, 0.499991506, 0.999999702, 1}) *
          with_exponent_field(biased);
 }
 
-/// x = 2^n m with m near 1, and log m = 2 atanh((m - 1) / (m + 1)).
-Register vector_log(Register x) {
+/// For a positive x = 2^n m, with m near 1: n and m.
+std::pair<Register, Register> split_exponent(Register x) {
   Writer& w = *x.writer;
   Type word = x.type.with(DType::I32);
   Register tiny = less(x, real_like(x, std::numeric_limits<float>::min()));
@@ -77,11 +102,17 @@ Register vector_log(Register x) {
   Register m =
       w.bitcast(DType::F32, bits - w.apply(Op::ShiftLeft, {exponent, w.constant(word, 23)}));
   Register n = w.convert(DType::F32, exponent) - select(tiny, real_like(x, 24), real_like(x, 0));
+  return {n, m};
+}
+
+/// log m = 2 atanh((m - 1) / (m + 1)).
+Register vector_log(Register x) {
+  auto [n, m] = split_exponent(x);
   Register s = (m - real_like(x, 1)) / (m + real_like(x, 1));
   Register series = s * horner(s * s, {2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3, 2});
   Register result = mul_add(n, real_like(x, kLn2High), mul_add(n, real_like(x, kLn2Low), series));
-  Register not_positive = select(equal(x, real_like(x, 0)), real_like(x, -kInfinity),
-                                 real_like(x, std::numeric_limits<double>::quiet_NaN()));
+  Register not_positive =
+      select(equal(x, real_like(x, 0)), real_like(x, -kInfinity), not_a_number(x));
   return select(less(real_like(x, 0), x), select(less(x, real_like(x, kInfinity)), result, x),
                 not_positive);
 }
@@ -97,22 +128,130 @@ Register vector_log1p(Register x) {
 Register vector_expm1(Register x) {
   Register series =
       x * horner(x, {1.0 / 40320, 1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1});
-  Register small = less(x.writer->apply(Op::Intrinsic, {x}, "fabs"), real_like(x, 0.5));
+  Register small = less(magnitude(x), real_like(x, 0.5));
   return select(small, series, vector_exp(x) - real_like(x, 1));
 }
 
 /// x P(x^2) / Q(x^2), a minimax fit up to `limit`, past which the function rounds to 1.
 Register odd_sigmoid(Register x, double limit, const std::vector<double>& numerator,
                      const std::vector<double>& denominator) {
-  Writer& w = *x.writer;
   Register square = x * x;
-  Register size = w.apply(Op::Intrinsic, {x}, "fabs");
+  Register size = magnitude(x);
   Register fit = size * horner(square, numerator) / horner(square, denominator);
   Register one = real_like(x, 1);
   Register capped = select(less(real_like(x, limit), size), one, select(less(one, fit), one, fit));
-  Type word = x.type.with(DType::U32);
-  Register sign = w.bitcast(DType::U32, x) & w.constant(word, int64_t{1} << 31);
-  return w.bitcast(DType::F32, w.bitcast(DType::U32, capped) | sign);
+  return with_sign_of(x, capped);
+}
+
+/// The angle in [0, pi / 2] of a point whose coordinates are not negative, and not both 0 or
+/// both infinite. The polynomial is a minimax fit of atan up to 1.
+Register first_quadrant_angle(Register y, Register x) {
+  Register steep = less(x, y);
+  Register t = select(steep, x, y) / select(steep, y, x);
+  Register square = t * t;
+  Register angle = mul_add(t * square,
+                           horner(square, {0.00292068464, -0.0163678993, 0.043211814, -0.0755221024,
+                                           0.106660031, -0.142110556, 0.199937731, -0.333331525}),
+                           t);
+  return select(steep, real_like(angle, std::numbers::pi / 2) - angle, angle);
+}
+
+Register vector_atan2(Register y, Register x) {
+  Writer& w = *x.writer;
+  Register height = magnitude(y);
+  Register width = magnitude(x);
+  Register diagonal =
+      select(equal(height, real_like(y, 0)), height, real_like(y, std::numbers::pi / 4));
+  Register angle = select(equal(height, width), diagonal, first_quadrant_angle(height, width));
+  Register leftward = less(w.bitcast(DType::I32, x), w.constant(x.type.with(DType::I32), 0));
+  return with_sign_of(y, select(leftward, real_like(angle, std::numbers::pi) - angle, angle));
+}
+
+/// sqrt(1 - x^2), without the cancellation near 1.
+Register other_leg(Register x) {
+  return square_root((real_like(x, 1) - x) * (real_like(x, 1) + x));
+}
+
+Register vector_sinh(Register x) {
+  Register size = magnitude(x);
+  Register half = vector_exp(size, -1);
+  Register series = size * horner(x * x, {1.0 / 362880, 1.0 / 5040, 1.0 / 120, 1.0 / 6, 1});
+  return with_sign_of(
+      x, select(less(size, real_like(x, 1)), series, half - real_like(x, 0.25) / half));
+}
+
+Register vector_cosh(Register x) {
+  Register half = vector_exp(magnitude(x), -1);
+  return half + real_like(x, 0.25) / half;
+}
+
+/// log(1 + `excess`), where that is asinh or acosh of `size`. Both are log(2 size) long before the
+/// square in `excess` overflows.
+Register inverse_hyperbolic(Register size, Register excess) {
+  Register large = less(real_like(size, 1e9), size);
+  return vector_log1p(select(large, size, excess)) +
+         select(large, real_like(size, std::numbers::ln2), real_like(size, 0));
+}
+
+Register vector_asinh(Register x) {
+  Register size = magnitude(x);
+  Register one = real_like(x, 1);
+  Register excess = size + x * x / (one + square_root(mul_add(x, x, one)));
+  return with_sign_of(x, inverse_hyperbolic(size, excess));
+}
+
+Register vector_acosh(Register x) {
+  Register one = real_like(x, 1);
+  Register excess = (x - one) + square_root((x - one) * (x + one));
+  return select(less(x, one), not_a_number(x), inverse_hyperbolic(x, excess));
+}
+
+Register vector_atanh(Register x) {
+  Register size = magnitude(x);
+  Register one = real_like(x, 1);
+  Register result = real_like(x, 0.5) * vector_log1p((size + size) / (one - size));
+  return select(less(one, size), not_a_number(x), with_sign_of(x, result));
+}
+
+/// 2^(y log2 x) for an x that is not negative. It works in float64, to a relative error near 1e-9,
+/// since the product magnifies the logarithm's error. So a power that float32 can hold is exact.
+Register positive_power(Register x, Register y) {
+  Writer& w = *x.writer;
+  auto [n, narrow] = split_exponent(x);
+  n = select(equal(x, real_like(x, 0)), real_like(x, -kInfinity),
+             select(less(x, real_like(x, kInfinity)), n, x));
+  Register m = w.convert(DType::F64, narrow);
+  Register s = (m - real_like(m, 1)) / (m + real_like(m, 1));
+  constexpr double kScale = 2 * std::numbers::log2e;
+  Register series =
+      horner(s * s, {kScale / 11, kScale / 9, kScale / 7, kScale / 5, kScale / 3, kScale});
+  Register z = w.convert(DType::F64, y) * mul_add(s, series, w.convert(DType::F64, n));
+  z = at_most(at_least(z, -200), 200);
+  Register magic = real_like(z, kFloat64Rounder + 1023);
+  Register shifted = z + magic;
+  Register r = (z - (shifted - magic)) * real_like(z, std::numbers::ln2);
+  Register power =
+      horner(r, {1.0 / 40320, 1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1, 1});
+  Register field = w.bitcast(DType::U64, shifted);
+  field = w.apply(Op::ShiftLeft, {field, w.constant(field.type, 52)});
+  return w.convert(DType::F32, power * w.bitcast(DType::F64, field));
+}
+
+/// With the special cases of C's pow.
+Register vector_pow(Register x, Register y) {
+  Writer& w = *x.writer;
+  const auto is_whole = [&](Register number) {
+    return equal(w.apply(Op::Intrinsic, {number}, "trunc"), number);
+  };
+  Register size = magnitude(x);
+  Register one = real_like(x, 1);
+  Register is_one = equal(y, real_like(y, 0)) | equal(x, one) |
+                    (equal(size, one) & equal(magnitude(y), real_like(y, kInfinity)));
+  Register power = select(is_one, one, positive_power(size, y));
+  Register is_odd = is_whole(y) & ~is_whole(y * real_like(y, 0.5));
+  Register is_complex =
+      less(x, real_like(x, 0)) & less(size, real_like(x, kInfinity)) & ~is_whole(y);
+  return select(is_complex, not_a_number(x), select(is_odd, with_sign_of(x, power), power));
 }
 
 Register call_each_lane(ScalarOp op, const std::vector<Register>& args) {
@@ -138,7 +277,7 @@ Register vector_sine(ScalarOp op, Register x) {
   constexpr double kPiLow = 1.2154201013012384e-10;
   Register wide = w.convert(DType::F64, x);
   Register phase = real_like(wide, op == ScalarOp::Cos ? 0.5 : 0);
-  Register magic = real_like(wide, 6755399441055744.0);  // 1.5 * 2^52.
+  Register magic = real_like(wide, kFloat64Rounder);
   Register shifted = mul_add(wide, real_like(wide, std::numbers::inv_pi), phase) + magic;
   Register turns = shifted - magic - phase;
   Register r = w.convert(DType::F32,
@@ -146,13 +285,13 @@ Register vector_sine(ScalarOp op, Register x) {
   Register sine = r * horner(r * r, {1.0 / 6227020800, -1.0 / 39916800, 1.0 / 362880, -1.0 / 5040,
                                      1.0 / 120, -1.0 / 6, 1});
   Register one = real_like(x, 1);
-  Register size = w.apply(Op::Intrinsic, {sine}, "fabs");
+  Register size = magnitude(sine);
   sine = select(less(one, size), sine / size, sine);
   Register parity = w.convert(DType::U32, w.bitcast(DType::U64, shifted));
   Register sign = w.apply(Op::ShiftLeft, {parity, w.constant(parity.type, 31)});
   Register result =
       w.variable(w.bitcast(DType::F32, w.apply(Op::Xor, {w.bitcast(DType::U32, sine), sign})));
-  Register huge = less(real_like(x, 1e6), w.apply(Op::Intrinsic, {x}, "fabs"));
+  Register huge = less(real_like(x, 1e6), magnitude(x));
   w.branch(huge.is_vector() ? w.pure(Op::Any, {DType::Bool}, {huge}) : huge,
            [&] { w.store(select(huge, call_each_lane(op, {x}), w.load(x.type, result)), result); });
   return w.load(x.type, result);
@@ -178,6 +317,28 @@ Register lower_real_function(ScalarOp op, const std::vector<Register>& args) {
     case ScalarOp::Sin:
     case ScalarOp::Cos:
       return vector_sine(op, x);
+    case ScalarOp::Tan:
+      return vector_sine(ScalarOp::Sin, x) / vector_sine(ScalarOp::Cos, x);
+    case ScalarOp::Atan:
+      return with_sign_of(x, first_quadrant_angle(magnitude(x), real_like(x, 1)));
+    case ScalarOp::Atan2:
+      return vector_atan2(x, args[1]);
+    case ScalarOp::Asin:
+      return with_sign_of(x, first_quadrant_angle(magnitude(x), other_leg(x)));
+    case ScalarOp::Acos:
+      return vector_atan2(other_leg(x), x);
+    case ScalarOp::Sinh:
+      return vector_sinh(x);
+    case ScalarOp::Cosh:
+      return vector_cosh(x);
+    case ScalarOp::Asinh:
+      return vector_asinh(x);
+    case ScalarOp::Acosh:
+      return vector_acosh(x);
+    case ScalarOp::Atanh:
+      return vector_atanh(x);
+    case ScalarOp::Pow:
+      return vector_pow(x, args[1]);
     case ScalarOp::Tanh:
       return odd_sigmoid(x, 9, {1.33546507e-08, 2.06090735e-05, 0.0034955875, 0.133810252, 1},
                          {7.77655373e-07, 0.000328563387, 0.0258769803, 0.467143416, 1});
