@@ -34,6 +34,10 @@ endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Layer.cmake)
 
+# A call spends its own time in these.
+set_source_files_properties(src/runtime/sort_keys.cpp src/runtime/suppress_boxes.cpp
+  src/runtime/top_k.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+
 insitu_layer(support USES insitu_fmt)
 insitu_layer(runtime USES support Threads::Threads ${CMAKE_DL_LIBS})
 insitu_layer(index USES support)

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "runtime/abi.h"
+#include "support/arithmetic.h"
 
 namespace insitu {
 
@@ -18,5 +21,21 @@ void reserve_threads(int64_t threads);
 /// pool busy runs its tiles alone. A child of `fork` starts workers of its own. Workers compute in
 /// the caller's FloatMode.
 void run_tiles(abi::Context* context, abi::Task task, const int64_t* arguments, int64_t tiles);
+
+/// Calls `work(row)`, which must not throw, for each row. A row takes about `steps` operations, and
+/// other threads join in only if there are enough of those.
+template <typename Work>
+void for_each_row(int64_t threads, int64_t rows, int64_t steps, Work work) {
+  constexpr int64_t kStepsInTile = 4096;
+  const abi::Task task = [](abi::Context* context, const int64_t* counts, int64_t tile, int64_t,
+                            int64_t) {
+    const int64_t end = std::min(counts[0], (tile + 1) * counts[1]);
+    for (int64_t row = tile * counts[1]; row < end; ++row)
+      (*static_cast<Work*>(context->host))(row);
+  };
+  const std::array counts = {rows, ceil_divide(kStepsInTile, std::max<int64_t>(steps, 1))};
+  abi::Context context{.threads = threads, .host = &work};
+  run_tiles(&context, task, counts.data(), ceil_divide(rows, counts[1]));
+}
 
 }  // namespace insitu

@@ -252,6 +252,7 @@ ValueId import_non_max_suppression(Call& call) {
   ops::same_size(builder, builder.shape(boxes)[0], shape[0], "the batch sizes");
   ops::same_size(builder, builder.shape(boxes)[1], shape[2], "the counts of boxes and of scores");
   ops::same_size(builder, builder.shape(boxes)[2], 4, "a box and its four numbers");
+  builder.require_at_most(shape[2], UINT32_MAX, "there are too many boxes");
   const auto setting = [&](size_t position, const Scalar& otherwise) {
     return ops::full(
         builder, {},
@@ -263,13 +264,17 @@ ValueId import_non_max_suppression(Call& call) {
   const ValueId kept =
       builder.add({.op = BuiltinCall{Builtin::SuppressBoxes, shape}, .operands = operands},
                   {{DType::I64, shape}})[0];
-  const ValueId flat = ops::reshape(builder, kept, {product(shape)});
+  // No class keeps more than its limit, so only that many of its places need a look.
+  const std::optional<Indices> limit = builder.try_elements(operands[2]);
+  const Index places = limit ? min(max((*limit)[0], 0), shape[2]) : shape[2];
+  const ValueId flat =
+      ops::flatten(builder, ops::crop(builder, kept, {{0, shape[0]}, {0, shape[1]}, {0, places}}));
   const ValueId positions = ops::true_positions(
       builder, ops::elementwise(builder, flat,
                                 [](const Scalar& box) { return less_equal(index_value(0), box); }));
   const ValueId chosen = ops::take(builder, flat, positions, 0);
   return builder.compute({builder.shape(positions)[0], 3}, [&](const Indices& i) {
-    const Scalar row = builder.at(positions, {i[0]}) / index_value(shape[2]);
+    const Scalar row = builder.at(positions, {i[0]}) / index_value(places);
     const Scalar classes = index_value(shape[1]);
     return select(in_range(i[1], 0, 1), row / classes,
                   select(in_range(i[1], 1, 2), binary(ScalarOp::Rem, row, classes),
