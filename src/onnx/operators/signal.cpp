@@ -3,6 +3,7 @@
 
 #include "onnx/table.h"
 #include "onnx/values.h"
+#include "ops/fourier.h"
 #include "ops/shape.h"
 
 namespace insitu::onnx {
@@ -16,87 +17,6 @@ Scalar turns(const Index& part, const Index& whole) {
   return wide(2 * std::numbers::pi) * wide(part) / wide(whole);
 }
 
-struct Transform {
-  size_t axis = 0;
-  Index length;
-  bool inverse = false;
-  bool one_sided = false;  ///< The spectrum, whether that is the input or the result.
-};
-
-/// The greatest divisor up to its root, of a length that is known and worth dividing.
-int64_t count_strands(const Index& length) {
-  const int64_t known = length.as_constant().value_or(0);
-  if (known < 128) return 1;
-  auto strands = std::min<int64_t>(std::lround(std::sqrt(known)), 4096);
-  while (known % strands != 0) --strands;
-  return strands;
-}
-
-/// The discrete Fourier transform, in float64. The last dimension of `x`
-/// holds the real part and perhaps the imaginary one.
-ValueId fourier(Builder& builder, ValueId x, const Transform& transform) {
-  const size_t axis = transform.axis;
-  const Index& length = transform.length;
-  const Indices& shape = builder.shape(x);
-  builder.require_at_most(1, length, "a transform is not empty");
-  builder.require_at_most(shape.back(), 2, "the last dimension holds a real or a complex number");
-  // For each root of unity, the matrix that multiplies a complex number by it.
-  const ValueId roots = builder.compute({length, 2, 2}, [&](const Indices& i) {
-    const Scalar angle = turns(i[0], length);
-    const Scalar sign = wide(transform.inverse ? i[2] - i[1] : i[1] - i[2]);
-    return select(in_range(i[1] - i[2], 0, 1), unary(ScalarOp::Cos, angle),
-                  sign * unary(ScalarOp::Sin, angle));
-  });
-  const Index half = floor_div(length, 2) + 1;
-  const bool to_real = transform.inverse && transform.one_sided;
-  const bool to_half = transform.one_sided && !transform.inverse;
-  Indices result = ops::replaced(shape, axis, to_half ? half : length);
-  result.back() = to_real ? 1 : 2;
-  const Index terms = min(shape[axis], to_real ? half : length);
-  // The sum over k of `number(k, part)`, turned by `frequency * k` roots.
-  const auto turned = [&](const Index& count, const Index& frequency, const Index& to_part,
-                          const Index& parts, const auto& number) {
-    return reduce(ScalarOp::Add, {count, parts}, [&](const Indices& k) {
-      return number(k[0], k[1]) * builder.at(roots, {mod(frequency * k[0], length), k[1], to_part});
-    });
-  };
-  const auto sample = [&](const Indices& i, const Index& k, const Index& part) {
-    const Indices from = ops::replaced(ops::replaced(i, axis, k), i.size() - 1, part);
-    const Scalar term = cast(DType::F64, builder.at(x, from));
-    // Each frequency between the first and the middle one also stands for its mirror image.
-    return to_real ? select(in_range(k * 2, 1, length), term + term, term) : term;
-  };
-  const auto finish = [&](const Scalar& sum) {
-    return cast(builder.dtype(x), transform.inverse ? sum / wide(length) : sum);
-  };
-  const int64_t strands = count_strands(length);
-  if (strands == 1) {
-    return builder.compute(result, [&](const Indices& i) {
-      return finish(turned(terms, i[axis], i.back(), shape.back(),
-                           [&](const Index& k, const Index& part) { return sample(i, k, part); }));
-    });
-  }
-  // Cooley and Tukey's step: a short transform of each strand of every `strands`th sample.
-  const Index each = floor_div(length, strands);
-  Indices halfway = ops::inserted(ops::replaced(shape, axis, each), axis + 1, strands);
-  halfway.back() = 2;
-  const ValueId spectra = builder.compute(halfway, [&](const Indices& i) {
-    return turned(each, i[axis] * strands, i.back(), shape.back(),
-                  [&](const Index& k, const Index& part) {
-                    const Index at = k * strands + i[axis + 1];
-                    return guard(in_range(at, 0, terms),
-                                 sample(ops::removed(i, axis + 1), at, part), wide(0.0));
-                  });
-  });
-  return builder.compute(result, [&](const Indices& i) {
-    return finish(turned(strands, i[axis], i.back(), 2, [&](const Index& k, const Index& part) {
-      Indices at = ops::inserted(ops::replaced(i, axis, mod(i[axis], each)), axis + 1, k);
-      at.back() = part;
-      return builder.at(spectra, at);
-    }));
-  });
-}
-
 ValueId import_dft(Call& call) {
   Builder& builder = call.builder();
   const ValueId x = call.float_input(0);
@@ -106,14 +26,14 @@ ValueId import_dft(Call& call) {
   } else if (call.has_input(2)) {
     axis = known_integer(call, call.input(2), "axis");
   }
-  Transform transform{.axis = ops::resolve_axis(builder, axis, builder.rank(x)),
-                      .inverse = call.flag("inverse"),
-                      .one_sided = call.flag("onesided")};
+  ops::Fourier transform{.axis = ops::resolve_axis(builder, axis, builder.rank(x)),
+                         .inverse = call.flag("inverse"),
+                         .one_sided = call.flag("onesided")};
   if (transform.axis + 1 == builder.rank(x)) call.fail("its axis cannot be the last");
   const Index& size = builder.shape(x)[transform.axis];
   transform.length = transform.inverse && transform.one_sided ? size * 2 - 2 : size;
   if (call.has_input(1)) transform.length = size_in(call, call.input(1), "length");
-  return fourier(builder, x, transform);
+  return ops::fourier(builder, x, transform);
 }
 
 ValueId import_stft(Call& call) {
@@ -140,7 +60,7 @@ ValueId import_stft(Call& call) {
     const Scalar sample = builder.at(signal, from);
     return window ? sample * cast(sample.dtype(), builder.at(*window, {i[2]})) : sample;
   });
-  return fourier(builder, frames, {2, length, false, call.flag("onesided", true)});
+  return ops::fourier(builder, frames, {2, length, false, call.flag("onesided", true)});
 }
 
 /// a - b * cos(angle) + c * cos(2 * angle), over one turn.
@@ -185,11 +105,12 @@ ValueId import_mel_weights(Call& call) {
 }  // namespace
 
 void add_signal_operators(OperatorTable& table) {
-  const char* const quadratic =
-      "Takes time in the square of the transform's length, or its 1.5th power if that is known, at "
-      "least 128 and has factors.";
-  table.add("DFT", import_dft).limits = quadratic;
-  table.add("STFT", import_stft).limits = quadratic;
+  const char* const limits =
+      "Takes time n log n, but far more if the length is symbolic or has a prime factor over 127. "
+      "Those lengths, any under 256 and float64 data are summed in float64, and the rest in "
+      "float32.";
+  table.add("DFT", import_dft).limits = limits;
+  table.add("STFT", import_stft).limits = limits;
   table.add("HannWindow", [](Call& call) { return cosine_window(call, 0.5, 0.5, 0); });
   table.add("HammingWindow",
             [](Call& call) { return cosine_window(call, 25.0 / 46, 21.0 / 46, 0); });
