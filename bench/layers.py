@@ -97,9 +97,9 @@ def suppression(count: int, classes: int, most: int, least_score: float) -> Laye
     return Layer(value.shape, "NonMaxSuppression", operands, in_network=False, value=value)
 
 
-def roi_align(shape: Shape, count: int, side: int) -> Layer:
+def roi_align(shape: Shape, count: int, side: int, samples: int) -> Layer:
     operands = [Input(boxes(count, shape[2])), Input(np.zeros(count, np.int64))]
-    attributes = {"output_height": side, "output_width": side, "sampling_ratio": 2}
+    attributes = {"output_height": side, "output_width": side, "sampling_ratio": samples}
     return Layer(shape, "RoiAlign", operands, attributes, in_network=False)
 
 
@@ -165,7 +165,8 @@ LAYERS: dict[str, Layer] = {
     "topk, whole rows": top_k((64, 1000), 1000),
     "nms, one class": suppression(5000, 1, 1000, 0.05),
     "nms, 80 classes": suppression(2000, 80, 100, 0.7),
-    "roialign": roi_align((1, 256, 50, 50), 100, 7),
+    "roialign": roi_align((1, 256, 50, 50), 100, 7, 2),
+    "roialign, adaptive": roi_align((1, 256, 50, 50), 100, 7, 0),
     "dft 1024": fourier(64, 1024),
     "dft 65536": fourier(1, 65536),
     "dft 400": fourier(300, 400),

@@ -40,6 +40,8 @@ Scalar widen(const Scalar& x) { return cast(working_type(x.dtype()), x); }
 
 Scalar like(const Scalar& x, double value) { return number(x.dtype(), value); }
 
+Scalar size_like(const Scalar& x, const Index& size) { return cast(x.dtype(), index_value(size)); }
+
 ScalarOp for_dtype(ScalarOp op, DType dtype) {
   if (dtype == DType::Bool && op == ScalarOp::Add) return ScalarOp::Max;
   return dtype == DType::Bool && op == ScalarOp::Mul ? ScalarOp::Min : op;

@@ -11,6 +11,7 @@ DType working_type(DType dtype);
 Scalar widen(const Scalar& x);
 /// `value` in the dtype of `x`.
 Scalar like(const Scalar& x, double value);
+Scalar size_like(const Scalar& x, const Index& size);
 /// `op`, except that for bool Add is Max and Mul is Min.
 ScalarOp for_dtype(ScalarOp op, DType dtype);
 /// The sum of `a(axes) * b(axes)` over new axes of these extents.

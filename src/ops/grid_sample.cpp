@@ -1,8 +1,5 @@
 #include "ops/grid_sample.h"
 
-#include <array>
-
-#include "ops/creation.h"
 #include "ops/formulas.h"
 #include "ops/movement.h"
 #include "ops/shape.h"
@@ -51,24 +48,20 @@ PixelTaps pixel_taps(const Scalar& position, const Index& size, const GridSample
   return taps;
 }
 
-/// Combines the weighted pixels of the map at `at`, which the remaining axes are appended to.
+/// Adds up the weighted pixels of the map at `at`, which the remaining axes are appended to.
 Scalar combine_taps(const Builder& builder, ValueId x, const Indices& at,
-                    const std::vector<PixelTaps>& taps, ScalarOp combiner = ScalarOp::Add) {
+                    const std::vector<PixelTaps>& taps) {
   if (at.size() == builder.rank(x)) return builder.at(x, at);
   Scalar total;
   for (const PixelTap& tap : taps[at.size() - 2]) {
     Scalar term = lookup(tap.position, builder.shape(x)[at.size()], [&](const Index& pixel) {
-      return combine_taps(builder, x, joined(at, {pixel}), taps, combiner);
+      return combine_taps(builder, x, joined(at, {pixel}), taps);
     });
     if (tap.weight) term = cast(tap.weight.dtype(), term) * tap.weight;
     if (tap.inside) term = select(tap.inside, term, like(term, 0));
-    total = total ? binary(combiner, total, term) : term;
+    total = total ? total + term : term;
   }
   return total;
-}
-
-Scalar size_like(const Scalar& model, const Index& size) {
-  return cast(model.dtype(), index_value(size));
 }
 
 size_t sampled_rank(const Builder& builder, ValueId x) {
@@ -78,62 +71,6 @@ size_t sampled_rank(const Builder& builder, ValueId x) {
     builder.fail("more than {} spatial dimensions are not supported", kMaxSampledRank);
   }
   return rank;
-}
-
-/// One side of a box, cut into bins.
-struct BoxSide {
-  Scalar start;
-  Scalar bin;
-  Scalar samples;  ///< In each bin.
-};
-
-/// `axis` is 0 for the vertical side.
-BoxSide box_side(const Builder& builder, ValueId boxes, const Index& box, int64_t axis,
-                 const RoiAlign& options) {
-  const auto edge = [&](int64_t column) {
-    const Scalar stored = widen(builder.at(boxes, {box, column}));
-    return stored * like(stored, options.spatial_scale) -
-           like(stored, options.half_pixel ? 0.5 : 0);
-  };
-  const Scalar start = edge(1 - axis);
-  Scalar length = edge(3 - axis) - start;
-  if (!options.half_pixel) length = max(length, like(length, 1));
-  const Scalar bin = length / size_like(length, axis == 0 ? options.height : options.width);
-  return {start, bin,
-          options.samples > 0 ? size_like(bin, options.samples) : unary(ScalarOp::Ceil, bin)};
-}
-
-/// The most samples that any box takes along each axis.
-Indices most_samples(Builder& builder, ValueId boxes, const RoiAlign& options) {
-  if (options.samples > 0) return {options.samples, options.samples};
-  Indices counts;
-  for (const int64_t axis : {0, 1}) {
-    const Scalar most = reduce(ScalarOp::Max, {builder.shape(boxes)[0]}, [&](const Indices& box) {
-      return cast(DType::I64, box_side(builder, boxes, box[0], axis, options).samples);
-    });
-    counts.push_back(builder.bind_size(full(builder, {}, max(most, index_value(0)))));
-  }
-  return counts;
-}
-
-/// Sample `k` of the bin i[2], i[3] of box i[0], in the map at `map`.
-Scalar roi_sample(const Builder& builder, ValueId x, const std::array<BoxSide, 2>& sides,
-                  const Indices& map, const Indices& i, const Indices& k, ScalarOp combiner) {
-  std::vector<PixelTaps> taps;
-  Scalar near = integer(DType::Bool, 1);
-  Scalar taken = near;
-  for (size_t d = 0; d < 2; ++d) {
-    const auto& [start, bin, samples] = sides[d];
-    const Scalar size = size_like(bin, builder.shape(x)[d + 2]);
-    const Scalar position = start + size_like(bin, i[d + 2]) * bin +
-                            (size_like(bin, k[d]) + like(bin, 0.5)) * bin / samples;
-    near = near & less_equal(like(bin, -1), position) & less_equal(position, size);
-    taken = taken & less(size_like(bin, k[d]), samples);
-    taps.push_back(pixel_taps(clip(position, like(bin, 0), size - like(bin, 1)),
-                              builder.shape(x)[d + 2], {.outside = Outside::Border}));
-  }
-  const Scalar value = combine_taps(builder, x, map, taps, combiner);
-  return select(taken, select(near, value, like(value, 0)), identity(combiner, value.dtype()));
 }
 
 }  // namespace
@@ -182,69 +119,6 @@ ValueId affine_grid(Builder& builder, ValueId theta, const Indices& sizes, bool 
     }
     return cast(builder.dtype(theta), sum);
   });
-}
-
-ValueId roi_align(Builder& builder, ValueId x, ValueId boxes, ValueId images,
-                  const RoiAlign& options) {
-  require_float(builder, x);
-  require_same_dtype(builder, {x, boxes});
-  require_rank(builder, x, 4, "the input");
-  require_rank(builder, boxes, 2, "the boxes");
-  require_rank(builder, images, 1, "the batch indices");
-  same_size(builder, builder.shape(boxes)[1], 4, "a box and its four numbers");
-  const Index count =
-      same_size(builder, builder.shape(boxes)[0], builder.shape(images)[0], "the counts of boxes");
-  const Indices samples = most_samples(builder, boxes, options);
-  const ScalarOp combiner = options.take_max ? ScalarOp::Max : ScalarOp::Add;
-  const Indices& shape = builder.shape(x);
-  return builder.compute({count, shape[1], options.height, options.width}, [&](const Indices& i) {
-    const std::array sides = {box_side(builder, boxes, i[0], 0, options),
-                              box_side(builder, boxes, i[0], 1, options)};
-    const Scalar total =
-        lookup(cast(DType::I64, builder.at(images, {i[0]})), shape[0], [&](const Index& image) {
-          return reduce(combiner, samples, [&](const Indices& k) {
-            return roi_sample(builder, x, sides, {image, i[1]}, i, k, combiner);
-          });
-        });
-    const Scalar any = less(like(total, 0), min(sides[0].samples, sides[1].samples));
-    const Scalar pooled = options.take_max ? total : total / (sides[0].samples * sides[1].samples);
-    return cast(builder.dtype(x), select(any, pooled, like(total, 0)));
-  });
-}
-
-ValueId roi_max_pool(Builder& builder, ValueId x, ValueId regions, const Indices& bins,
-                     double spatial_scale) {
-  require_float(builder, x);
-  require_same_dtype(builder, {x, regions});
-  require_rank(builder, x, 4, "the input");
-  require_rank(builder, regions, 2, "the regions");
-  same_size(builder, builder.shape(regions)[1], 5, "a region and its five numbers");
-  const Indices& shape = builder.shape(x);
-  return builder.compute(
-      joined({builder.shape(regions)[0], shape[1]}, bins), [&](const Indices& i) {
-        const auto edge = [&](int64_t column) {
-          const Scalar stored = widen(builder.at(regions, {i[0], column}));
-          const Scalar scaled = stored * like(stored, spatial_scale);
-          return unary(ScalarOp::Trunc, scaled + sign(scaled) * like(scaled, 0.5));
-        };
-        const auto in_bin = [&](int64_t d, const Index& pixel) {
-          const Scalar start = edge(2 - d);
-          const Scalar one = like(start, 1);
-          const Scalar bin = max(edge(4 - d) - start + one, one) / size_like(one, bins[d]);
-          const Scalar offset = size_like(one, pixel) - start;
-          return less_equal(unary(ScalarOp::Floor, size_like(one, i[d + 2]) * bin), offset) &
-                 less(offset, unary(ScalarOp::Ceil, size_like(one, i[d + 2] + 1) * bin));
-        };
-        const Scalar lowest = identity(ScalarOp::Max, builder.dtype(x));
-        const Scalar entry = cast(DType::I64, builder.at(regions, {i[0], 0}));
-        const Scalar largest = lookup(entry, shape[0], [&](const Index& image) {
-          return reduce(ScalarOp::Max, {shape[2], shape[3]}, [&](const Indices& k) {
-            return select(in_bin(0, k[0]) & in_bin(1, k[1]),
-                          builder.at(x, {image, i[1], k[0], k[1]}), lowest);
-          });
-        });
-        return select(equal(largest, lowest), like(lowest, 0), largest);
-      });
 }
 
 ValueId deformable_convolution(Builder& builder, ValueId x, ValueId weight, ValueId offsets,

@@ -59,6 +59,16 @@ Indices reshaped_source(const Indices& indices, const Indices& shape, const Indi
   return source;
 }
 
+/// Whether a tiled dimension has so few elements inside it that a vector would span its steps.
+bool has_short_runs(const Indices& from, const Indices& copies) {
+  constexpr int64_t kShortRun = 16;
+  for (size_t d = from.size(); d-- > 0;) {
+    if (copies[d] == 1 || from[d] == 1) continue;
+    return provably_less(product(sublist(from, d + 1, from.size())), kShortRun);
+  }
+  return false;
+}
+
 }  // namespace
 
 ValueId copy(Builder& builder, ValueId x) {
@@ -140,6 +150,19 @@ ValueId tile(Builder& builder, ValueId x, const Indices& counts) {
   for (size_t d = 0; d < from.size(); ++d) {
     builder.require_at_most(0, copies[d], "a count of copies is negative");
     shape.push_back(from[d] * copies[d]);
+  }
+  if (has_short_runs(from, copies)) {
+    // With an axis for the copies beside each of the input's, no index needs a remainder.
+    Piece piece;
+    Indices source;
+    for (size_t d = 0; d < from.size(); ++d) {
+      const Index which = Index::axis(copies[d]);
+      source.push_back(Index::axis(from[d]));
+      piece.axes.insert(piece.axes.end(), {which, source[d]});
+      piece.write.push_back(which * from[d] + source[d]);
+    }
+    piece.body = builder.at(x, sublist(source, from.size() - builder.rank(x), from.size()));
+    return builder.assemble({builder.dtype(x), shape}, {piece});
   }
   return rearrange(builder, x, shape, [&](Indices i) {
     for (size_t d = 0; d < i.size(); ++d) {

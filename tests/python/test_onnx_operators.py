@@ -14,6 +14,7 @@ from onnx_models import (
     assert_as_onnx_runtime,
     assert_close,
     compiled,
+    floats,
     from_onnx_runtime,
     interpreted,
     normal,
@@ -63,6 +64,32 @@ def test_resize_keeps_the_aspect_ratio_of_any_image(policy):
     for x in (normal(1, 2, 7, 18), normal(1, 2, 9, 3)):
         expected = ReferenceEvaluator(model).run(None, {"x": x})
         assert_close(list(program.run({"x": x}).values()), expected)
+
+
+@pytest.mark.parametrize("mode", ["avg", "max"])
+@pytest.mark.parametrize("samples", [0, 1, 3])
+def test_regions_of_any_count_and_size(mode, samples):
+    model = parse(f"""
+        g (float[2,19,h,w] x, float[n,4] boxes, int64[n] images) => (y) {{
+          y = RoiAlign<mode = "{mode}", sampling_ratio = {samples}, output_height = 3,
+                       output_width = 2>(x, boxes, images)
+        }}""")
+    boxes = floats([[1, 2, 2.5, 3], [4, 4, 4, 9], [-9, -3, 40, 33], [50, 1, 60, 7], [0, 0, 12, 6]])
+    calls = [
+        {"x": normal(2, 19, h, w), "boxes": boxes[:n], "images": np.arange(n) % 2}
+        for h, w, n in [(20, 31, 5), (1, 3, 3), (9, 9, 1), (9, 9, 0)]
+    ]
+    assert_as_onnx_runtime(model, *calls)
+
+
+@pytest.mark.parametrize("repeats", ["2, 3, 5", "1, 4, 1", "3, 1, 1", "2, 1, 0"])
+@pytest.mark.parametrize("width", ["3", "w"])
+def test_tiles_of_symbolic_sizes(repeats, width):
+    model = parse(
+        f"g (float[b,h,{width}] x) => (y) <int64[3] r = {{{repeats}}}> {{ y = Tile(x, r) }}"
+    )
+    shapes = [(2, 5, 3), (1, 0, 3), (3, 1, 3 if width == "3" else 21)]
+    assert_as_onnx_runtime(model, *({"x": normal(*shape)} for shape in shapes))
 
 
 def test_a_recurrent_layer_takes_any_length():

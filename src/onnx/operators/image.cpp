@@ -10,6 +10,7 @@
 #include "ops/grid_sample.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
+#include "ops/regions.h"
 #include "ops/shape.h"
 
 namespace insitu::onnx {
