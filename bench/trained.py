@@ -92,6 +92,9 @@ MODELS: dict[str, tuple[Download, Arrays]] = {
         },
     ),
 }
+# Kokoro takes the phase of frequencies whose imaginary part is 0, so the sign of a rounding error
+# chooses between pi and -pi. ONNX Runtime's own result changes by half with its optimisation level.
+ILL_CONDITIONED = {"kokoro"}
 
 
 def fetch(name: str, folder: Path) -> None:
