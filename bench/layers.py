@@ -7,6 +7,7 @@ that it would have within a network.
 import argparse
 import math
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,8 @@ class Layer:
     # The first operand, where normal numbers won't do.
     value: Any = None
     results: int = 1
+    # The right result for the first operand, where the peers are too inexact to judge.
+    reference: Callable[[Any], Any] | None = None
 
 
 IMAGE = (1, 128, 56, 56)
@@ -104,7 +107,11 @@ def roi_align(shape: Shape, count: int, side: int, samples: int) -> Layer:
 
 
 def fourier(rows: int, length: int) -> Layer:
-    return Layer((rows, length, 2), "DFT", in_network=False)
+    def reference(x: Any) -> Any:
+        spectrum = np.fft.fft(x.astype(np.float64) @ [1, 1j])
+        return np.stack([spectrum.real, spectrum.imag], -1)
+
+    return Layer((rows, length, 2), "DFT", in_network=False, reference=reference)
 
 
 def short_time_fourier(samples: int, length: int, step: int) -> Layer:
@@ -228,7 +235,9 @@ def measure(name: str, path: Path, options: argparse.Namespace) -> bool:
     peers = load_peers(options.peers, path, options.threads, inputs)
     engines: dict[str, Engine] = {"insitu": lambda arrays: list(model.run(arrays).values())}
     have = engines["insitu"](inputs)
-    error = min(relative_error(have, peer(inputs)) for peer in peers.values())
+    reference = LAYERS[name].reference
+    wanted = [[reference(inputs["x"])]] if reference else [peer(inputs) for peer in peers.values()]
+    error = min(relative_error(have, want) for want in wanted)
     times = race(engines | peers, inputs, options.rounds, options.seconds)
     print(f"| {name} | {' | '.join(time_cells(times, options.peers))} | {error:.0e} |", flush=True)
     return error <= TOLERANCE
