@@ -7,6 +7,7 @@
 #include "cli/bench.h"
 #include "cli/elements.h"
 #include "cli/inputs.h"
+#include "cli/passes.h"
 #include "cli/terminal.h"
 #include "driver/bundle.h"
 #include "driver/pipeline.h"
@@ -14,7 +15,6 @@
 #include "report/report.h"
 #include "runtime/random.h"
 #include "support/suggest.h"
-#include "transform/optimize.h"
 #include "tvm/requests.h"
 #include "tvm/rewrite.h"
 
@@ -103,35 +103,44 @@ void explain_command(const ModelSource& source, Request& request) {
 /// Leaves the passes that rewrite Relax in the request, and moves the others to its options.
 void sort_passes(Request& request) {
   if (request.passes.empty() && request.emit != "relax") return;
-  std::vector<std::string> known = {"legalize", "inplace"};
-  for (const Pass& pass : optimization_passes()) {
-    if (std::count(known.begin(), known.end(), pass.name) == 0) known.emplace_back(pass.name);
-  }
   std::vector<std::string>& graph_passes = request.options.passes.emplace();
   for (const std::string& name : request.passes) {
-    if (is_relax_pass(name)) continue;
-    if (std::count(known.begin(), known.end(), name) == 0) {
-      throw UsageError(fmt::format("there is no pass named '{}'; there are {}{}", name,
-                                   list_names(known), did_you_mean(name, known)));
-    }
-    graph_passes.push_back(name);
+    require_pass(name);
+    if (!is_relax_pass(name)) graph_passes.push_back(name);
   }
   std::erase_if(request.passes, [](const std::string& name) { return !is_relax_pass(name); });
 }
 
-std::string intermediate_form(const ModelSource& source, Request& request) {
+/// What `rewrite` gives for all the request's Relax passes. The printer sees each step.
+std::string rewritten(const Request& request, PassPrinter& printer,
+                      const std::function<std::string(const RewriteOptions&)>& rewrite) {
+  RewriteOptions options{{}, request.options.donate};
+  if (request.print_after.empty()) return rewrite({request.passes, options.donated});
+  std::string text = rewrite(options);
+  printer.show("", text);
+  for (const std::string& pass : request.passes) {
+    options.passes.push_back(pass);
+    printer.show(pass, text = rewrite(options));
+  }
+  return text;
+}
+
+std::string intermediate_form(const ModelSource& source, Request& request, PassPrinter& printer) {
   sort_passes(request);
   const CompileOptions& options = request.options;
-  const RewriteOptions rewrite{request.passes, options.donate};
   if (request.emit == "relax" && source.format == ModelSource::Format::Relax &&
       options.passes == std::vector<std::string>()) {
-    return rewrite_relax(source.bytes.view, source.name, options.import, rewrite);
+    return rewritten(request, printer, [&](const RewriteOptions& rewrite) {
+      return rewrite_relax(source.bytes.view, source.name, options.import, rewrite);
+    });
   }
   const Target target = target_of(options);
   Graph graph = read_for_request(source, request);
   if (request.emit == "relax" || request.emit == "kernels") {
     optimize_graph(graph, target, options);
-    return request.emit == "relax" ? print_as_relax(graph, rewrite) : to_string(graph);
+    if (request.emit == "kernels") return to_string(graph);
+    return rewritten(request, printer,
+                     [&](const RewriteOptions& rewrite) { return print_as_relax(graph, rewrite); });
   }
   const Plan plan = plan_graph(std::move(graph), target, options);
   if (request.emit == "plan") return to_string(plan);
@@ -169,6 +178,12 @@ void carry_out(Request request) {
   if (!request.output.empty()) require_creatable(request.output);
   Progress progress(request.verbose);
   request.options.on_stage = [&progress](std::string_view stage) { progress.start(stage); };
+  PassPrinter printer(request.print_after);
+  if (!request.print_after.empty()) {
+    request.options.on_graph = [&printer](std::string_view pass, const Graph& graph) {
+      printer.show(pass, to_string(graph));
+    };
+  }
   const ModelSource source = open_source(request.model);
   if (source.format == ModelSource::Format::Artifact) adapt_to_artifact(request);
 
@@ -176,7 +191,7 @@ void carry_out(Request request) {
   if (request.command == "explain") return explain_command(source, request);
   if (request.command == "check") return check_command(source, request);
   if (request.command != "opt") return run_or_bench(source, request, progress);
-  const std::string text = intermediate_form(source, request);
+  const std::string text = intermediate_form(source, request, printer);
   request.output.empty() ? print(text) : write_file(request.output, text);
 }
 

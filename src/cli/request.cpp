@@ -133,6 +133,9 @@ void Flags::compiling() {
   number("-O", "-O0: no folding, merging, fusing or reordering", options.opt_level, 0, 3);
   toggle("--no-reuse", "A fresh buffer for every value", options.reuse, false);
   toggle("--no-winograd", "Keep every convolution direct", options.winograd, false);
+  list("--print-after", "PASS",
+       "Print the IR after this pass, or after `all` that change it; may repeat",
+       request_.print_after);
   toggle("--sanitize", "Test every load against shadow memory", options.sanitize);
 }
 

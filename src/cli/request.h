@@ -35,6 +35,7 @@ struct Request {
   std::string html;
   std::string emit = "relax";
   std::vector<std::string> passes;
+  std::vector<std::string> print_after;
   int64_t repeat = 0;  ///< Zero if it was not given.
   double seconds = 2;
   bool strict = false;

@@ -55,6 +55,11 @@ void print_error(std::string_view where, std::string_view message) {
   print_message(where, "error", 31, message);
 }
 
+void print_aside(std::string_view text) {
+  erase_progress();
+  write_all(STDERR_FILENO, printable(text, true));
+}
+
 void print_warning(std::string_view where, std::string_view message) {
   print_message(where, "warning", 35, message);
 }

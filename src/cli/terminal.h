@@ -15,6 +15,9 @@ void print_error(std::string_view where, std::string_view message);
 void print_warning(std::string_view where, std::string_view message);
 void print_note(std::string_view message);
 
+/// To standard error, as it is.
+void print_aside(std::string_view text);
+
 /// "1.25 MiB", and "3.40 ms".
 std::string format_bytes(int64_t bytes);
 std::string format_seconds(double seconds);

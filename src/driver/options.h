@@ -11,6 +11,8 @@
 
 namespace insitu {
 
+struct Graph;
+
 struct CompileOptions {
   ImportOptions import;
   std::vector<std::string> donate;
@@ -26,6 +28,8 @@ struct CompileOptions {
   bool winograd = true;
   bool sanitize = false;
   bool trace = false;
+  /// Shown the graph before the first pass, with no name, and then after each pass.
+  std::function<void(std::string_view pass, const Graph& graph)> on_graph;
   /// Told the name of each stage as it starts.
   std::function<void(std::string_view stage)> on_stage;
 };

@@ -1,6 +1,7 @@
 #include "driver/pipeline.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "check/checker.h"
 #include "driver/assemble.h"
@@ -67,6 +68,14 @@ std::vector<Pass> chosen_passes(const CompileOptions& options) {
   return chosen;
 }
 
+void verify_after(const Pass& pass, const Graph& graph) {
+  try {
+    verify(graph);
+  } catch (const InternalError& error) {
+    throw InternalError(fmt::format("after the pass {}: {}", pass.name, error.what()));
+  }
+}
+
 }  // namespace
 
 Target target_of(const CompileOptions& options) {
@@ -101,9 +110,13 @@ Graph read_graph(const ModelSource& source, CompileOptions& options,
 }
 
 void optimize_graph(Graph& graph, const Target& target, const CompileOptions& options) {
+  const bool verifies = std::getenv("INSITU_VERIFY_PASSES") != nullptr;
+  if (options.on_graph) options.on_graph("", graph);
   for (const Pass& pass : chosen_passes(options)) {
     announce(options, pass.name);
     pass.run(graph, {.target = target, .winograd = options.winograd});
+    if (options.on_graph) options.on_graph(pass.name, graph);
+    if (verifies) verify_after(pass, graph);
   }
 }
 
