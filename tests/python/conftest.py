@@ -10,6 +10,8 @@ sys.path.insert(0, str(BUILD / "python"))
 
 # No test may depend on, or add to, the user's cache of compiled models.
 os.environ["INSITU_CACHE"] = "off"
+# Every compile verifies its graph after each pass.
+os.environ["INSITU_VERIFY_PASSES"] = "1"
 # ONNX Runtime sends telemetry unless this is set before it loads.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Tests that start another Python find the same package.
