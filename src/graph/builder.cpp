@@ -297,10 +297,10 @@ void Builder::require_at_most(const Index& left, const Index& right, std::string
   require({Require::Relation::AtMost, left, right, std::move(message)});
 }
 
-Index Builder::bind_size(ValueId scalar, std::optional<Index> bound) {
+Index Builder::bind_size(ValueId scalar, std::optional<Index> bound, int64_t typical) {
   ensure(type(scalar) == TensorType{DType::I64, {}}, "a size is bound to an int64 scalar");
-  Index size =
-      state_->add_symbol("size", {.origin = Symbol::Origin::Data, .bound = std::move(bound)});
+  Index size = state_->add_symbol(
+      "size", {.origin = Symbol::Origin::Data, .bound = std::move(bound), .typical = typical});
   state_->size_sources[size.name()] = scalar;
   add({.op = BindSize{size}, .operands = {scalar}}, {});
   return provably_at_most(size, 0) ? 0 : size;

@@ -62,8 +62,10 @@ class Builder {
   void require(Require requirement);
   void require_equal(const Index& left, const Index& right, std::string message);
   void require_at_most(const Index& left, const Index& right, std::string message);
-  /// A new size that takes the value of an int64 scalar when the program runs.
-  Index bind_size(ValueId scalar, std::optional<Index> bound = {});
+  /// A new size that takes the value of an int64 scalar when the program runs. Schedules are
+  /// chosen for its `typical` value.
+  Index bind_size(ValueId scalar, std::optional<Index> bound = {},
+                  int64_t typical = Symbol().typical);
   /// A new size for a Loop's `trip`.
   Index trip_size();
 

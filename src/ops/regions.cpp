@@ -8,6 +8,9 @@
 namespace insitu::ops {
 namespace {
 
+/// Along one side of a bin. Detectors take each box from a map on which it spans 14 to 28 pixels.
+constexpr int64_t kTypicalSamples = 3;
+
 /// One side of a box, cut into bins.
 struct BoxSide {
   Scalar start;
@@ -98,7 +101,7 @@ class BinTaps {
     const Scalar most = reduce(ScalarOp::Max, {builder_.shape(boxes_)[0]}, [&](const Indices& box) {
       return cast(DType::I64, side(box[0]).samples);
     });
-    return builder_.bind_size(full(builder_, {}, max(most, index_value(0))));
+    return builder_.bind_size(full(builder_, {}, max(most, index_value(0))), {}, kTypicalSamples);
   }
 
   Scalar tap_count(const BoxSide& side) const {
