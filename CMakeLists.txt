@@ -38,16 +38,21 @@ include(cmake/Layer.cmake)
 set_source_files_properties(src/runtime/sort_keys.cpp src/runtime/suppress_boxes.cpp
   src/runtime/top_k.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
-insitu_layer(support USES insitu_fmt)
+# This one reads every weight, so it needs vectors.
+set_source_files_properties(src/transform/cpu/flush_weights.cpp PROPERTIES
+                            COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+
+insitu_layer(support USES insitu_fmt Threads::Threads)
 insitu_layer(runtime USES support Threads::Threads ${CMAKE_DL_LIBS})
 insitu_layer(index USES support)
 insitu_layer(kernel USES index runtime)
 insitu_layer(graph USES kernel)
 insitu_layer(ops USES graph)
 insitu_layer(onnx USES ops)
-insitu_layer(schedule USES kernel)
+insitu_layer(tile USES kernel)
+insitu_layer(schedule USES tile)
 insitu_layer(transform USES graph schedule)
-insitu_layer(plan USES graph schedule)
+insitu_layer(plan USES graph tile)
 insitu_layer(report USES plan)
 insitu_layer(bytes USES graph)
 insitu_layer(memory USES plan bytes)
@@ -55,7 +60,7 @@ insitu_layer(relax USES ops)
 insitu_layer(tvm USES relax bytes)
 insitu_layer(check USES plan)
 insitu_layer(loops USES plan)
-insitu_layer(emit USES loops PRIVATE insitu_llvm)
+insitu_layer(emit USES loops schedule PRIVATE insitu_llvm)
 insitu_layer(driver USES tvm onnx transform memory check report emit)
 insitu_layer(cli USES driver PRIVATE ${LIBZIP})
 set_property(SOURCE src/cli/command.cpp PROPERTY COMPILE_DEFINITIONS

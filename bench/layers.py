@@ -150,6 +150,8 @@ LAYERS: dict[str, Layer] = {
     "group norm": Layer(IMAGE, "GroupNormalization", [(128,), (128,)], {"num_groups": 32}),
     "reflect pad": Layer(IMAGE, "Pad", [integers(0, 0, 3, 3, 0, 0, 3, 3)], {"mode": "reflect"}),
     "channel softmax": Layer(IMAGE, "Softmax", [], {"axis": 1}),
+    "deep product, 4096": Layer((128, 4096), "MatMul", [(4096, 1536)]),
+    "deep product, 11008": Layer((256, 11008), "MatMul", [(11008, 768)]),
     "transpose": transpose(MATRIX, 1, 0),
     "transpose to channels last": transpose(IMAGE, 0, 2, 3, 1),
     "transpose of heads": transpose((4, 512, 12, 64), 0, 2, 3, 1),

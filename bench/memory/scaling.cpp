@@ -4,8 +4,7 @@
 
 #include <ctime>
 
-#include "check/checker.h"
-#include "memory/planner.h"
+#include "driver/pipeline.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/reduction.h"
@@ -66,7 +65,7 @@ double seconds_for(Program program, int64_t operators, bool symbolic) {
   ValueId result = ops::reduce(b, ScalarOp::Max, program(b, x, operators), {{1}});
   Graph graph = b.finish({result}, {"output0"});
   std::clock_t start = std::clock();
-  check_plan(plan_memory(std::move(graph), {.threads = 2}, {}));
+  plan_graph(std::move(graph), {.threads = 2}, {.passes = std::vector<std::string>()});
   return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
 }
 

@@ -5,6 +5,7 @@
 
 #include "check/pieces.h"
 #include "check/storages.h"
+#include "check/tiles.h"
 
 namespace insitu {
 namespace {
@@ -202,7 +203,7 @@ class Walker {
     ValueId result = node.results[0];
     const KernelPlan& planned = plan_.kernels[result];
     if (planned.erased.size() != kernel.pieces.size() ||
-        planned.schedule.pieces.size() != kernel.pieces.size()) {
+        !is_scheduled(kernel, planned.schedule.get())) {
       reject("not every piece of {} is planned", name(result));
     }
     if (!late_sizes_.empty()) {
@@ -210,7 +211,7 @@ class Walker {
     }
     bool runs = std::count(planned.erased.begin(), planned.erased.end(), false) > 0;
     if (runs) expect_writable(result);
-    bool has_scratch = runs && planned.schedule.scratch_bytes != 0;
+    bool has_scratch = runs && planned.schedule->scratch_bytes != 0;
     if (has_scratch) use_scratch(result, planned);
     for (size_t piece = 0; piece < kernel.pieces.size(); ++piece) {
       time_ += static_cast<int64_t>(piece > 0);
@@ -219,12 +220,20 @@ class Walker {
     if (has_scratch) use_scratch(result, planned);
   }
 
+  bool is_scheduled(const Kernel& kernel, const tile::Schedule* schedule) {
+    if (schedule == nullptr) return false;
+    auto [entry, fresh] = scheduled_.try_emplace(schedule);
+    if (fresh)
+      entry->second = to_string(without_accumulators(schedule->kernel, kernel.locals.size()));
+    return entry->second == to_string(kernel);
+  }
+
   void use_scratch(ValueId result, const KernelPlan& planned) {
     if (!planned.scratch) reject("{} has no scratch", name(result));
     const Storage& storage = plan_.storages[*planned.scratch];
     bool is_temporary = storage.kind == Storage::Kind::Arena || storage.kind == Storage::Kind::Heap;
     if (!is_temporary || storages_[*planned.scratch].holds_values ||
-        !facts_.at_most(planned.schedule.scratch_bytes * thread_count(), storage.bytes)) {
+        !facts_.at_most(planned.schedule->scratch_bytes * thread_count(), storage.bytes)) {
       reject("the scratch of {} is too small, or not its own", name(result));
     }
     allocate(*planned.scratch);
@@ -322,6 +331,7 @@ class Walker {
   }
 
   const Plan& plan_;
+  std::map<const tile::Schedule*, std::string> scheduled_;  ///< The kernel that each computes.
   const Graph& graph_;
   SizeFacts facts_;
   IdVector<ValueId, ValueState> values_;

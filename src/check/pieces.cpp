@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "check/leaves.h"
+
 namespace insitu::check {
 namespace {
 
@@ -54,7 +56,7 @@ PieceAddresses::PieceAddresses(const Plan& plan, const Node& node, size_t piece,
       facts_(facts) {
   gather(piece_.body, std::nullopt);
   for (const LookupAxis& lookup : piece_.lookups) gather(lookup.position, std::nullopt);
-  if (stage_loads_.empty()) return;
+  if (!reads_stages_) return;
   for (size_t stage = 0; stage < kernel_.locals.size(); ++stage) {
     gather(kernel_.locals[stage].body, stage);
   }
@@ -66,7 +68,7 @@ void PieceAddresses::gather(const Scalar& body, std::optional<size_t> stage) {
     if (scalar->source.kind == Source::Kind::Operand) {
       loads_.push_back({node_.operands[scalar->source.number], scalar, stage});
     } else if (scalar->source.kind == Source::Kind::Local) {
-      stage_loads_.push_back({{}, scalar, stage});
+      reads_stages_ = true;
     }
   });
 }
@@ -129,38 +131,17 @@ bool PieceAddresses::precedes_stores(const Load& load) const {
   return Footprint(0, size_of(kernel_.result.dtype), points).has_no_repeats(facts_);
 }
 
-std::vector<std::optional<Index>> PieceAddresses::follow_axis(const Index& axis) const {
-  std::vector<std::optional<Index>> followers(kernel_.locals.size());
-  if (kernel_.pieces.size() > 1) return followers;
-  for (size_t stage = followers.size(); stage-- > 0;) {
-    const Indices& axes = kernel_.locals[stage].axes;
-    for (size_t d = 0; d < axes.size() && !followers[stage]; ++d) {
-      int readers = 0;
-      int faithful = 0;
-      for (const Load& load : stage_loads_) {
-        if (load.scalar->source != Source::local(stage)) continue;
-        std::optional<Index> own = load.stage ? followers[*load.stage] : axis;
-        ++readers;
-        faithful +=
-            static_cast<int>(load.scalar->op == ScalarOp::Load && own == load.scalar->indices[d]);
-      }
-      if (readers > 0 && faithful == readers) followers[stage] = axes[d];
-    }
-  }
-  return followers;
-}
-
 bool PieceAddresses::stays_in_its_tile(const Load& load) const {
-  const auto& tiles = plan_.kernels[node_.results[0]].schedule.pieces[number_].tile;
+  const tile::Schedule& schedule = *plan_.kernels[node_.results[0]].schedule;
   Indices cut;
   Indices followers;
   for (size_t d = 0; d < piece_.axes.size(); ++d) {
     const Index& axis = piece_.axes[d];
-    if (!tiles[d] || axis.extent() == 1 || provably_at_most(axis.extent(), *tiles[d])) continue;
-    auto follower = follow_axis(axis)[load.stage.value_or(0)];
+    if (axis.extent() == 1 || !schedule.cuts(number_, d)) continue;
+    auto follower = follow_axis(kernel_, axis)[*load.stage];
     if (!follower) return false;
     cut.push_back(axis);
-    followers.push_back(*follower);
+    followers.push_back(kernel_.locals[*load.stage].axes[*follower]);
   }
   if (cut.empty()) return true;
   auto address = address_of(load);

@@ -32,7 +32,7 @@ class PieceAddresses {
 
   /// Whether the piece only copies, and each element to where it is already.
   bool copies_nothing() const;
-  /// Whether schedule.h guarantees that no store comes before this load of the same byte.
+  /// Whether tile/program.h guarantees that no store comes before this load of the same byte.
   bool precedes_stores(const Load& load) const;
 
  private:
@@ -41,8 +41,6 @@ class PieceAddresses {
   Index store_address() const;
   bool loads_what_it_stores(const Load& load) const;
   bool stays_in_its_tile(const Load& load) const;
-  /// For each stage, the axis that it computes only a tile's range of `axis` along.
-  std::vector<std::optional<Index>> follow_axis(const Index& axis) const;
 
   const Plan& plan_;
   const Node& node_;
@@ -51,7 +49,7 @@ class PieceAddresses {
   const Piece& piece_;
   const SizeFacts& facts_;
   std::vector<Load> loads_;
-  std::vector<Load> stage_loads_;  ///< Of the local stages, by the piece and by each other.
+  bool reads_stages_ = false;
 };
 
 }  // namespace insitu::check

@@ -143,8 +143,9 @@ std::string intermediate_form(const ModelSource& source, Request& request, PassP
                      [&](const RewriteOptions& rewrite) { return print_as_relax(graph, rewrite); });
   }
   const Plan plan = plan_graph(std::move(graph), target, options);
+  if (request.emit == "tiles") return print_tiles(plan);
   if (request.emit == "plan") return to_string(plan);
-  const Lowered lowered = lower_plan(plan, target, options);
+  const Lowered lowered = lower_plan(plan, options);
   if (request.emit == "loops") return to_string(*lowered.module);
   if (request.emit == "llvm") return emit_llvm(*lowered.module, target);
   return emit_assembly(*lowered.module, target);
@@ -184,6 +185,7 @@ void carry_out(Request request) {
       printer.show(pass, to_string(graph));
     };
   }
+  if (request.verbose) request.options.on_note = print_note;
   const ModelSource source = open_source(request.model);
   if (source.format == ModelSource::Format::Artifact) adapt_to_artifact(request);
 

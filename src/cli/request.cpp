@@ -179,7 +179,7 @@ void add_compiling_commands(CLI::App& app, Request& request) {
                  }
                });
   opt.text("--emit", "FORM", "What to print (default: relax)", request.emit)
-      ->check(CLI::IsMember({"relax", "kernels", "plan", "loops", "llvm", "asm"}));
+      ->check(CLI::IsMember({"relax", "kernels", "tiles", "plan", "loops", "llvm", "asm"}));
   opt.text("-o,--output", "FILE", "Write it here", request.output);
 
   Flags check(app, request, "check", "Prove the program's in-place calls safe");

@@ -5,6 +5,7 @@
 #include "driver/options.h"
 #include "loops/lower.h"
 #include "runtime/program.h"
+#include "schedule/machine.h"
 
 namespace insitu {
 

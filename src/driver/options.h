@@ -32,6 +32,8 @@ struct CompileOptions {
   std::function<void(std::string_view pass, const Graph& graph)> on_graph;
   /// Told the name of each stage as it starts.
   std::function<void(std::string_view stage)> on_stage;
+  /// Told of each kernel whose first schedule could not be proved.
+  std::function<void(std::string_view note)> on_note;
 };
 
 }  // namespace insitu

@@ -5,6 +5,7 @@
 
 #include "check/checker.h"
 #include "driver/assemble.h"
+#include "driver/tiles.h"
 #include "emit/codegen.h"
 #include "emit/link.h"
 #include "emit/target.h"
@@ -122,24 +123,31 @@ void optimize_graph(Graph& graph, const Target& target, const CompileOptions& op
 
 Plan plan_graph(Graph graph, const Target& target, const CompileOptions& options) {
   optimize_graph(graph, target, options);
+  announce(options, "schedule");
+  Schedules schedules = schedule_kernels(graph, target);
+  announce(options, "check-tiles");
+  for (const std::string& note : check_tiles(graph, schedules, target)) {
+    if (options.on_note) options.on_note(note);
+  }
   announce(options, "plan");
-  Plan plan = plan_memory(std::move(graph), target,
-                          {.reuse = options.reuse, .reorder = options.opt_level > 0});
+  Plan plan = plan_memory(
+      std::move(graph), schedules, copy_scheduler(target),
+      {.reuse = options.reuse, .reorder = options.opt_level > 0, .threads = target.threads});
   announce(options, "check");
   check_plan(plan);
   return plan;
 }
 
-Lowered lower_plan(const Plan& plan, const Target& target, const CompileOptions& options) {
+Lowered lower_plan(const Plan& plan, const CompileOptions& options) {
   announce(options, "lower");
-  return lower(plan, target, {.sanitize = options.sanitize, .trace = options.trace});
+  return lower(plan, {.sanitize = options.sanitize, .trace = options.trace});
 }
 
 Program compile_graph(Graph graph, const CompileOptions& options,
                       const std::optional<std::string>& bundle_prefix) {
   const Target target = target_of(options);
   const Plan plan = plan_graph(std::move(graph), target, options);
-  const Lowered lowered = lower_plan(plan, target, options);
+  const Lowered lowered = lower_plan(plan, options);
   announce(options, "emit");
   const std::vector<std::string> objects =
       emit_objects(*lowered.module, target, bundle_prefix.value_or(""));

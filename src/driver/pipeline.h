@@ -6,6 +6,7 @@
 #include "driver/source.h"
 #include "loops/lower.h"
 #include "runtime/argument.h"
+#include "schedule/machine.h"
 
 /// The stages of a compile, in order. A command that needs only the first few stops there.
 namespace insitu {
@@ -26,10 +27,10 @@ Graph read_graph(const ModelSource& source, CompileOptions& options,
 /// Runs the pure passes.
 void optimize_graph(Graph& graph, const Target& target, const CompileOptions& options);
 
-/// Optimises, decides where every value lives, and has the checker prove it.
+/// Optimises, chooses tiles and where every value lives, and has the checkers prove both.
 Plan plan_graph(Graph graph, const Target& target, const CompileOptions& options);
 
-Lowered lower_plan(const Plan& plan, const Target& target, const CompileOptions& options);
+Lowered lower_plan(const Plan& plan, const CompileOptions& options);
 
 /// Every stage after reading. With a prefix for its entries, the code is a relocatable object.
 Program compile_graph(Graph graph, const CompileOptions& options,

@@ -9,13 +9,9 @@
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar.h>
 
-#include <atomic>
-#include <future>
-#include <thread>
-
 #include "emit/target.h"
 #include "emit/translate.h"
-#include "support/interruption.h"
+#include "support/parallel.h"
 
 namespace insitu {
 namespace {
@@ -106,26 +102,10 @@ std::vector<std::string> emit_objects(const loops::Module& module, const Target&
     filled += function->instructions.size();
   }
   std::vector<std::string> objects(batches.size());
-  std::atomic<size_t> next = 0;
-  auto work = [&] {
-    for (size_t i = next++; i < batches.size(); i = next++) {
-      allow_interruption();
-      objects[i] =
-          Unit(batches[i], module, target, prefix).compile(llvm::CodeGenFileType::ObjectFile);
-    }
-  };
-  std::vector<std::future<void>> helpers;
-  while (helpers.size() + 1 <
-         std::min<size_t>(batches.size(), std::thread::hardware_concurrency())) {
-    helpers.push_back(std::async(std::launch::async, work));
-  }
-  try {
-    work();
-  } catch (...) {
-    next = batches.size();
-    throw;
-  }
-  for (auto& helper : helpers) helper.get();
+  in_parallel(batches.size(), 1, [&](size_t i) {
+    objects[i] =
+        Unit(batches[i], module, target, prefix).compile(llvm::CodeGenFileType::ObjectFile);
+  });
   return objects;
 }
 

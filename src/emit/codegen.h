@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "loops/lower.h"
+#include "schedule/machine.h"
 
 namespace insitu {
 

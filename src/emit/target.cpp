@@ -104,10 +104,7 @@ Target find_target(const std::string& triple, const std::string& cpu, int64_t th
   if (host && llvm::sys::getHostCPUName() != "generic") target.cpu = llvm::sys::getHostCPUName();
   FeatureSet features = host ? features_of_host() : features_of_cpu(target.triple, target.cpu);
   target.features = spell_features(features);
-  target.vector_bytes = features["avx512vl"] ? 64 : features["avx"] ? 32 : 16;
-  target.vector_registers = features["avx512vl"] || parsed.isAArch64() ? 32 : 16;
-  // LLVM does not know a named CPU's caches. Nearly all with AVX-512 have at least this much.
-  if (features["avx512vl"]) target.l2_bytes = 1 << 20;
+  machine::describe_vectors(target);
   if (host) {
     if (const long bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.l1_bytes = bytes;
     if (const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.l2_bytes = bytes;

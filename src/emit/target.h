@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "schedule/target.h"
+#include "schedule/machine.h"
 
 namespace insitu {
 

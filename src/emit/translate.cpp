@@ -144,6 +144,12 @@ class Translator {
         if (each.type.lanes == 1) return ir_.CreateExtractElement(args[0], each.number);
         std::iota(lanes.begin(), lanes.end(), static_cast<int>(each.number));
         return ir_.CreateShuffleVector(args[0], lanes);
+      case Op::Interleave:
+        for (int lane = 0, block = std::abs(each.number); lane < each.type.lanes; ++lane) {
+          lanes[lane] = (lane & ~block) + (each.number < 0 ? block : 0) +
+                        ((lane & block) != 0 ? each.type.lanes : 0);
+        }
+        return ir_.CreateShuffleVector(args[0], args[1], lanes);
       default:
         return ir_.CreatePtrAdd(args[0], args[1]);
     }

@@ -75,6 +75,23 @@ void require_within_limits(Builder& builder, const TensorType& type, std::string
   }
 }
 
+/// A network halves an image many times, so one of the usual size would end as a few points.
+constexpr int64_t kTypicalImageSide = 256;
+
+/// The height and the width, if the type is that of images with channels first or last.
+Indices sides_of_image(const TensorType& type) {
+  constexpr int64_t kMostChannels = 4;
+  if (type.rank() != 4) return {};
+  for (const size_t channels : {1, 3}) {
+    Indices sides(type.shape.begin() + 1, type.shape.end());
+    sides.erase(sides.begin() + static_cast<int>(channels - 1));
+    if (provably_at_most(type.shape[channels], kMostChannels) && sides[0].is_size() &&
+        sides[1].is_size())
+      return sides;
+  }
+  return {};
+}
+
 }  // namespace
 
 struct Builder::State {
@@ -179,6 +196,13 @@ ValueId Builder::input(const std::string& name, TensorType type) {
   for (Symbol& symbol : state_->symbols) {
     if (type.rank() >= 2 && symbol.size == type.shape[0]) {
       symbol.typical = std::min<int64_t>(symbol.typical, 1);
+    }
+  }
+  for (const Index& side : sides_of_image(type)) {
+    for (Symbol& symbol : state_->symbols) {
+      if (symbol.size == side && symbol.typical > 1)
+        symbol.typical =
+            std::min(kTypicalImageSide, side.as_atom()->at_most.value_or(kTypicalImageSide));
     }
   }
   const ValueId value = state_->add_value(std::move(type));

@@ -213,29 +213,6 @@ bool run_as_product(const Piece& piece, const KernelFrame& frame, const Tensor& 
   return true;
 }
 
-void run_piece(const Piece& piece, const KernelFrame& frame, const Tensor& destination) {
-  PointSpace parallel;
-  PointSpace ordered;
-  for (size_t i = piece.axes.size(); i-- > 0;) {
-    const int64_t extent = evaluate(piece.axes[i].extent(), *frame.sizes);
-    if (extent <= 0) return;
-    const bool in_order = std::count(piece.sequential.begin(), piece.sequential.end(), i) > 0;
-    (in_order ? ordered : parallel).add_outer(static_cast<int>(i), extent);
-  }
-  if (run_as_copy(piece, frame, destination) || run_as_product(piece, frame, destination)) return;
-
-  const int64_t width = std::min(kMostLanes, parallel.size());
-  LaneMachine machine(compile_lanes(piece, frame, destination), width);
-  for (int64_t first = 0; first < parallel.size(); first += width) {
-    const int64_t count = std::min(width, parallel.size() - first);
-    parallel.spread(first, count, machine);
-    for (int64_t point = 0; point < ordered.size(); ++point) {
-      ordered.repeat(point, count, machine);
-      machine.run(LaneProgram::kPoint, count);
-    }
-  }
-}
-
 void densify_byte_sources(const Kernel& kernel, std::vector<Tensor>& operands) {
   for_each_body(kernel, [&](const Scalar& body) {
     visit(body, [&](const Scalar& node) {
@@ -283,8 +260,8 @@ std::vector<int64_t> evaluate(const Indices& shape, const SizeValues& sizes) {
   return values;
 }
 
-Tensor interpret(const Kernel& kernel, const std::vector<Tensor>& operands,
-                 const SizeValues& sizes) {
+KernelFrame make_frame(const Kernel& kernel, const std::vector<Tensor>& operands,
+                       const SizeValues& sizes) {
   ensure(operands.size() == kernel.operands.size(), "a kernel gets all of its operands");
   allow_interruption();
   KernelFrame frame{
@@ -292,12 +269,41 @@ Tensor interpret(const Kernel& kernel, const std::vector<Tensor>& operands,
       .result = Tensor::allocate(kernel.result.dtype, evaluate(kernel.result.shape, sizes)),
       .sizes = &sizes};
   densify_byte_sources(kernel, frame.operands);
+  return frame;
+}
+
+void interpret(const Piece& piece, const KernelFrame& frame, const Tensor& destination) {
+  PointSpace parallel;
+  PointSpace ordered;
+  for (size_t i = piece.axes.size(); i-- > 0;) {
+    const int64_t extent = evaluate(piece.axes[i].extent(), *frame.sizes);
+    if (extent <= 0) return;
+    const bool in_order = std::count(piece.sequential.begin(), piece.sequential.end(), i) > 0;
+    (in_order ? ordered : parallel).add_outer(static_cast<int>(i), extent);
+  }
+  if (run_as_copy(piece, frame, destination) || run_as_product(piece, frame, destination)) return;
+
+  const int64_t width = std::min(kMostLanes, parallel.size());
+  LaneMachine machine(compile_lanes(piece, frame, destination), width);
+  for (int64_t first = 0; first < parallel.size(); first += width) {
+    const int64_t count = std::min(width, parallel.size() - first);
+    parallel.spread(first, count, machine);
+    for (int64_t point = 0; point < ordered.size(); ++point) {
+      ordered.repeat(point, count, machine);
+      machine.run(LaneProgram::kPoint, count);
+    }
+  }
+}
+
+Tensor interpret(const Kernel& kernel, const std::vector<Tensor>& operands,
+                 const SizeValues& sizes) {
+  KernelFrame frame = make_frame(kernel, operands, sizes);
   for (const Stage& stage : kernel.locals) {
     Tensor local = Tensor::allocate(stage.body.dtype(), evaluate(extents_of(stage.axes), sizes));
-    run_piece({.axes = stage.axes, .write = stage.axes, .body = stage.body}, frame, local);
+    interpret({.axes = stage.axes, .write = stage.axes, .body = stage.body}, frame, local);
     frame.locals.push_back(std::move(local));
   }
-  for (const Piece& piece : kernel.pieces) run_piece(piece, frame, frame.result);
+  for (const Piece& piece : kernel.pieces) interpret(piece, frame, frame.result);
   return frame.result;
 }
 

@@ -47,18 +47,6 @@ struct LaneProgram {
   size_t registers = 0;  ///< The first ones hold the piece's axes.
 };
 
-/// What a running kernel reads and writes.
-struct KernelFrame {
-  std::vector<Tensor> operands;  ///< Row-major, if LoadBytes reads them.
-  std::vector<Tensor> locals;
-  Tensor result;
-  const SizeValues* sizes = nullptr;
-
-  const Tensor& tensor(Source source) const;
-  /// Whether `index` is evidently in [0, extent) at every value of its axes.
-  bool is_within(const Index& index, int64_t extent) const;
-};
-
 LaneProgram compile_lanes(const Piece& piece, const KernelFrame& frame, const Tensor& destination);
 
 }  // namespace insitu

@@ -37,7 +37,7 @@ Point Point::with(const Indices& more_axes, const Indices& more_values) const {
   return point;
 }
 
-Evaluator::Evaluator(TaskScope& scope, const NestSchedule& nest, const Scalar& body)
+Evaluator::Evaluator(TaskScope& scope, const tile::LoopNest& nest, const Scalar& body)
     : scope_(scope), frame_(scope.frame), writer_(scope.frame.writer()), nest_(nest) {
   // Where a result is rounded to an integer, the last bit of a sum can change it by a whole step.
   visit(body, [&](const Scalar& node) {
@@ -72,6 +72,34 @@ Location Evaluator::location(const Scalar& load, const Point& point) {
   return {point.resolve(general.bytes), point.resolve(general.position)};
 }
 
+void Evaluator::load_across(const Scalar& load, const std::vector<Point*>& points) {
+  const Lanes& lanes = points[0]->lanes;
+  Location first = location(load, *points[0]);
+  int64_t width = size_of(load.dtype());
+  for (int64_t r = 1; r < lanes.count; ++r) {
+    if (location(load, *points[r]).bytes != first.bytes + r * width) return;
+  }
+  if (!frame_.varies(first.bytes)) return;
+  const Buffer& buffer = scope_.buffers.at(load->source);
+  std::vector<Register> vectors;
+  for (int64_t column = 0; column < lanes.count; ++column) {
+    auto along_rows = [&](const Index& start) {
+      return substitute(start, {lanes.lane}, {column}) + lanes.lane * width;
+    };
+    vectors.push_back(
+        read(frame_, buffer, {along_rows(first.bytes), along_rows(first.position)}, lanes, false));
+  }
+  for (int64_t block = lanes.count / 2; block > 0; block /= 2) {
+    for (int64_t i = 0; i < lanes.count; ++i) {
+      if ((i & block) != 0) continue;
+      std::vector<Register> pair = {vectors[i], vectors[i + block]};
+      vectors[i] = writer_.pure(Op::Interleave, pair[0].type, pair, block);
+      vectors[i + block] = writer_.pure(Op::Interleave, pair[0].type, pair, -block);
+    }
+  }
+  for (int64_t r = 0; r < lanes.count; ++r) points[r]->known[load.get()] = vectors[r];
+}
+
 Register Evaluator::compute(const Scalar& node, Point& point) {
   const std::vector<Scalar>& args = node->args;
   Type element{register_dtype(node.dtype())};
@@ -82,7 +110,7 @@ Register Evaluator::compute(const Scalar& node, Point& point) {
       return frame_.value(point.resolve(node->indices[0]));
     case ScalarOp::Load:
       return read(frame_, scope_.buffers.at(node->source), location(node, point), point.lanes,
-                  node->source.kind != Source::Kind::Result);
+                  node->source != scope_.written);
     case ScalarOp::LoadBytes: {
       const TensorType& source = scope_.buffers.at(node->source).type;
       Point inner = point;  // What it comes to know is of nodes that do not outlive this call.

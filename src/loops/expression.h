@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "loops/buffers.h"
-#include "schedule/tile_schedule.h"
+#include "tile/program.h"
 
 namespace insitu::loops {
 
@@ -15,6 +15,7 @@ struct TaskScope {
   Frame& frame;
   std::map<Source, Buffer> buffers;
   Register lookup_fault;  ///< The number of the message for an index that is out of range.
+  Source written;         ///< By the leaf in hand.
 };
 
 /// One vector's worth of an iteration space: what its axes stand for, and what is known there.
@@ -35,7 +36,7 @@ using EachTrip = std::function<void(int64_t steps)>;
 /// Lowers the expressions of one nest.
 class Evaluator {
  public:
-  Evaluator(TaskScope& scope, const NestSchedule& nest, const Scalar& body);
+  Evaluator(TaskScope& scope, const tile::LoopNest& nest, const Scalar& body);
 
   Register evaluate(const Scalar& node, Point& point);
   /// Computes a Reduce at all points in one loop, and notes the result at each.
@@ -43,6 +44,9 @@ class Evaluator {
   /// Runs `body` where `position` is within the axis's extent, and records a fault elsewhere.
   void look_up(const Index& axis, Register position, const Point& point,
                const std::function<void(Point&)>& body);
+  /// If a load's element at each point follows that at the point before, in each lane, loads them
+  /// as vectors and notes the transposed vectors. There are as many points as lanes.
+  void load_across(const Scalar& load, const std::vector<Point*>& points);
   Location location(const Scalar& load, const Point& point);
   /// `count` lanes, all real, or only those below `remaining`.
   Lanes make_lanes(int64_t count, const std::optional<Index>& remaining = {});
@@ -68,7 +72,7 @@ class Evaluator {
   TaskScope& scope_;
   Frame& frame_;
   Writer& writer_;
-  const NestSchedule& nest_;
+  const tile::LoopNest& nest_;
   bool may_fuse_ = true;
   std::map<int64_t, Index> lane_axes_;
   std::unordered_map<const ScalarNode*, std::pair<Scalar, Location>> locations_;

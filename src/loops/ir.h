@@ -33,7 +33,11 @@ enum class Op : uint8_t {
   Extract,  ///< vector, lane.
   Insert,   ///< vector, element, lane.
   Slice,    ///< The lanes from `number` on.
-  Offset,   ///< pointer, bytes.
+  /// Of two vectors cut into blocks of |`number`| lanes: the even blocks of each in turn, or the
+  /// odd
+  /// ones if `number` is negative.
+  Interleave,
+  Offset,  ///< pointer, bytes.
   Add,
   Sub,
   Mul,

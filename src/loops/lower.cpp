@@ -4,6 +4,7 @@
 
 #include "loops/instruments.h"
 #include "loops/task.h"
+#include "support/parallel.h"
 
 namespace insitu {
 namespace loops {
@@ -31,12 +32,12 @@ Index count_flops(const Indices& axes, const Scalar& body) {
 /// Writes one of the two entries.
 class EntryWriter {
  public:
-  EntryWriter(const char* name, const Plan& plan, const LowerOptions& options, Module& module,
-              Lowered& lowered)
+  EntryWriter(const char* name, const Plan& plan, const LowerOptions& options,
+              std::vector<TaskRequest>& requests, Lowered& lowered)
       : plan_(plan),
         graph_(plan.graph),
         options_(options),
-        module_(module),
+        requests_(requests),
         lowered_(lowered),
         frame_(name, {kPointer}, plan.graph.symbols),
         writer_(frame_.writer()),
@@ -239,7 +240,7 @@ class EntryWriter {
 
   void launch(const Node& node, const KernelPlan& planned, size_t piece) {
     const Kernel& kernel = *node.kernel();
-    Index tiles = tile_count(kernel.pieces[piece], planned.schedule.pieces[piece]);
+    Index tiles = planned.schedule->tile_count(piece);
     if (tiles == 0) return;
     bool fallible = may_fail(kernel);
     std::vector<Register> words(kFirstTensor);
@@ -249,7 +250,7 @@ class EntryWriter {
     if (planned.scratch) words[kScratch] = storage_.address(*planned.scratch);
     ValueIds tensors = node.operands;
     tensors.push_back(node.results[0]);
-    TaskRequest request{kernel, planned.schedule, piece};
+    TaskRequest request{planned.schedule.get(), piece};
     for (ValueId tensor : tensors) {
       words.push_back(storage_.address(tensor));
       request.strides.push_back(plan_.regions[tensor].strides);
@@ -283,13 +284,9 @@ class EntryWriter {
 
   /// The number of the task for this request. Equal requests share one.
   int64_t task(const TaskRequest& request) {
-    std::string key = fmt::format("{} {}", request.piece, to_string(request.kernel));
-    for (size_t i = 0; i < request.strides.size(); ++i)
-      key += to_string(request.strides[i]) + (request.watched[i] ? "+" : "");
-    auto [entry, fresh] = tasks_.try_emplace(std::move(key), module_.tasks.size());
-    if (fresh)
-      module_.tasks.push_back(
-          lower_task(request, graph_.symbols, fmt::format("task{}", entry->second)));
+    auto [entry, fresh] = tasks_.try_emplace(
+        {request.schedule, request.piece, request.strides, request.watched}, requests_.size());
+    if (fresh) requests_.push_back(request);
     return entry->second;
   }
 
@@ -298,26 +295,34 @@ class EntryWriter {
   const Plan& plan_;
   const Graph& graph_;
   const LowerOptions& options_;
-  Module& module_;
+  std::vector<TaskRequest>& requests_;
   Lowered& lowered_;
   Frame frame_;
   Writer& writer_;
   StorageMap storage_;
   Instruments instruments_;
   Register words_;  ///< The arguments of the step in hand.
-  std::map<std::string, int64_t> tasks_;
+  std::map<std::tuple<const tile::Schedule*, size_t, std::vector<Indices>, std::vector<bool>>,
+           int64_t>
+      tasks_;
 };
 
 }  // namespace
 }  // namespace loops
 
-Lowered lower(const Plan& plan, const Target& /*target*/, const LowerOptions& options) {
+Lowered lower(const Plan& plan, const LowerOptions& options) {
+  constexpr size_t kTasksForThread = 4;
   auto module = std::make_shared<loops::Module>();
   Lowered lowered{module};
+  std::vector<loops::TaskRequest> requests;
   module->entries.push_back(
-      loops::EntryWriter(abi::kPrepareSymbol, plan, options, *module, lowered).prepare());
+      loops::EntryWriter(abi::kPrepareSymbol, plan, options, requests, lowered).prepare());
   module->entries.push_back(
-      loops::EntryWriter(abi::kRunSymbol, plan, options, *module, lowered).run());
+      loops::EntryWriter(abi::kRunSymbol, plan, options, requests, lowered).run());
+  module->tasks.resize(requests.size());
+  in_parallel(requests.size(), kTasksForThread, [&](size_t i) {
+    module->tasks[i] = loops::lower_task(requests[i], plan.graph.symbols, fmt::format("task{}", i));
+  });
   return lowered;
 }
 

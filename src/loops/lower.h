@@ -42,7 +42,7 @@ struct Lowered {
   size_t allocation_slots = 0;  ///< For abi::Context::allocate, outputs included.
 };
 
-Lowered lower(const Plan& plan, const Target& target, const LowerOptions& options);
+Lowered lower(const Plan& plan, const LowerOptions& options);
 
 std::string to_string(const loops::Module& module);
 

@@ -8,6 +8,13 @@
 namespace insitu::loops {
 namespace {
 
+/// The part of one axis that a nest covers.
+struct Span {
+  Index first;
+  Index count;  ///< May be zero or less.
+  Index most;   ///< A bound on `count` that holds no axis.
+};
+
 bool is_multiple(const Index& a, int64_t factor) {
   auto atom_is_multiple = [&](const Atom& atom) {
     return (atom->kind == AtomKind::Min || atom->kind == AtomKind::Max) &&
@@ -33,7 +40,7 @@ void find_unconditional(ScalarOp op, const Scalar& node, std::set<const ScalarNo
 class NestWriter {
  public:
   NestWriter(TaskScope& scope, const Piece& piece, Source destination,
-             const std::vector<Span>& spans, const NestSchedule& nest)
+             const std::vector<Span>& spans, const tile::LoopNest& nest)
       : scope_(scope),
         frame_(scope.frame),
         writer_(frame_.writer()),
@@ -61,13 +68,13 @@ class NestWriter {
         outer_loops(level + 1);
       });
     } else if (nest_.rows_outside) {
-      each_row_tile([&](const Index& rows) {
-        each_column_tile([&](const Columns& columns) { tile(rows, columns); });
+      each_row_tile([&](const Rows& rows) {
+        each_column_tile([&](const Columns& columns) { register_tile(rows, columns); });
       });
     } else {
       each_column_tile([&](const Columns& columns) {
         auto prefetch = start_prefetching(columns);
-        each_row_tile([&](const Index& rows) { tile(rows, columns, prefetch); });
+        each_row_tile([&](const Rows& rows) { register_tile(rows, columns, prefetch); });
       });
     }
   }
@@ -79,6 +86,11 @@ class NestWriter {
     Indices counts;
     Index count = 1;
     Index most = 1;
+  };
+  struct Rows {
+    Index first;
+    int64_t count = 1;
+    bool are_real = true;  ///< None of them is past the end.
   };
   struct Columns {
     Index first;
@@ -102,10 +114,18 @@ class NestWriter {
       values[group.axes[i]] = spans_[group.axes[i]].first + offsets[i];
   }
 
-  void each_row_tile(const std::function<void(const Index& first)>& body) {
+  void each_row_tile(const std::function<void(const Rows&)>& body) {
     int64_t step = nest_.row_count;
-    frame_.loop(ceil_div(rows_.count, step), ceil_div(rows_.most, step),
-                [&](const Index& i) { body(i * step); });
+    bool even = is_multiple(rows_.count, step);
+    if (even || !nest_.peels_rows) {
+      frame_.loop(ceil_div(rows_.count, step), ceil_div(rows_.most, step),
+                  [&](const Index& i) { body({i * step, step, even}); });
+      return;
+    }
+    Index whole = floor_div(rows_.count, step);
+    frame_.loop(whole, floor_div(rows_.most, step),
+                [&](const Index& i) { body({i * step, step}); });
+    frame_.loop(mod(rows_.count, step), step, [&](const Index& i) { body({whole * step + i}); });
   }
 
   /// Whole register tiles, then single vectors. The last is masked, never overlapped.
@@ -147,6 +167,16 @@ class NestWriter {
     return points;
   }
 
+  /// Loads each square of as many rows as lanes along its rows, where that is contiguous.
+  void transpose_loads(std::vector<Point>& points, const Columns& columns) {
+    for (int64_t v = 0; v < columns.vectors; ++v) {
+      std::vector<Point*> square;
+      for (int64_t r = 0; r < columns.lanes.count; ++r)
+        square.push_back(&points[r * columns.vectors + v]);
+      for (const Scalar& load : epilogue_loads_) evaluator_.load_across(load, square);
+    }
+  }
+
   /// Spreads the fetching of the next panel of weights evenly over the work on this one.
   EachTrip start_prefetching(const Columns& columns) {
     if (!nest_.prefetch || reductions_.size() != 1 || columns.vectors != nest_.vectors) return {};
@@ -179,10 +209,12 @@ class NestWriter {
     };
   }
 
-  void tile(const Index& first_row, const Columns& columns, const EachTrip& prefetch = {}) {
-    bool even = is_multiple(rows_.count, nest_.row_count);
+  void register_tile(const Rows& rows, const Columns& columns, const EachTrip& prefetch = {}) {
+    const Index& first_row = rows.first;
+    int64_t row_count = rows.count;
+    bool even = rows.are_real;
     std::vector<Point> points;
-    for (int64_t r = 0; r < nest_.row_count; ++r) {
+    for (int64_t r = 0; r < row_count; ++r) {
       Index row = first_row + r;
       // Rows past the end repeat the last one, and are not stored.
       if (!even && r > 0) row = frame_.bind(rows_.most, frame_.value(min(row, rows_.count - 1)));
@@ -190,19 +222,21 @@ class NestWriter {
     }
     if (nest_.prefetch && !reductions_.empty()) prefetch_epilogue(points);
     for (const Scalar& reduction : reductions_) evaluator_.reduce(reduction, points, prefetch);
-    size_t width = points.size() / nest_.row_count;
-    if (nest_.roll_epilogue) {
-      finish_in_loop(points, first_row,
-                     even ? nest_.row_count : min(rows_.count - first_row, nest_.row_count),
+    size_t width = points.size() / row_count;
+    if (nest_.transposes && row_count == columns.lanes.count && !columns.lanes.mask)
+      transpose_loads(points, columns);
+    if (nest_.roll_epilogue && row_count > 1) {
+      finish_in_loop(points, first_row, even ? row_count : min(rows_.count - first_row, row_count),
                      columns);
       return;
     }
     // A load that follows a store at a multiple of the page size from it would wait for that store.
     for (Point& point : points) {
-      for (const Scalar& load : nest_.row_count > 1 ? epilogue_loads_ : std::vector<Scalar>())
+      for (const Scalar& load :
+           row_count > 1 && !reductions_.empty() ? epilogue_loads_ : std::vector<Scalar>())
         evaluator_.evaluate(load, point);
     }
-    for (int64_t r = 0; r < nest_.row_count; ++r) {
+    for (int64_t r = 0; r < row_count; ++r) {
       auto begin = points.begin() + static_cast<int>(r * width);
       std::vector<Point> row(begin, begin + static_cast<int>(width));
       if (even || r == 0) {
@@ -253,16 +287,42 @@ class NestWriter {
                       frame_.address(parked.back().slot, i * bytes));
       }
     }
+    // A row's vectors go through the epilogue as one, so that their chains of waits overlap.
+    Columns joined = columns;
+    if (width == columns.vectors && width > 1 && columns.lanes.count > 1 && is_contiguous(points))
+      joined = {columns.first, 1, evaluator_.make_lanes(width * columns.lanes.count)};
     frame_.loop(rows, nest_.row_count, [&](const Index& r) {
-      std::vector<Point> row = points_of(first_row + r, columns);
+      std::vector<Point> row = points_of(first_row + r, joined);
       for (size_t k = 0; k < parked.size(); ++k) {
-        for (int64_t i = 0; i < width; ++i) {
+        Type type{parked[k].type.dtype,
+                  parked[k].type.lanes * joined.lanes.count / columns.lanes.count};
+        for (int64_t i = 0; i < std::ssize(row); ++i) {
           Register address = frame_.address(parked[k].slot, (r * width + i) * parked[k].bytes);
-          row[i].known[reductions_[k].get()] = writer_.load(parked[k].type, address);
+          row[i].known[reductions_[k].get()] = writer_.load(type, address);
         }
       }
       finish(row);
     });
+  }
+
+  /// Whether each access of the epilogue is to one element, or to consecutive ones, along a row.
+  bool is_contiguous(const std::vector<Point>& points) {
+    bool is_plain = true;
+    visit(piece_.body, [&](const Scalar& node) {
+      is_plain = is_plain && node->op != ScalarOp::Guard && node->op != ScalarOp::Lookup;
+    });
+    auto advances = [&](const std::function<Index(const Point&)>& bytes_at, DType dtype) {
+      Index step = bytes_at(points[1]) - bytes_at(points[0]);
+      return step == 0 || step == size_of(dtype) * points[0].lanes.count;
+    };
+    return is_plain &&
+           advances([&](const Point& point) { return point.resolve(written_.bytes); },
+                    piece_.body.dtype()) &&
+           std::ranges::all_of(epilogue_loads_, [&](const Scalar& load) {
+             return advances(
+                 [&](const Point& point) { return evaluator_.location(load, point).bytes; },
+                 load.dtype());
+           });
   }
 
   void finish(std::vector<Point>& points) {
@@ -287,7 +347,7 @@ class NestWriter {
   Writer& writer_;
   const Piece& piece_;
   const std::vector<Span>& spans_;
-  const NestSchedule& nest_;
+  const tile::LoopNest& nest_;
   const Buffer& destination_;
   Location written_;
   Evaluator evaluator_;
@@ -300,12 +360,16 @@ class NestWriter {
 
 }  // namespace
 
-void lower_nest(TaskScope& scope, const Piece& piece, Source destination,
-                const std::vector<Span>& spans, const NestSchedule& nest) {
-  if (std::any_of(spans.begin(), spans.end(),
-                  [](const Span& span) { return provably_at_most(span.count, 0); }))
-    return;
-  NestWriter(scope, piece, destination, spans, nest).outer_loops();
+void lower_nest(TaskScope& scope, const tile::Assignment& assignment) {
+  std::vector<Span> spans;
+  for (size_t d = 0; d < assignment.box.size(); ++d) {
+    auto [first, count] = assignment.points_along(d);
+    if (provably_at_most(count, 0)) return;
+    spans.push_back({first, count, assignment.box[d].extent});
+  }
+  scope.written = assignment.destination;
+  NestWriter(scope, assignment.piece, assignment.destination, spans, *assignment.nest)
+      .outer_loops();
 }
 
 }  // namespace insitu::loops

@@ -1,20 +1,11 @@
 #pragma once
 
 #include "loops/expression.h"
+#include "tile/assignments.h"
 
 namespace insitu::loops {
 
-/// The part of one axis that a nest covers.
-struct Span {
-  Index first;
-  Index count;  ///< May be zero or less.
-  Index most;   ///< A bound on `count` that holds no axis.
-};
-
-/// Writes the loops that run `piece` over `spans`, into the buffer `destination`.
-///
-/// Each point is written once, after all its reads, and with no partial sum ever in the buffer.
-void lower_nest(TaskScope& scope, const Piece& piece, Source destination,
-                const std::vector<Span>& spans, const NestSchedule& nest);
+/// Writes the loops of one leaf. Each point is written once, after all of its reads.
+void lower_nest(TaskScope& scope, const tile::Assignment& assignment);
 
 }  // namespace insitu::loops

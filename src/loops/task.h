@@ -5,14 +5,13 @@
 
 #include "graph/graph.h"
 #include "loops/ir.h"
-#include "schedule/schedule.h"
+#include "tile/program.h"
 
 namespace insitu::loops {
 
 /// One piece of a kernel, with all that its code depends on.
 struct TaskRequest {
-  const Kernel& kernel;
-  const Schedule& schedule;
+  const tile::Schedule* schedule = nullptr;
   size_t piece = 0;
   /// For each operand and then the result: its strides in bytes, and whether the sanitizer
   /// watches it.
@@ -24,10 +23,8 @@ struct TaskRequest {
 /// of the result, and then, where any is watched, the number of each.
 enum TaskArgument : uint8_t { kLookupFault, kScratch, kFirstTensor };
 
+/// Translates a tile program, statement by statement, into a function that runs one tile.
 Function lower_task(const TaskRequest& request, const std::vector<Symbol>& symbols,
                     std::string name);
-
-/// How many times the task must be run.
-Index tile_count(const Piece& piece, const PieceSchedule& schedule);
 
 }  // namespace insitu::loops

@@ -101,7 +101,8 @@ Access access_to_all(const Graph& graph, ValueId value) {
 
 }  // namespace
 
-std::vector<Step> steps_of_kernel(const Graph& graph, const Node& node, const Schedule& schedule) {
+std::vector<Step> steps_of_kernel(const Graph& graph, const Node& node,
+                                  const tile::Schedule& schedule) {
   const Kernel& kernel = *node.kernel();
   ValueId result = node.results[0];
   std::vector<Step> steps;
@@ -116,8 +117,7 @@ std::vector<Step> steps_of_kernel(const Graph& graph, const Node& node, const Sc
       const Index& axis = piece.axes[d];
       if (axis.extent() == 1) continue;
       step.axes.push_back(axis);
-      const auto& tile = schedule.pieces[p].tile[d];
-      if (tile && !provably_at_most(axis.extent(), *tile)) step.tiled.push_back(axis);
+      if (schedule.cuts(p, d)) step.tiled.push_back(axis);
     }
     steps.push_back(std::move(step));
   }

@@ -33,7 +33,8 @@ struct Step {
   bool is_builtin = false;
 };
 
-std::vector<Step> steps_of_kernel(const Graph& graph, const Node& node, const Schedule& schedule);
+std::vector<Step> steps_of_kernel(const Graph& graph, const Node& node,
+                                  const tile::Schedule& schedule);
 Step step_of_builtin(const Graph& graph, const Node& node);
 
 /// Where an access falls, as offset + dot(axes, strides).

@@ -76,7 +76,8 @@ Arrangement::Arrangement(const Graph& graph, const IdVector<ValueId, KernelPlan>
     const Step* step = timeline_.step(time);
     if (step == nullptr) continue;
     note_uses(*step);
-    const Index& scratch = kernels[step->write.value].schedule.scratch_bytes;
+    if (step->is_builtin) continue;
+    const Index& scratch = kernels[step->write.value].schedule->scratch_bytes;
     if (scratch != 0) profile_.add({time, time}, typical_bytes(graph, scratch, options.threads));
   }
 }

@@ -60,7 +60,7 @@ class Write {
     return std::nullopt;
   }
 
-  /// Whether schedule.h guarantees that `read` sees each byte before this step writes it.
+  /// Whether tile/program.h guarantees that `read` sees each byte before this step writes it.
   bool comes_first(const Access& read) const {
     if (step_.is_builtin) return false;
     if (read.staged) return step_.tiled.empty() || tiles_keep_apart(read);

@@ -20,23 +20,6 @@ using KernelPlans = IdVector<ValueId, KernelPlan>;
 /// In a larger graph an estimate picks the order, rather than a plan for each.
 constexpr size_t kMostValuesToPlanEachOrder = 4'000;
 
-/// Schedules the kernels whose results are numbered `first` or higher.
-void schedule_kernels(const Graph& graph, const Target& target, size_t first,
-                      KernelPlans& kernels) {
-  kernels.resize(graph.values.size());
-  Estimator estimate = [&](const Index& size) { return graph.typical(size); };
-  // A schedule is read by the positions of axes and stages, so equal kernels can share one.
-  std::unordered_map<std::string, Schedule> known;
-  for_each_node(graph.body, [&](const Node& node) {
-    const Kernel* kernel = node.kernel();
-    if (kernel == nullptr || static_cast<size_t>(node.results[0].number) < first) return;
-    Schedule& schedule = kernels[node.results[0]].schedule;
-    auto [entry, is_new] = known.try_emplace(to_string(*kernel));
-    if (is_new) entry->second = choose_schedule(*kernel, target, estimate);
-    schedule = entry->second;
-  });
-}
-
 /// A graph in one order, with its reuse chosen.
 struct Draft {
   Plan plan;
@@ -46,9 +29,10 @@ struct Draft {
 /// Makes drafts, and keeps the one with the lowest peak.
 class Drafter {
  public:
-  Drafter(const Graph& graph, const Target& target, const PlanOptions& options)
-      : target_(target), options_(options) {
-    schedule_kernels(graph, target, 0, kernels_);
+  Drafter(const Schedules& schedules, const CopyScheduler& schedule_copy,
+          const PlanOptions& options)
+      : schedule_copy_(schedule_copy), options_(options) {
+    for (const tile::SharedSchedule& schedule : schedules) kernels_.add({schedule});
   }
 
   void consider(Graph graph) {
@@ -83,18 +67,28 @@ class Drafter {
     return !is_carried && arrangement.buffers()[home].is_movable;
   }
 
-  std::unique_ptr<Draft> draft(Graph graph, const std::vector<bool>& early) const {
+  std::unique_ptr<Draft> draft(Graph graph, const std::vector<bool>& early) {
     auto draft = std::make_unique<Draft>(Plan{.graph = std::move(graph), .kernels = kernels_});
     Plan& plan = draft->plan;
     size_t written = plan.graph.values.size();
     memory::add_boundary_copies(plan.graph, early);
-    schedule_kernels(plan.graph, target_, written, plan.kernels);
+    schedule_copies(plan);
     plan.decisions.resize(written);
     while (plan.decisions.size() < plan.graph.values.size()) plan.decisions.add({.added = true});
     draft->arrangement = std::make_unique<Arrangement>(
-        plan.graph, plan.kernels, Arrangement::Options{options_.reorder, target_.threads});
+        plan.graph, plan.kernels, Arrangement::Options{options_.reorder, options_.threads});
     if (options_.reuse) memory::choose_reuse(*draft->arrangement, plan.decisions);
     return draft;
+  }
+
+  void schedule_copies(Plan& plan) {
+    plan.kernels.resize(plan.graph.values.size());
+    for_each_node(plan.graph.body, [&](const Node& node) {
+      if (node.kernel() == nullptr || plan.kernels[node.results[0]].schedule) return;
+      tile::SharedSchedule& known = copies_[to_string(*node.kernel())];
+      if (!known) known = schedule_copy_(plan.graph, *node.kernel());
+      plan.kernels[node.results[0]].schedule = known;
+    });
   }
 
   void keep_if_best(std::unique_ptr<Draft> draft) {
@@ -107,7 +101,8 @@ class Drafter {
     best_ = std::move(draft);
   }
 
-  const Target& target_;
+  const CopyScheduler& schedule_copy_;
+  std::unordered_map<std::string, tile::SharedSchedule> copies_;
   PlanOptions options_;
   KernelPlans kernels_;
   std::unique_ptr<Draft> best_;
@@ -123,8 +118,7 @@ std::vector<Order> orders_to_try(const Graph& graph) {
   return {orders[std::min_element(peaks.begin(), peaks.end()) - peaks.begin()]};
 }
 
-std::unique_ptr<Draft> best_draft(Graph graph, const Target& target, const PlanOptions& options) {
-  Drafter drafter(graph, target, options);
+std::unique_ptr<Draft> best_draft(Graph graph, Drafter drafter, const PlanOptions& options) {
   if (options.reorder && options.reuse) {
     std::vector<Order> orders = orders_to_try(graph);
     for (size_t i = 0; i + 1 < orders.size(); ++i) {
@@ -157,10 +151,12 @@ void require_growth_in_place(const Plan& plan) {
 
 }  // namespace
 
-Plan plan_memory(Graph graph, const Target& target, const PlanOptions& options) {
-  std::unique_ptr<Draft> draft = best_draft(std::move(graph), target, options);
+Plan plan_memory(Graph graph, const Schedules& schedules, const CopyScheduler& schedule_copy,
+                 const PlanOptions& options) {
+  std::unique_ptr<Draft> draft =
+      best_draft(std::move(graph), {schedules, schedule_copy, options}, options);
   Plan& plan = draft->plan;
-  memory::assign_storages(*draft->arrangement, target.threads, options.reuse, plan);
+  memory::assign_storages(*draft->arrangement, options.threads, options.reuse, plan);
   draft->arrangement.reset();
   if (options.reuse) require_growth_in_place(plan);
   memory::drop_idle_boundary_copies(plan);

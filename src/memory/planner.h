@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "plan/plan.h"
 
 namespace insitu {
@@ -7,9 +9,14 @@ namespace insitu {
 struct PlanOptions {
   bool reuse = true;    ///< Off: a buffer of its own for every value.
   bool reorder = true;  ///< Off: nodes run in the order written.
+  int64_t threads = 1;  ///< The count that packing is chosen for.
 };
 
+/// Gives a copy that the planner adds to this graph its schedule.
+using CopyScheduler = std::function<tile::SharedSchedule(const Graph&, const Kernel&)>;
+
 /// Decides where every value lives. This is the one phase in which aliases arise.
-Plan plan_memory(Graph graph, const Target& target, const PlanOptions& options);
+Plan plan_memory(Graph graph, const Schedules& schedules, const CopyScheduler& schedule_copy,
+                 const PlanOptions& options);
 
 }  // namespace insitu

@@ -81,7 +81,7 @@ class StorageAssigner {
       for (size_t piece = 0; piece < node.kernel()->pieces.size(); ++piece) {
         kernel.erased.push_back(arrangement_.is_erased(when.first + static_cast<Time>(piece)));
       }
-      const Index& scratch = kernel.schedule.scratch_bytes;
+      const Index& scratch = kernel.schedule->scratch_bytes;
       if (scratch == 0 || std::count(kernel.erased.begin(), kernel.erased.end(), false) == 0)
         return;
       if (auto bound = arrangement_.facts().largest(scratch)) {

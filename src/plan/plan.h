@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "schedule/schedule.h"
+#include "tile/program.h"
 
 namespace insitu {
 
@@ -41,9 +41,12 @@ struct Region {
   Indices strides;
 };
 
+/// By the kernel's result.
+using Schedules = IdVector<ValueId, tile::SharedSchedule>;
+
 /// How one kernel runs.
 struct KernelPlan {
-  Schedule schedule;
+  tile::SharedSchedule schedule;
   /// For each piece: it is a copy whose elements are in place already, so it does not run.
   std::vector<bool> erased;
   std::optional<StorageId> scratch;  ///< scratch_bytes times thread_count() bytes.

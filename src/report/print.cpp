@@ -2,7 +2,6 @@
 
 #include "plan/reasons.h"
 #include "report/report.h"
-#include "schedule/print.h"
 
 namespace insitu {
 namespace {
@@ -60,14 +59,6 @@ class PlanPrinter {
     return kernel.scratch ? text + ", scratch in " + storage_name(plan_, *kernel.scratch) : text;
   }
 
-  void print_schedule(const KernelPlan& kernel, const std::string& indent) {
-    for (size_t piece = 0; piece < kernel.erased.size(); ++piece) {
-      if (kernel.erased[piece]) continue;
-      for (const std::string& line : describe(kernel.schedule.pieces[piece]))
-        text_ += indent + line + "\n";
-    }
-  }
-
   void print_block(const Block& block, const std::string& indent) {
     print_regions(block.parameters, indent);
     for (const Node& node : block.nodes) {
@@ -75,7 +66,6 @@ class PlanPrinter {
                            node.results.empty() ? "" : " = ", node.label, names(node.operands),
                            remarks(node));
       print_regions(node.results, indent + "  # ");
-      if (node.kernel() != nullptr) print_schedule(plan_.kernels[node.results[0]], indent + "  # ");
       for (const Block* inner : node.blocks()) {
         text_ += indent + "{\n";
         print_block(*inner, indent + "  ");
@@ -92,5 +82,17 @@ class PlanPrinter {
 }  // namespace
 
 std::string to_string(const Plan& plan) { return PlanPrinter(plan).print(); }
+
+std::string print_tiles(const Plan& plan) {
+  std::string text;
+  for_each_node(plan.graph.body, [&](const Node& node) {
+    if (node.kernel() == nullptr) return;
+    const KernelPlan& planned = plan.kernels[node.results[0]];
+    if (std::ranges::count(planned.erased, false) == 0) return;
+    text += fmt::format("{}{} = {}", text.empty() ? "" : "\n",
+                        plan.graph.values[node.results[0]].name, to_string(*planned.schedule));
+  });
+  return text;
+}
 
 }  // namespace insitu

@@ -12,6 +12,9 @@ namespace insitu {
 /// Every storage, step and region, with sizes left symbolic.
 std::string to_string(const Plan& plan);
 
+/// Each kernel that runs, with its tile programs.
+std::string print_tiles(const Plan& plan);
+
 /// All that `explain` needs, as versioned text that an artifact can keep.
 std::string describe(const Plan& plan);
 

@@ -4,35 +4,26 @@
 #include <cmath>
 #include <limits>
 #include <set>
+#include <span>
 
 #include "support/arithmetic.h"
 
 namespace insitu {
 namespace {
 
-// Every core that we target has about two vector and two load ports, and a latency near four.
-constexpr double kPorts = 2;
-constexpr double kLatency = 4.6;
-constexpr double kSecondLevelBytesPerCycle = 48;
-constexpr double kLoopExitCycles = 16;
+using tile::LoopNest;
+
+constexpr int64_t kMostShallowDepth = 256;
 constexpr int64_t kMostRows = 8;
 constexpr int64_t kMostUnrolledExtent = 8;
 
-double operation_cost(const ScalarNode& node) {
-  switch (node.op) {
-    case ScalarOp::Constant:
-    case ScalarOp::Load:
-    case ScalarOp::Reduce:
-      return 0;
-    case ScalarOp::Add:  // Fuses with a multiply.
-      return node.args[0]->op == ScalarOp::Mul || node.args[1]->op == ScalarOp::Mul ? 0 : 1;
-    case ScalarOp::Div:
-    case ScalarOp::Sqrt:
-      return 6;
-    default:
-      return node.op >= ScalarOp::Exp && node.op <= ScalarOp::Atanh ? 16 : 1;
-  }
-}
+/// A direction that costs this share of the best so far, or more, is no better: the simpler stays.
+constexpr double kGainForDirection = 0.95;
+/// The factor on a register tile whose rows do not divide evenly, and so are addressed one by one.
+constexpr double kUnevenRows = 1.01;
+/// An epilogue of more operations than this, or after a sum this deep, is not worth unrolling.
+constexpr double kMostUnrolledOperations = 12;
+constexpr double kMostUnrolledDepth = 512;
 
 bool has(const std::vector<size_t>& list, size_t item) {
   return std::find(list.begin(), list.end(), item) != list.end();
@@ -56,23 +47,21 @@ int64_t product_at(const std::vector<int64_t>& extents, const std::vector<size_t
 
 /// In load slots, for lanes that are fetched one by one. Neighbours that agree are fetched once.
 double gather_cost(const Index& position, const Index& lane) {
-  constexpr double kEach = 1.5;
-  constexpr double kEachWithDivision = 8;
-  double cost = kEach;
+  double cost = machine::kGatherSlots;
   Index previous = substitute(position, {lane}, {0});
   for (int64_t number = 1; number < lane.extent().constant_term(); ++number) {
     Index next = substitute(position, {lane}, {number});
-    if (next != previous) cost += (next - previous).uses_axes() ? kEachWithDivision : kEach;
+    if (next != previous)
+      cost +=
+          (next - previous).uses_axes() ? machine::kGatherSlotsWithDivision : machine::kGatherSlots;
     previous = next;
   }
   return cost;
 }
 
-/// Whether the position is within a panel that is this many elements wide.
-bool is_in_panel(const Index& position, int64_t width) {
-  return std::any_of(position.terms().begin(), position.terms().end(), [&](const Term& term) {
-    return term.atoms.back()->kind == AtomKind::FloorDiv && term.atoms.back()->right == width;
-  });
+Scalar without_casts(Scalar node) {
+  while (node->op == ScalarOp::Cast) node = Scalar(node->args[0]);
+  return node;
 }
 
 /// Short axes that choose between formulas. Written out, each point keeps only its own formula.
@@ -94,25 +83,38 @@ std::vector<size_t> selector_axes(const Piece& piece) {
 
 }  // namespace
 
-int64_t lanes_for(DType dtype, const Target& target) {
-  return target.vector_bytes / std::max<int64_t>(4, size_of(dtype));
+const AtomNode* panel_remainder(const Scalar& load) {
+  const AtomNode* last = load->indices.empty() ? nullptr : load->indices.back().as_atom();
+  bool is_packed = last != nullptr && last->kind == AtomKind::Mod && last->left.is_axis() &&
+                   last->right.is_constant() &&
+                   std::ranges::count(load->indices, floor_div(last->left, last->right)) > 0;
+  return is_packed ? last : nullptr;
+}
+
+int64_t group_size(const Scalar& data, const Index& column) {
+  for (const Index& index : data->indices) {
+    for (const Term& term : index.terms()) {
+      const AtomNode& atom = *term.atoms.back();
+      if (atom.kind == AtomKind::FloorDiv && atom.left == column) return atom.right.constant_term();
+    }
+  }
+  return 0;
 }
 
 NestModel::NestModel(const Piece& piece, const Index& destination, const Addresser& address,
                      const std::vector<bool>& spanned, const Target& target,
                      const Estimator& estimate)
-    : target_(target), estimate_(estimate) {
-  accesses_.push_back({.position = destination});
+    : target_(target), estimate_(estimate), axes_(piece.axes) {
+  accesses_.push_back({.position = destination, .bytes = size_of(piece.body.dtype())});
   measure(piece.body, false, address);
   follow_lookups(piece.body);
-  shape_.lanes = lanes_for(piece.body.dtype(), target);
+  shape_.lanes = machine::lanes_for(piece.body.dtype(), target);
+  if (reduction_ && reduction_->args[0]->is_product()) read_panels(reduction_);
+  find_contiguous_axes(piece);
   shape_.unrolled = selector_axes(piece);
   std::erase_if(shape_.unrolled, [&](size_t axis) { return !spanned[axis]; });
-  choose_lanes(piece, spanned);
+  choose_direction(piece, spanned);
   choose_rows(piece);
-  three_vector_panels_ = std::any_of(accesses_.begin(), accesses_.end(), [&](const Access& access) {
-    return access.reduced && is_in_panel(access.position, 3 * shape_.lanes);
-  });
   auto is_placed = [&](size_t axis) {
     return has(shape_.rows, axis) || has(shape_.columns, axis) || has(shape_.unrolled, axis);
   };
@@ -128,9 +130,11 @@ void NestModel::measure(const Scalar& body, bool reduced, const Addresser& addre
     Scalar node = pending.back();
     pending.pop_back();
     if (!seen.insert(node.get()).second) continue;
-    (reduced ? inner_operations_ : outer_operations_) += operation_cost(*node);
+    (reduced ? inner_operations_ : outer_operations_) += machine::operation_slots(*node);
+    has_function_ = has_function_ || machine::operation_slots(*node) > kMostUnrolledOperations;
     if (node->op == ScalarOp::Load) {
       accesses_.push_back({.position = address(node->source, node->indices),
+                           .bytes = size_of(node.dtype()),
                            .reduced = reduced,
                            .in_operand = node->source.kind == Source::Kind::Operand,
                            .guarded = body->op == ScalarOp::Guard});
@@ -142,10 +146,16 @@ void NestModel::measure(const Scalar& body, bool reduced, const Addresser& addre
     auto trips = static_cast<double>(estimate_(product(extents_of(node->indices))));
     if (trips >= depth_) {
       depth_ = trips;
+      reduction_ = node;
       reduction_axes_ = node->indices;
     }
-    bool fuses = node->reducer == ScalarOp::Add && node->args[0]->op == ScalarOp::Mul;
-    inner_operations_ += fuses ? 0 : node->reducer == ScalarOp::Add ? 1 : 3;
+    const Scalar& term = node->args[0];
+    if (node->reducer == ScalarOp::Add && term->is_product()) {
+      // The multiplication is counted with the term.
+      inner_operations_ += machine::product_instruction(term->op, term.dtype(), target_).slots - 1;
+    } else {
+      inner_operations_ += node->reducer == ScalarOp::Add ? 1 : 3;
+    }
     measure(node->args[0], true, address);
   }
 }
@@ -181,7 +191,11 @@ double NestModel::try_direction(const Indices& lane_axes, bool reducing) {
       auto affine = as_affine(position, {lane});
       access.follows_lanes = !affine || affine->strides[0] != 0;
       if (!affine || (access.follows_lanes && affine->strides[0] != 1)) {
-        access.cost = gather_cost(position, lane) * (access.guarded ? 2.5 : 1);
+        access.cost =
+            gather_cost(position, lane) * (access.guarded ? machine::kGuardedGatherFactor : 1);
+        if (access.contiguous_axis &&
+            std::ranges::count(lane_axes, axes_[*access.contiguous_axis]) == 0)
+          access.cost = std::min(access.cost, 1 + std::log2(static_cast<double>(lanes)));
       }
     }
     (access.reduced ? inner : outer) += access.cost;
@@ -194,22 +208,40 @@ double NestModel::try_direction(const Indices& lane_axes, bool reducing) {
   return (depth_ * inner + outer) * share;
 }
 
-void NestModel::choose_lanes(const Piece& piece, const std::vector<bool>& spanned) {
-  if (depth_ == 0 || shape_.lanes < kFewestLanesToHalve) {
-    choose_direction(piece, spanned);
+void NestModel::find_contiguous_axes(const Piece& piece) {
+  if (depth_ > 0 || !piece.sequential.empty() || !piece.lookups.empty() ||
+      !selector_axes(piece).empty() || outer_operations_ > kMostUnrolledOperations)
     return;
+  for (Access& access : std::span(accesses_).subspan(1)) {
+    for (size_t axis = 0; !access.guarded && axis < piece.axes.size(); ++axis) {
+      auto affine = as_affine(access.position, {piece.axes[axis]});
+      if (affine && affine->strides[0] == 1 && estimate_(piece.axes[axis].extent()) >= shape_.lanes)
+        access.contiguous_axis = axis;
+    }
   }
-  // Whole vectors may straddle a convolution's groups, and so have to gather their data.
-  NestModel narrow = *this;
-  narrow.shape_.lanes /= 2;
-  auto loads = static_cast<double>(std::count_if(accesses_.begin(), accesses_.end(),
-                                                 [](const Access& each) { return each.reduced; }));
-  double least = depth_ * (inner_operations_ + loads) / static_cast<double>(narrow.shape_.lanes);
-  double goal = 0.8 * choose_direction(piece, spanned);
-  if (least < goal && narrow.choose_direction(piece, spanned) < goal) *this = std::move(narrow);
 }
 
-double NestModel::choose_direction(const Piece& piece, const std::vector<bool>& spanned) {
+void NestModel::read_panels(const Scalar& sum) {
+  const Scalar& term = sum->args[0];
+  if (sum->reducer == ScalarOp::Add)
+    shape_.instruction = machine::product_instruction(term->op, term.dtype(), target_).name;
+  // A single panel has no remainder to show for itself, and is as wide as the last axis.
+  Index column = axes_.empty() ? 0 : axes_.back();
+  for (const Scalar& factor : term->args) {
+    const AtomNode* remainder = panel_remainder(without_casts(factor));
+    if (remainder == nullptr) continue;
+    column = remainder->left;
+    shape_.panel = remainder->right.constant_term();
+  }
+  int64_t group = 0;
+  for (const Scalar& factor : term->args) {
+    Scalar data = without_casts(factor);
+    if (panel_remainder(data) == nullptr) group = std::max(group, group_size(data, column));
+  }
+  shape_.lanes = machine::lanes_for_groups(sum.dtype(), group, target_);
+}
+
+void NestModel::choose_direction(const Piece& piece, const std::vector<bool>& spanned) {
   double best = try_direction({}, false);
   auto is_free = [&](size_t axis) {
     return !has(piece.sequential, axis) && !has(shape_.unrolled, axis);
@@ -220,7 +252,7 @@ double NestModel::choose_direction(const Piece& piece, const std::vector<bool>& 
                                  reduction_axes_.end())
                        : pick(piece.axes, columns);
     double cost = try_direction(axes, columns.empty());
-    if (cost >= best * 0.95) return;
+    if (cost >= best * kGainForDirection) return;
     best = cost;
     shape_.columns = columns;
     shape_.reduced_columns = reduced_columns;
@@ -243,20 +275,28 @@ double NestModel::choose_direction(const Piece& piece, const std::vector<bool>& 
                    reduction_axes_.end());
   try_direction(lane_axes, shape_.reduced_columns > 0);
   if (lane_axes.empty()) shape_.lanes = 1;
-  return best;
 }
 
 void NestModel::follow_strided_access(const Piece& piece) {
   for (const Access& access : accesses_) {
     for (size_t axis = 0; access.cost > 1 && axis < piece.axes.size(); ++axis) {
       auto affine = as_affine(access.position, {piece.axes[axis]});
-      if (affine && affine->strides[0] == 1 && !has(shape_.columns, axis)) shape_.rows = {axis};
+      if (!affine || affine->strides[0] != 1 || has(shape_.columns, axis)) continue;
+      shape_.rows = {axis};
+      shape_.transposes = access.contiguous_axis == axis && !shape_.columns.empty();
     }
   }
 }
 
 void NestModel::choose_rows(const Piece& piece) {
-  if (!piece.sequential.empty() || !shape_.unrolled.empty()) return;
+  if (!shape_.unrolled.empty()) return;
+  if (!piece.sequential.empty()) {
+    // Each step waits for the one before, unless other sequences take turns with it.
+    for (size_t axis = 0; shape_.lanes == 1 && axis < piece.axes.size(); ++axis) {
+      if (!has(piece.sequential, axis) && piece.axes[axis].extent() != 1) shape_.rows = {axis};
+    }
+    return;
+  }
   if (depth_ == 0) {
     follow_strided_access(piece);
     return;
@@ -275,7 +315,13 @@ void NestModel::choose_rows(const Piece& piece) {
     if (count > most) {
       most = count;
       shape_.rows = rows;
+      shared_bytes_ = access.bytes;
     }
+  }
+  // Finding a row among symbolic extents takes divisions, which a shallow sum does not hide.
+  if (shape_.rows.size() > 1 && depth_ <= kMostShallowDepth) {
+    const Index& last = piece.axes[shape_.rows.back()].extent();
+    if (!last.is_constant() && estimate_(last) >= kMostRows) shape_.rows = {shape_.rows.back()};
   }
   Indices rows = pick(piece.axes, shape_.rows);
   for (Access& access : accesses_) {
@@ -287,7 +333,9 @@ void NestModel::choose_rows(const Piece& piece) {
                         exact_div(affine->strides[0], affine->strides[1]).has_value() &&
                         estimate_(reduction_axes_.back().extent()) <= kMostUnrolledExtent);
   }
-  if (rows_slide_) shape_.rows = {shape_.rows.back()};
+  if (!rows_slide_) return;
+  shape_.rows = {shape_.rows.back()};
+  taps_ = std::max<int64_t>(estimate_(reduction_axes_.back().extent()), 1);
 }
 
 double NestModel::tile_cycles(int64_t rows, int64_t vectors) const {
@@ -298,15 +346,17 @@ double NestModel::tile_cycles(int64_t rows, int64_t vectors) const {
     double count = static_cast<double>((access.follows_rows ? rows : 1) *
                                        (access.follows_lanes ? vectors : 1));
     if (rows_slide_ && access.reduced && access.follows_rows) {
-      count = static_cast<double>((rows + 2) * vectors) / 3;
+      count = static_cast<double>((rows + taps_ - 1) * vectors) / static_cast<double>(taps_);
     }
     (access.reduced ? inner_loads : outer_loads) += count * access.cost;
   }
-  // Loads are never quite free, even where the arithmetic is the limit.
-  double step = std::max({points * inner_operations_ / kPorts, inner_loads / kPorts, kLatency}) +
-                0.05 * inner_loads;
-  double finish = (points * outer_operations_ + outer_loads) / kPorts + 1;
-  if (depth_ == 0) return shape_.rows.empty() ? finish : finish + kLatency;
+  using machine::kLoopExitCycles, machine::kProductLatency, machine::kVectorPorts;
+  double step = std::max({points * inner_operations_ / kVectorPorts,
+                          inner_loads / machine::kLoadPorts, kProductLatency}) +
+                machine::kCyclesBesideLoad * inner_loads;
+  double finish = (points * outer_operations_ + outer_loads) / kVectorPorts + 1;
+  if (depth_ == 0)
+    return shape_.rows.empty() || shape_.transposes ? finish : finish + kProductLatency;
   if (shape_.reduced_columns == 0) return depth_ * step + finish + kLoopExitCycles;
   double steps = std::ceil(depth_ / static_cast<double>(shape_.lanes * vectors));
   return steps * step + points + static_cast<double>(rows) * (6 + outer_operations_) +
@@ -319,7 +369,7 @@ NestModel::RegisterTile NestModel::best_tile(const std::vector<int64_t>& extents
   auto repeats = static_cast<double>(product_at(extents, shape_.outer));
   if (!shape_.unrolled.empty()) repeats *= 3;  // The points share most of their formulas.
   RegisterTile best{.cycles = std::numeric_limits<double>::infinity()};
-  bool in_threes = ceil_divide(columns, shape_.lanes) == 3 || three_vector_panels_;
+  bool in_threes = ceil_divide(columns, shape_.lanes) == 3 || shape_.panel == 3 * shape_.lanes;
   for (int64_t vectors : {1, 2, 3, 4, 8}) {
     int64_t block = vectors * shape_.lanes;
     bool fits = shape_.columns.empty() ? depth_ >= static_cast<double>(block) : columns >= block;
@@ -331,42 +381,58 @@ NestModel::RegisterTile NestModel::best_tile(const std::vector<int64_t>& extents
     for (int64_t count = 1; count <= std::min(rows, depth_ == 0 ? 1 : kMostRows); ++count) {
       int64_t spare = rows_slide_ ? 4 : count == 1 ? 2 : vectors + 1;
       if (count * vectors + spare > target_.vector_registers) break;
-      double across = tile_cycles(count, vectors);
-      if (!shape_.columns.empty()) {
-        across =
-            across * static_cast<double>(columns / block) +  // NOLINT(bugprone-integer-division)
-            tile_cycles(count, 1) * static_cast<double>(ceil_divide(columns % block, shape_.lanes));
+      auto across = [&](int64_t height) {
+        if (shape_.columns.empty()) return tile_cycles(height, vectors);
+        int64_t blocks = columns / block;
+        return tile_cycles(height, vectors) * static_cast<double>(blocks) +
+               tile_cycles(height, 1) *
+                   static_cast<double>(ceil_divide(columns % block, shape_.lanes));
+      };
+      int64_t whole = rows / count;
+      double cycles = across(count) * static_cast<double>(whole);
+      if (rows % count != 0 && rows_slide_) {
+        cycles += across(1) * static_cast<double>(rows % count);
+      } else if (rows % count != 0) {
+        cycles = (cycles + across(count)) * kUnevenRows;
       }
-      // Rows that do not divide evenly are addressed one by one, and share no loads.
-      if (rows % count != 0) across *= rows_slide_ ? 1.5 : 1.01;
-      double cycles = across * static_cast<double>(ceil_divide(rows, count)) * repeats;
+      cycles *= repeats;
       if (cycles < best.cycles) best = {count, vectors, cycles};
     }
   }
   if (std::isinf(best.cycles)) return {};
   // The first rows to use a panel wait for it to reach the nearest cache.
   if (!shape_.rows.empty())
-    best.cycles += repeats * depth_ * static_cast<double>(columns) * 4 / kSecondLevelBytesPerCycle;
+    best.cycles += repeats * depth_ * static_cast<double>(columns * shared_bytes_) /
+                   machine::kPrivateCacheBandwidth;
   return best;
 }
 
-NestSchedule NestModel::schedule(const std::vector<int64_t>& extents) const {
-  NestSchedule nest = shape_;
+LoopNest NestModel::schedule(const std::vector<int64_t>& extents) const {
+  LoopNest nest = shape_;
   RegisterTile tile = best_tile(extents);
-  nest.row_count = tile.rows;
+  nest.row_count = nest.transposes ? nest.lanes : tile.rows;
   nest.vectors = tile.vectors;
+  nest.peels_rows = nest.transposes || rows_slide_;
+  // A long formula is a chain of waits, so two vectors go through it side by side.
+  if (depth_ == 0 && nest.unrolled.empty() && !nest.transposes && has_function_ &&
+      product_at(extents, nest.columns) >= 4 * nest.lanes &&
+      std::ranges::all_of(accesses_, [](const Access& access) { return access.cost == 1; }))
+    nest.lanes *= 2;
   // The bytes of the operand that all rows share.
-  double shared = depth_ * static_cast<double>(product_at(extents, nest.columns)) * 4;
+  double shared =
+      depth_ * static_cast<double>(product_at(extents, nest.columns) *
+                                   (shared_bytes_ > 0 ? shared_bytes_ : accesses_[0].bytes));
   nest.rows_outside = depth_ > 0 && shared <= static_cast<double>(target_.l1_bytes) / 2;
-  nest.roll_epilogue = tile.rows > 1 && (outer_operations_ > 12 || depth_ >= 512);
-  nest.prefetch = !nest.columns.empty() && !nest.rows.empty() && !nest.rows_outside &&
-                  !rows_slide_ &&
-                  std::any_of(accesses_.begin(), accesses_.end(), [&](const Access& access) {
-                    Indices axes;
-                    collect_axes(access.position, axes);
-                    return access.reduced && access.follows_lanes && access.in_operand &&
-                           4 * estimate_(product(extents_of(axes))) > target_.l2_bytes / 8;
-                  });
+  nest.roll_epilogue = tile.rows > 1 && (outer_operations_ > kMostUnrolledOperations ||
+                                         depth_ >= kMostUnrolledDepth);
+  nest.prefetch =
+      !nest.columns.empty() && !nest.rows.empty() && !nest.rows_outside && !rows_slide_ &&
+      std::any_of(accesses_.begin(), accesses_.end(), [&](const Access& access) {
+        Indices axes;
+        collect_axes(access.position, axes);
+        return access.reduced && access.follows_lanes && access.in_operand &&
+               access.bytes * estimate_(product(extents_of(axes))) > target_.l2_bytes / 8;
+      });
   return nest;
 }
 

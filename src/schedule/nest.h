@@ -4,17 +4,16 @@
 #include <vector>
 
 #include "schedule/schedule.h"
-#include "schedule/tile_schedule.h"
 
 namespace insitu {
 
 /// The position of a load's element in its source, counted in elements.
 using Addresser = std::function<Index(Source, const Indices&)>;
 
-/// How many elements of `dtype` a vector holds.
-int64_t lanes_for(DType dtype, const Target& target);
-/// Half of a vector this wide is still worth using.
-constexpr int64_t kFewestLanesToHalve = 16;
+/// The remainder in a load of the form p[..., j / width, ..., j % width], or null.
+const AtomNode* panel_remainder(const Scalar& load);
+/// How many neighbouring columns read the same data, if they come in groups; otherwise 0.
+int64_t group_size(const Scalar& data, const Index& column);
 
 /// The cost of the loops over one piece or stage, for any extents of a tile.
 ///
@@ -27,9 +26,9 @@ class NestModel {
             const std::vector<bool>& spanned, const Target& target, const Estimator& estimate);
 
   double cycles(const std::vector<int64_t>& extents) const { return best_tile(extents).cycles; }
-  NestSchedule schedule(const std::vector<int64_t>& extents) const;
+  tile::LoopNest schedule(const std::vector<int64_t>& extents) const;
   /// Which axes are rows, columns and so on, with no register tile yet.
-  const NestSchedule& shape() const { return shape_; }
+  const tile::LoopNest& shape() const { return shape_; }
   /// How many times the innermost reduction's body runs for each point.
   double depth() const { return depth_; }
 
@@ -37,9 +36,12 @@ class NestModel {
   /// A load or the store.
   struct Access {
     Index position;
+    int64_t bytes = 0;     ///< Of an element.
     bool reduced = false;  ///< It is inside a reduction.
     bool in_operand = false;
     bool guarded = false;
+    /// An axis with a vector's worth of points, along which a load is contiguous.
+    std::optional<size_t> contiguous_axis;
     bool follows_rows = false;
     bool follows_lanes = false;
     double cost = 1;  ///< Load slots for one vector.
@@ -53,9 +55,10 @@ class NestModel {
   void measure(const Scalar& body, bool reduced, const Addresser& address);
   /// Makes an access at a looked-up index depend on the axes that the index depends on.
   void follow_lookups(const Scalar& body);
-  void choose_lanes(const Piece& piece, const std::vector<bool>& spanned);
-  /// Gives the cycles for each point.
-  double choose_direction(const Piece& piece, const std::vector<bool>& spanned);
+  void find_contiguous_axes(const Piece& piece);
+  /// Takes the vectors from the layout of a factor that is packed in panels.
+  void read_panels(const Scalar& sum);
+  void choose_direction(const Piece& piece, const std::vector<bool>& spanned);
   /// Classifies the accesses for lanes along these axes, and gives the cycles for each point.
   double try_direction(const Indices& lane_axes, bool reducing);
   void choose_rows(const Piece& piece);
@@ -64,16 +67,20 @@ class NestModel {
   double tile_cycles(int64_t rows, int64_t vectors) const;
   RegisterTile best_tile(const std::vector<int64_t>& extents) const;
 
-  Target target_;
+  const Target& target_;
   Estimator estimate_;
-  NestSchedule shape_;
+  tile::LoopNest shape_;
   std::vector<Access> accesses_;
+  Scalar reduction_;  ///< The deepest.
   Indices reduction_axes_;
   double depth_ = 0;
   double inner_operations_ = 0;
   double outer_operations_ = 0;
-  bool three_vector_panels_ = false;
-  bool rows_slide_ = false;  ///< Neighbouring rows read the same vectors, as in a stencil.
+  int64_t shared_bytes_ = 0;  ///< Of an element of the operand that the rows share.
+  Indices axes_;
+  bool has_function_ = false;  ///< Such as exp.
+  bool rows_slide_ = false;    ///< Neighbouring rows read the same vectors, as in a stencil.
+  int64_t taps_ = 1;           ///< Of that stencil, along the rows.
 };
 
 }  // namespace insitu

@@ -1,17 +1,22 @@
 #include "schedule/schedule.h"
 
 #include <algorithm>
+#include <numeric>
+#include <set>
 
 #include "schedule/nest.h"
+#include "schedule/scratch.h"
 #include "schedule/tiling.h"
 #include "schedule/windows.h"
+#include "tile/assignments.h"
 
 namespace insitu {
 namespace {
 
-constexpr int64_t kScratchAlignment = 64;
-
-Index align(const Index& bytes) { return ceil_div(bytes, kScratchAlignment) * kScratchAlignment; }
+using tile::Bounds;
+using tile::Box;
+using tile::Compute;
+using tile::Leaf;
 
 /// Where a batch that is typically 1 gives a piece its only rows, tiles are chosen for a larger
 /// one. A single row then wastes a little, where many rows would have wasted most of the machine.
@@ -23,165 +28,283 @@ Estimator with_some_rows(const Piece& piece, const Estimator& estimate) {
   return [=](const Index& size) { return estimate(substitute(size, {rows}, {kRows})); };
 }
 
-/// Lays out a tile's scratch, and chooses the loops within it.
-class TileLayout {
+/// Turns a tiling of one piece into its program.
+class ProgramWriter {
  public:
-  TileLayout(const Kernel& kernel, const Piece& piece, const Target& target,
-             const Estimator& estimate)
-      : kernel_(kernel), piece_(piece), target_(target), estimate_(estimate) {}
-
-  TileSchedule lay_out(const Tiling& tiling) {
-    tile_.order = tiling.order;
-    for (size_t axis = 0; axis < piece_.axes.size(); ++axis) {
+  /// A chunked sum adds its stages to `kernel`.
+  ProgramWriter(Kernel& kernel, size_t piece, const Tiling& tiling, const Target& target,
+                const Estimator& estimate)
+      : kernel_(kernel),
+        piece_(kernel.pieces[piece]),
+        chunking_(tiling.chunking),
+        target_(target),
+        estimate_(estimate),
+        tile_(piece_.axes.size()) {
+    for (size_t axis : tiling.order) {
       const Index& extent = piece_.axes[axis].extent();
-      const auto& size = tiling.tile[axis];
-      tile_.counters.push_back(size ? Index::axis(ceil_div(extent, *size)) : 0);
-      tile_.window.push_back(size ? Range{tile_.counters.back() * *size, *size} : Range{0, extent});
+      tile_[axis] = {0, extent};
+      if (const auto& size = tiling.tile[axis]) {
+        program_.counters.push_back(Index::axis(ceil_div(extent, *size)));
+        tile_[axis] = {program_.counters.back() * *size, *size};
+      }
     }
-    tile_.stages.resize(kernel_.locals.size());
-    for (const auto& [source, need] : stage_needs()) {
-      if (source.kind == Source::Kind::Local) add_stage(source.number, need);
-    }
-    tile_.nest = choose_nest(piece_, Source::result(), tile_.window);
-    return tile_;
   }
 
-  const Index& scratch_bytes() const { return scratch_bytes_; }
+  tile::Program write() {
+    find_needs();
+    if (chunking_) add_accumulator();
+    return finish();
+  }
+
+  tile::Program write_with_whole_stages() {
+    for (size_t i = 0; i < kernel_.locals.size(); ++i) {
+      Box whole;
+      for (const Index& axis : kernel_.locals[i].axes) whole.push_back({0, axis.extent()});
+      needs_[i] = {whole, whole};
+    }
+    finds_padding_ = false;
+    return finish();
+  }
 
  private:
-  Needs stage_needs() {
-    if (kernel_.locals.empty()) return {};
-    auto is_single = [](const Index& extent) { return extent == 1; };
-    Index counter = tile_.fastest_counter();
-    auto needs = infer_needs(kernel_, piece_, tile_.window, counter, is_single);
-    if (std::none_of(needs.begin(), needs.end(),
-                     [](const auto& each) { return each.second.lead > 0; }))
-      return needs;
-    tile_.early_counter = Index::axis(counter.extent() + kMostLead);
-    Window early = tile_.window;
-    for (Range& range : early)
-      range.origin = substitute(range.origin, {counter}, {tile_.early_counter - kMostLead});
-    return infer_needs(kernel_, piece_, early, tile_.early_counter, is_single);
+  void find_needs() {
+    if (kernel_.locals.empty()) return;
+    Index counter = program_.counters.empty() || chunking_ ? 0 : program_.counters.back();
+    auto infer = [&](const Box& tile, const Index& along) {
+      for (const auto& [source, need] :
+           infer_needs(kernel_, piece_, tile,
+                       {.counter = along, .chunking = chunking_ ? &*chunking_ : nullptr})) {
+        if (source.kind != Source::Kind::Local) continue;
+        needs_[source.number] = need;
+        sliding_.lead = std::max(sliding_.lead, need.lead);
+      }
+    };
+    infer(tile_, counter);
+    if (sliding_.lead == 0) return;
+    // Windows must hold for the steps before the first tile too, and an axis cannot be negative.
+    sliding_.position = Index::axis(counter.extent() + sliding_.lead);
+    Box early = tile_;
+    for (tile::Range& range : early)
+      range.origin = substitute(range.origin, {counter}, {sliding_.position - sliding_.lead});
+    infer(early, sliding_.position);
   }
 
-  void add_stage(size_t number, const Need& need) {
-    const Window& window = need.window;
-    const Stage& stage = kernel_.locals[number];
-    StageSchedule placed{need};
-    placed.border = find_border(stage);
-    Index bytes = size_of(stage.body.dtype());
-    placed.strides.resize(window.size());
-    for (size_t d = window.size(); d-- > 0;) {
-      placed.strides[d] = bytes;
-      bytes = bytes * window[d].extent;
-      if (d + 1 == window.size() && d > 0) bytes = pad_row(bytes);
+  size_t add_stage(const Indices& axes, const Scalar& body, const Box& window) {
+    kernel_.locals.push_back({axes, body});
+    needs_[kernel_.locals.size() - 1] = {window, window};
+    return kernel_.locals.size() - 1;
+  }
+
+  /// Makes the piece's sum a stage, and a softmax's correction another.
+  void add_accumulator() {
+    if (auto maximum = chunking_->maximum) {
+      Stage peak = kernel_.locals[*maximum];
+      correction_ = add_stage(peak.axes, number(peak.body.dtype(), 1), needs_[*maximum].window);
     }
-    placed.persists = persists(need);
-    if (auto donor = overwritable(number, placed)) {
-      placed.offset = tile_.stages[*donor]->offset;
+    auto sum = chunking_->reductions.extract(Source::result());
+    Scalar reduction = sum.mapped().node;
+    sum.key() = Source::local(add_stage(piece_.axes, reduction, tile_));
+    Scalar total = load(sum.key(), reduction.dtype(), piece_.axes);
+    piece_.body = rewrite(piece_.body, [&](const Scalar& node) {
+      return node.get() == reduction.get() ? total : node;
+    });
+    chunking_->reductions.insert(std::move(sum));
+  }
+
+  tile::Program finish() {
+    program_.buffers.resize(kernel_.locals.size());
+    for (const auto& [stage, need] : needs_) {
+      DType dtype = kernel_.locals[stage].body.dtype();
+      program_.buffers[stage] = {need.window, buffer_strides(need.window, dtype, estimate_)};
+    }
+    if (chunking_) {
+      write_chunked_stages();
     } else {
-      placed.offset = scratch_bytes_;
-      scratch_bytes_ = scratch_bytes_ + align(bytes);
+      write_stages();
     }
-    tile_.stages[number] = placed;
-    tile_.stages[number]->nest = choose_nest(piece_of(stage), Source::local(number), need.fresh);
+    std::vector<Bounds> bounds = tile::bounds_of(piece_.axes);
+    Leaf leaf{.bounds = bounds, .nest = choose_nest(piece_, Source::result(), tile_, bounds)};
+    program_.body.push_back({Compute{Source::result(), tile_, {leaf}}});
+    return std::move(program_);
   }
 
-  /// Long rows start on a cache line, and not all in the same few sets of the cache.
-  Index pad_row(const Index& bytes) const {
-    if (estimate_(bytes) < 4 * kScratchAlignment) return bytes;
-    Index aligned = align(bytes);
-    bool collides = aligned.is_constant() && aligned.constant_term() % 2048 == 0;
-    return collides ? aligned + kScratchAlignment : aligned;
+  /// Where stages slide, those that stand still run first, as they read none that moves.
+  void write_stages() {
+    for (const auto& [stage, need] : needs_) {
+      Compute compute = compute_stage(stage, may_repeat(need.window));
+      if (sliding_.lead == 0 || compute.kept) {
+        program_.body.push_back({compute});
+        continue;
+      }
+      compute.lead = need.lead;
+      if (need.slides) compute.slide = {*need.slides, need.fresh[*need.slides].extent};
+      sliding_.body.push_back({compute});
+    }
+    if (sliding_.lead > 0) program_.body.push_back({sliding_});
+  }
+
+  /// What needs no chunk comes before the loop, or after it if it needs a finished sum.
+  void write_chunked_stages() {
+    tile::ChunkLoop loop{chunking_->counter, chunking_->size, chunking_->total};
+    tile::Statements after;
+    std::set<Source> late;
+    for (const auto& [stage, need] : needs_) {
+      if (stage == correction_) continue;
+      Source source = Source::local(stage);
+      bool is_late = false;
+      visit(kernel_.locals[stage].body, [&](const Scalar& node) {
+        is_late = is_late || (node->is_load() && late.contains(node->source));
+      });
+      if (chunking_->reductions.contains(source)) {
+        loop.body.push_back({accumulate(stage)});
+        is_late = true;
+      } else if (moves_with(need.window, loop.counter)) {
+        loop.body.push_back({compute_stage(stage, false)});
+      } else if (is_late) {
+        after.push_back({compute_stage(stage, false)});
+      } else {
+        program_.body.push_back({compute_stage(stage, may_repeat(need.window))});
+      }
+      if (is_late) late.insert(source);
+    }
+    program_.body.push_back({loop});
+    program_.body.insert(program_.body.end(), after.begin(), after.end());
+  }
+
+  tile::Accumulate accumulate(size_t number) const {
+    const Stage& stage = kernel_.locals[number];
+    const Chunking::Reduction& cut = chunking_->reductions.at(Source::local(number));
+    const Box& window = needs_.at(number).window;
+    tile::Accumulate step{.stage = number, .axis = cut.axis, .sweep = sweep_nest(number, window)};
+    if (number == chunking_->maximum) step.correction = correction_;
+    if (cut.power) {
+      const Stage& powers = kernel_.locals[*chunking_->powers];
+      Scalar peak = substitute(subtracted_maximum(powers.body), powers.axes, cut.power->indices);
+      step.scale = load(Source::local(*correction_), peak.dtype(), peak->indices);
+    }
+    ScalarNode chunk = *cut.node;
+    chunk.indices[cut.axis] = Index::axis(chunking_->size);
+    chunk.args[0] = substitute(chunk.args[0], {cut.node->indices[cut.axis]},
+                               {chunking_->range().origin + chunk.indices[cut.axis]});
+    step.nest = choose_nest({stage.axes, stage.axes, Scalar(chunk)}, Source::local(number), window,
+                            tile::bounds_of(stage.axes));
+    return step;
   }
 
   /// Whether successive tiles can have equal windows: it does not move, or does as counter / 2.
-  bool persists(const Need& need) const {
-    Index counter = tile_.early_counter != 0 ? tile_.early_counter : tile_.fastest_counter();
-    return counter != 0 &&
-           std::all_of(need.window.begin(), need.window.end(), [&](const Range& range) {
-             return !range.origin.uses(counter) ||
-                    (tile_.early_counter == 0 && !as_affine(range.origin, {counter}));
-           });
+  bool may_repeat(const Box& window) const {
+    if (program_.counters.empty()) return false;
+    if (sliding_.lead > 0) return !moves_with(window, sliding_.position);
+    const Index& counter = program_.counters.back();
+    return std::ranges::all_of(window, [&](const tile::Range& range) {
+      return !range.origin.uses(counter) || !as_affine(range.origin, {counter});
+    });
   }
 
-  /// An earlier stage that this one reads last, and only at the element that it writes.
-  std::optional<size_t> overwritable(size_t number, const StageSchedule& placed) const {
-    if (placed.persists || placed.border || tile_.early_counter != 0) return std::nullopt;
+  /// Padding is a leaf for each side of the interior, so that the interior's leaf tests nothing.
+  Compute compute_stage(size_t number, bool kept) const {
     const Stage& stage = kernel_.locals[number];
-    std::vector<bool> read_here(number);
-    std::vector<bool> needed(number);
-    auto scan = [&](const Scalar& body, bool own) {
-      visit(body, [&](const Scalar& node) {
-        if (!node->is_load() || node->source.kind != Source::Kind::Local) return;
-        auto source = static_cast<size_t>(node->source.number);
-        if (source < number)
-          (own && node->indices == stage.axes ? read_here : needed)[source] = true;
-      });
-    };
-    for (size_t i = number; i < kernel_.locals.size(); ++i)
-      scan(kernel_.locals[i].body, i == number);
-    scan(piece_.body, false);
-    for (const LookupAxis& found : piece_.lookups) scan(found.position, false);
-    for (size_t source = 0; source < number; ++source) {
-      const auto& donor = tile_.stages[source];
-      if (!read_here[source] || needed[source] || donor->persists) continue;
-
-      if (kernel_.locals[source].type() == stage.type() && donor->strides == placed.strides &&
-          placed.window == donor->window) {
-        return source;
-      }
+    Compute compute{
+        .destination = Source::local(number), .box = needs_.at(number).fresh, .kept = kept};
+    std::vector<Bounds> rest = tile::bounds_of(stage.axes);
+    auto interior = finds_padding_ ? find_interior(stage) : std::nullopt;
+    for (size_t d = 0; interior && d < rest.size(); ++d) {
+      Index whole = rest[d].high;
+      auto [low, high] = (*interior)[d];
+      auto pad = [&](const Bounds& side) {
+        rest[d] = side;
+        Box points = compute.box;
+        points[d].extent = min(points[d].extent, side.high - side.low);
+        compute.leaves.push_back({rest, Leaf::Side::Padding, sweep_nest(number, points)});
+      };
+      if (low != 0) pad({0, min(low, whole)});
+      if (min(high, whole) != whole) pad({max(high, 0), whole});
+      rest[d] = {low, min(high, whole)};
     }
-    return std::nullopt;
+    Piece piece = interior ? piece_of(stage) : Piece{stage.axes, stage.axes, stage.body};
+    compute.leaves.push_back({rest, interior ? Leaf::Side::Inside : Leaf::Side::Either,
+                              choose_nest(piece, compute.destination, compute.box, rest)});
+    return compute;
   }
 
-  NestSchedule choose_nest(const Piece& piece, Source destination, const Window& window) const {
+  /// Plain loops, with lanes along the last dimension that is not 1.
+  tile::LoopNest sweep_nest(size_t stage, const Box& points) const {
+    tile::LoopNest nest;
+    nest.outer.resize(points.size());
+    std::iota(nest.outer.begin(), nest.outer.end(), 0);
+    const Indices& axes = kernel_.locals[stage].axes;
+    size_t last = axes.size();
+    while (last > 0 && axes[last - 1].extent() == 1) --last;
+    int64_t lanes = machine::lanes_for(kernel_.locals[stage].body.dtype(), target_);
+    if (last == 0 || provably_less(points[last - 1].extent, lanes)) return nest;
+    std::erase(nest.outer, last - 1);
+    nest.columns = {last - 1};
+    nest.lanes = lanes;
+    return nest;
+  }
+
+  tile::LoopNest choose_nest(const Piece& piece, Source destination, const Box& box,
+                             const std::vector<Bounds>& bounds) const {
     auto address = [&](Source source, const Indices& indices) {
       TensorType type = kernel_.type_of(source);
       if (source.kind != Source::Kind::Local) return linearize(indices, type.shape);
-      return floor_div(dot(indices, tile_.stages[source.number]->strides), size_of(type.dtype));
+      return floor_div(dot(indices, program_.buffers[source.number]->strides), size_of(type.dtype));
     };
-    const StageSchedule* stage =
-        destination.kind == Source::Kind::Local ? &*tile_.stages[destination.number] : nullptr;
     std::vector<bool> spanned;
     std::vector<int64_t> extents;
-    for (size_t d = 0; d < window.size(); ++d) {
+    for (size_t d = 0; d < box.size(); ++d) {
       const Index& whole = piece.axes[d].extent();
-      const Range& range = window[d];
-      Index extent = min(range.extent, whole);
-      bool cut = range.origin != 0 || range.extent != whole;
-      if (stage != nullptr && stage->border) {
-        Index inside = stage->border->high[d] - stage->border->low[d];
-        cut = cut || inside != whole;
-        extent = min(extent, inside);
-      }
-
-      spanned.push_back(!cut);
-      extents.push_back(std::max<int64_t>(estimate_(extent), 1));
+      Index inside = bounds[d].high - bounds[d].low;
+      spanned.push_back(box[d] == tile::Range{0, whole} && inside == whole);
+      extents.push_back(
+          std::max<int64_t>(std::min(estimate_(box[d].extent), estimate_(inside)), 1));
     }
     return NestModel(piece, address(destination, piece.write), address, spanned, target_, estimate_)
         .schedule(extents);
   }
 
-  const Kernel& kernel_;
-  const Piece& piece_;
+  Kernel& kernel_;
+  Piece& piece_;
+  std::optional<Chunking> chunking_;
   const Target& target_;
   const Estimator& estimate_;
-  TileSchedule tile_;
-  Index scratch_bytes_;
+  Box tile_;
+  std::map<size_t, Need> needs_;
+  tile::SlidingLoop sliding_;
+  std::optional<size_t> correction_;
+  bool finds_padding_ = true;
+  tile::Program program_;
 };
+
+void add_program(tile::Schedule& schedule, tile::Program program, bool shares,
+                 const Estimator& estimate) {
+  const Piece& piece = schedule.kernel.pieces[schedule.pieces.size()];
+  schedule.scratch_bytes =
+      max(schedule.scratch_bytes, place_buffers(program, schedule.kernel, piece, shares, estimate));
+  schedule.pieces.push_back(std::move(program));
+}
 
 }  // namespace
 
-Schedule choose_schedule(const Kernel& kernel, const Target& target, const Estimator& estimate) {
-  Schedule schedule;
-  for (const Piece& piece : kernel.pieces) {
-    Estimator cautious = with_some_rows(piece, estimate);
-    Tiling tiling = choose_tiling(kernel, piece, target, cautious);
-    TileLayout layout(kernel, piece, target, cautious);
-    schedule.pieces.push_back(
-        {tiling.tile, std::make_shared<TileSchedule>(layout.lay_out(tiling))});
-    schedule.scratch_bytes = max(schedule.scratch_bytes, layout.scratch_bytes());
+tile::Schedule choose_schedule(const Kernel& kernel, const Target& target,
+                               const Estimator& estimate) {
+  tile::Schedule schedule{kernel};
+  for (size_t piece = 0; piece < kernel.pieces.size(); ++piece) {
+    Estimator cautious = with_some_rows(kernel.pieces[piece], estimate);
+    Tiling tiling = choose_tiling(kernel, kernel.pieces[piece], target, cautious);
+    add_program(schedule, ProgramWriter(schedule.kernel, piece, tiling, target, cautious).write(),
+                true, cautious);
+  }
+  return schedule;
+}
+
+tile::Schedule plain_schedule(const Kernel& kernel, const Target& target,
+                              const Estimator& estimate) {
+  tile::Schedule schedule{kernel};
+  for (size_t piece = 0; piece < kernel.pieces.size(); ++piece) {
+    Tiling whole = one_tile(kernel.pieces[piece]);
+    ProgramWriter writer(schedule.kernel, piece, whole, target, estimate);
+    add_program(schedule, writer.write_with_whole_stages(), false, estimate);
   }
   return schedule;
 }

@@ -9,19 +9,26 @@
 #include "schedule/nest.h"
 #include "schedule/windows.h"
 #include "support/arithmetic.h"
+#include "support/error.h"
 
 namespace insitu {
 namespace {
 
-constexpr double kTileCycles = 200;
-constexpr double kWakeCycles = 1500;
-/// Above the real bandwidths, because prefetching hides part of each wait.
-constexpr double kSharedCacheBytesPerCycle = 64;
-constexpr double kFirstFetchBytesPerCycle = 16;
-constexpr double kSmallPieceCycles = 4000;
-constexpr int64_t kCacheLine = 64;
+using machine::kCacheLine;
+using machine::kSmallPieceCycles;
+using machine::kTileCycles;
+using tile::Box;
+using tile::LoopNest;
+using tile::Range;
+
+/// A plan that costs this share of the best so far, or more, is no better. Each keeps the search
+/// from leaving the simpler of two cuts for a gain that the model cannot tell from noise.
+constexpr double kGainForOrder = 0.99;
+constexpr double kGainForStart = 0.995;
+constexpr double kGainForStep = 0.999;
 constexpr int64_t kWidestGranule = 64;
-constexpr int64_t kMostTransposedRows = 32;
+constexpr int64_t kMostStridedRows = 32;
+constexpr int64_t kFewestTransposedRows = 512;
 
 using Counts = std::vector<int64_t>;
 
@@ -33,6 +40,7 @@ struct Footprint {
   int64_t element_bytes = 0;
   double total_bytes = 0;
   const NestModel* model = nullptr;  ///< Of a stage.
+  double chunks = 1;                 ///< How many windows each tile has.
 };
 
 /// One way to cut the piece, at the typical sizes.
@@ -50,27 +58,36 @@ struct Cut {
 /// A factor on the time. It is partly a price on memory, and steps up where scratch leaves no room
 /// in the private cache for the operands that stream through.
 double scratch_price(double bytes, const Target& target) {
-  return 1 + 0.04 * std::min(bytes / memory_unit(target), 20.0) +
-         0.3 * std::clamp(bytes / static_cast<double>(target.l2_bytes) - 0.65, 0.0, 0.2);
+  constexpr double kPriceOfUnit = 0.04;
+  constexpr double kMostUnits = 20;
+  constexpr double kCrowdedFrom = 0.65;
+  constexpr double kCrowdedUpTo = 0.85;
+  constexpr double kPriceOfCrowding = 0.3;
+  double share =
+      std::clamp(bytes / static_cast<double>(target.l2_bytes), kCrowdedFrom, kCrowdedUpTo);
+  return 1 + kPriceOfUnit * std::min(bytes / machine::memory_unit(target), kMostUnits) +
+         kPriceOfCrowding * (share - kCrowdedFrom);
 }
 
 class TileSearch {
  public:
   TileSearch(const Kernel& kernel, const Piece& piece, const Target& target,
-             const Estimator& estimate)
+             const Estimator& estimate, std::optional<Chunking> chunking)
       : kernel_(kernel),
         piece_(piece),
+        chunking_(std::move(chunking)),
         target_(target),
         estimate_(estimate),
         model_(model_of(piece, kernel.result.shape)),
         extents_(estimates(extents_of(piece.axes))) {}
 
   Tiling run() {
-    std::vector<size_t> order(piece_.axes.size());
-    std::iota(order.begin(), order.end(), 0);
+    Tiling whole = one_tile(piece_);
+    const std::vector<size_t>& order = whole.order;
     bool fixed = product(extents_of(piece_.axes)).is_constant();
     if (fixed && kernel_.locals.empty() && model_.cycles(extents_) < kSmallPieceCycles) {
-      return {std::vector<std::optional<Index>>(order.size()), order, model_.cycles(extents_)};
+      whole.cycles = model_.cycles(extents_);
+      return whole;
     }
     find_granules();
     list_candidates();
@@ -83,11 +100,16 @@ class TileSearch {
       std::rotate(moved.begin(), moved.begin() + static_cast<int>(axis),
                   moved.begin() + static_cast<int>(axis) + 1);
       auto [cost, tile] = descend(moved);
-      if (cost < best_cost * 0.99)
+      if (cost < best_cost * kGainForOrder)
         std::tie(best_cost, best, best_order) = std::tie(cost, tile, moved);
     }
     cost(best, best_order);
-    return {generalize(best), best_order, best_cost, scratch_};
+    // An axis that is cut only at larger sizes must not come between tiles whose windows overlap.
+    if (!kernel_.locals.empty()) {
+      std::ranges::stable_partition(
+          best_order, [&](size_t axis) { return best[axis] * granules_[axis] >= extents_[axis]; });
+    }
+    return {generalize(best), best_order, best_cost, scratch_, chunking_};
   }
 
  private:
@@ -112,7 +134,7 @@ class TileSearch {
 
   /// Tiles hold whole register tiles, and whole groups where a stage is read in groups.
   void find_granules() {
-    const NestSchedule& nest = model_.shape();
+    const LoopNest& nest = model_.shape();
     for (size_t axis = 0; axis < extents_.size(); ++axis) {
       bool leads_columns = !nest.columns.empty() && nest.columns.front() == axis;
       spanned_.push_back(provably_at_most(piece_.axes[axis].extent(), 1) ||
@@ -121,6 +143,7 @@ class TileSearch {
       granules_.push_back(
           leads_columns ? nest.lanes * std::max<int64_t>(model_.schedule(extents_).vectors, 2) : 1);
       counters_.push_back(Index::axis(Index::size("#tiles")));
+      unknowns_.push_back(Index::size(fmt::format("#granules{}", axis)));
     }
     for (bool widened = !kernel_.locals.empty(); widened;) {
       widened = false;
@@ -152,8 +175,8 @@ class TileSearch {
   }
 
   void list_candidates() {
-    const NestSchedule& nest = model_.shape();
-    NestSchedule registers = model_.schedule(extents_);
+    const LoopNest& nest = model_.shape();
+    LoopNest registers = model_.schedule(extents_);
     for (size_t axis = 0; axis < extents_.size(); ++axis) {
       int64_t granule = granules_[axis];
       bool spanned = spanned_[axis];
@@ -167,25 +190,32 @@ class TileSearch {
           sizes.insert(std::min(count, round_up(size, registers.row_count)));
       }
 
-      // The rows of a transposition each keep a cache line and a page in use.
-      if (model_.depth() == 0 && among(nest.rows, axis) && count > kMostTransposedRows) {
-        sizes = {kMostTransposedRows, kMostTransposedRows / 2};
+      if (nest.transposes && among(nest.rows, axis)) {
+        // Long rows read their source in long runs.
+        std::erase_if(sizes,
+                      [&](int64_t size) { return size < std::min(count, kFewestTransposedRows); });
+      } else if (model_.depth() == 0 && among(nest.rows, axis) && count > kMostStridedRows) {
+        // Each of these rows keeps a cache line and a page in use.
+        int64_t most = piece_.sequential.empty() ? kMostStridedRows : kMostStridedRows / 4;
+        sizes = {most, most / 2};
       }
       candidates_.emplace_back(sizes.begin(), sizes.end());
     }
   }
 
   Needs needs_along(const Index& counter) const {
-    Window tile;
+    Box tile;
     for (size_t axis = 0; axis < extents_.size(); ++axis) {
-      Index extent = Index::size("#" + std::to_string(axis)) * granules_[axis];
+      Index extent = unknowns_[axis] * granules_[axis];
       bool whole = spanned_[axis] || extents_[axis] <= granules_[axis];
       tile.push_back(whole ? Range{0, piece_.axes[axis].extent()}
                            : Range{counters_[axis] * extent, extent});
     }
     Counts smallest(extents_.size(), 1);
-    auto needs = infer_needs(kernel_, piece_, tile, counter,
-                             [&](const Index& extent) { return value_of(extent, smallest) == 1; });
+    auto is_single = [&](const Index& extent) { return value_of(extent, smallest) == 1; };
+    auto needs =
+        infer_needs(kernel_, piece_, tile,
+                    {chunking_ ? 0 : counter, is_single, chunking_ ? &*chunking_ : nullptr});
     if (piece_.write == piece_.axes) needs.emplace(Source::result(), Need{tile});
     return needs;
   }
@@ -207,6 +237,7 @@ class TileSearch {
           if (range.origin.uses(counters_[axis])) movers.push_back(axis);
         }
       }
+      if (chunking_ && moves_with(need.window, chunking_->counter)) footprint.chunks = chunks();
       if (source.kind == Source::Kind::Local) {
         if (!stage_models_.contains(source))
           stage_models_.emplace(source,
@@ -218,10 +249,16 @@ class TileSearch {
     return entry->second;
   }
 
+  double chunks() const {
+    return static_cast<double>(std::max<int64_t>(estimate_(chunking_->counter.extent()), 1));
+  }
+
   int64_t value_of(const Index& size, const Counts& tile) const {
     return evaluate(size, [&](const AtomNode& atom) {
-      bool is_tile = atom.name[0] == '#' && std::isdigit(atom.name[1]) != 0;
-      return is_tile ? tile[std::stoul(atom.name.substr(1))] : estimate_(Index::size(atom.name));
+      for (size_t axis = 0; axis < unknowns_.size(); ++axis) {
+        if (unknowns_[axis].as_atom() == &atom) return tile[axis];
+      }
+      return estimate_(Index::size(atom.name));
     });
   }
 
@@ -259,6 +296,10 @@ class TileSearch {
       filled *= cut.filled[axis];
     }
     usage.visits = std::max(usage.visits, cut.threads);
+    if (chunking_ && moves_with(footprint.need.window, chunking_->counter)) {
+      usage.visits = cut.tiles * footprint.chunks;
+      windows *= footprint.chunks;
+    }
     if (footprint.model == nullptr) {
       // Threads divide the slowest axis that is cut, and each fetches what that does not move.
       double sharers = cut.tiles > 1 && !moved[cut.slowest] ? cut.threads : 1;
@@ -278,7 +319,7 @@ class TileSearch {
     if (slides && product_before(extents, *slides) == 1) {
       extents[*slides] = std::clamp<int64_t>(
           value_of(footprint.need.fresh[*slides].extent, cut.tile), 1, extents[*slides]);
-      usage.cycles = visits * usage.bytes / 64;
+      usage.cycles = visits * usage.bytes / machine::kSharedCacheBandwidth;
     }
     usage.cycles += visits * footprint.model->cycles(extents);
     return usage;
@@ -315,6 +356,15 @@ class TileSearch {
     scratch_ = 0;
     double touched = 0;
     double changed = 0;  // Bytes that are new to a tile, over all tiles.
+    double steps = tiles;
+    if (chunking_) {
+      // The accumulator is read and written for each chunk.
+      const Scalar& sum = chunking_->reductions.at(Source::result()).node;
+      touched = scratch_ =
+          static_cast<double>(product_before(extents, extents.size()) * size_of(sum.dtype()));
+      steps *= chunks();
+      work += steps * 2 * scratch_ / machine::kPrivateCacheBandwidth;
+    }
     for (const Footprint& footprint : footprints(cut.fastest)) {
       Usage usage = usage_of(footprint, cut);
       touched += usage.bytes;
@@ -324,12 +374,12 @@ class TileSearch {
         overhead += usage.visits * kTileCycles / 2;
       } else {
         changed += usage.visits * usage.bytes;
-        overhead += usage.fetched / kFirstFetchBytesPerCycle;
+        overhead += usage.fetched / machine::kFirstFetchBandwidth;
       }
     }
     // What one tile keeps for the next is lost as the tile outgrows the private cache.
-    double lost = std::clamp(touched / cache - 0.6, 0.0, 1.0);
-    overhead += (changed * (1 - lost) + tiles * touched * lost) / kSharedCacheBytesPerCycle;
+    double lost = std::clamp(touched / cache - machine::kUsableCacheShare, 0.0, 1.0);
+    overhead += (changed * (1 - lost) + steps * touched * lost) / machine::kSharedCacheBandwidth;
     double total = (work + overhead) * scratch_price(scratch_, target_);
     // The penalty has a slope, so that the search finds its way back within the budget.
     if (auto budget = static_cast<double>(kernel_.scratch_budget.value_or(0));
@@ -338,8 +388,8 @@ class TileSearch {
     }
     auto threads = static_cast<double>(target_.threads);
     if (tiles == 1 || threads == 1) return total;
-    // Threads never run at quite one pace, so some share of a tile is spent waiting at the end.
-    return total / tiles * (std::ceil(tiles / threads) + 0.15) + kWakeCycles;
+    return total / tiles * (std::ceil(tiles / threads) + machine::kTrailingShare) +
+           machine::kWakeCycles;
   }
 
   /// Changes one axis at a time, from the largest tiles, from middling ones and from the smallest.
@@ -359,12 +409,12 @@ class TileSearch {
             trial[axis] = size;
             if (size == tile[axis]) continue;
             double cycles = cost(trial, order);
-            if (cycles < std::min(lowest, lowest * 0.999))
+            if (cycles < std::min(lowest, lowest * kGainForStep))
               std::tie(lowest, tile, improved) = std::tuple(cycles, trial, true);
           }
         }
       }
-      if (from_largest || lowest < best.first * 0.995) best = {lowest, tile};
+      if (from_largest || lowest < best.first * kGainForStart) best = {lowest, tile};
     }
     return best;
   }
@@ -372,15 +422,13 @@ class TileSearch {
   /// Whether some stage computes all of this axis for every tile, so that cutting it saves little.
   bool is_reduced_in_stages(size_t axis) const {
     if (!among(model_.shape().columns, axis)) return false;
-    Window tile;
+    Box tile;
     for (const Index& each : piece_.axes) tile.push_back({0, each.extent()});
     tile[axis] = {counters_[axis], 1};
-    Needs needs = infer_needs(kernel_, piece_, tile, 0, {});
+    Needs needs = infer_needs(kernel_, piece_, tile, {});
     return std::any_of(needs.begin(), needs.end(), [&](const auto& entry) {
-      const Window& window = entry.second.window;
       return entry.first.kind == Source::Kind::Local &&
-             std::none_of(window.begin(), window.end(),
-                          [&](const Range& range) { return range.origin.uses(counters_[axis]); });
+             !moves_with(entry.second.window, counters_[axis]);
     });
   }
 
@@ -412,6 +460,7 @@ class TileSearch {
 
   const Kernel& kernel_;
   const Piece& piece_;
+  std::optional<Chunking> chunking_;
   const Target& target_;
   const Estimator& estimate_;
   NestModel model_;
@@ -420,6 +469,7 @@ class TileSearch {
   std::vector<bool> spanned_;
   std::vector<Counts> candidates_;  ///< For each axis, in granules, the largest first.
   Indices counters_;
+  Indices unknowns_;    ///< For each axis, a size that stands for the granules in a tile.
   double scratch_ = 0;  ///< Of the cut that was costed last.
   std::map<Source, NestModel> stage_models_;
   std::map<size_t, std::vector<Footprint>> footprints_;
@@ -427,20 +477,17 @@ class TileSearch {
 
 }  // namespace
 
-double memory_unit(const Target& target) {
-  return static_cast<double>(std::min<int64_t>(target.l2_bytes, 512 << 10));
+Tiling one_tile(const Piece& piece) {
+  Tiling tiling{.tile = std::vector<std::optional<Index>>(piece.axes.size())};
+  for (size_t axis = 0; axis < piece.axes.size(); ++axis) tiling.order.push_back(axis);
+  return tiling;
 }
 
 Tiling choose_tiling(const Kernel& kernel, const Piece& piece, const Target& target,
                      const Estimator& estimate) {
   // Typical sizes need not meet the model's requirements, so an extent may come out negative.
   Estimator clamped = [&](const Index& size) { return std::max<int64_t>(estimate(size), 0); };
-  return TileSearch(kernel, piece, target, clamped).run();
-}
-
-Piece piece_of(const Stage& stage) {
-  auto border = find_border(stage);
-  return {.axes = stage.axes, .write = stage.axes, .body = border ? border->inside : stage.body};
+  return TileSearch(kernel, piece, target, clamped, choose_chunking(kernel, target, clamped)).run();
 }
 
 }  // namespace insitu

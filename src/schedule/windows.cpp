@@ -4,14 +4,30 @@
 
 #include "kernel/small_index.h"
 #include "support/arithmetic.h"
+#include "tile/assignments.h"
 
 namespace insitu {
 namespace {
 
+using tile::Box;
+using tile::Range;
+
+/// The most steps that a thread takes to fill its windows, before its first tile.
+constexpr int64_t kMostLead = 32;
+
 /// Bounds indices whose `axes` stay within `window`. Other axes take their whole extents.
 class RangeFinder {
  public:
-  RangeFinder(const Indices& axes, const Window& window) : axes_(axes), window_(window) {}
+  RangeFinder(Indices axes, Box window) : axes_(std::move(axes)), window_(std::move(window)) {}
+
+  /// Also keeps the reduction of `holder` within a chunk, if it is cut.
+  RangeFinder& in_chunk(const Chunking* chunking, Source holder) {
+    if (chunking == nullptr || !chunking->reductions.contains(holder)) return *this;
+    const Chunking::Reduction& cut = chunking->reductions.at(holder);
+    axes_.push_back(cut.node->indices[cut.axis]);
+    window_.push_back(chunking->range());
+    return *this;
+  }
 
   std::optional<Range> of(const Index& index) const {
     Range sum{index.constant_term(), 1};
@@ -46,6 +62,12 @@ class RangeFinder {
       auto found = std::find(axes_.begin(), axes_.end(), Index(atom));
       return found == axes_.end() ? Range{0, atom->left} : window_[found - axes_.begin()];
     }
+    if (atom->kind == AtomKind::Min && atom->left.uses_axes() != atom->right.uses_axes()) {
+      bool left_moves = atom->left.uses_axes();
+      auto free = of(left_moves ? atom->left : atom->right);
+      if (free) free->origin = min(free->origin, left_moves ? atom->right : atom->left);
+      return free;
+    }
     if (atom->right.uses_axes()) return std::nullopt;
     if (atom->kind == AtomKind::Mod) return Range{0, atom->right};
     auto inner = atom->kind == AtomKind::FloorDiv ? of(atom->left) : std::nullopt;
@@ -57,8 +79,8 @@ class RangeFinder {
                  floor_div(inner->extent - 1 + phase, divisor) + 1};
   }
 
-  const Indices& axes_;
-  const Window& window_;
+  Indices axes_;
+  Box window_;
 };
 
 Range tidy(const std::optional<Range>& range, const Index& dimension) {
@@ -75,14 +97,14 @@ std::optional<Range> join(const Range& a, const Range& b) {
 
 void add_reads(const Kernel& kernel, const Scalar& body, const RangeFinder& finder, int64_t lead,
                Needs& needs) {
-  auto widen = [&](Window& window, Source source, const Window& more) {
+  auto widen = [&](Box& window, Source source, const Box& more) {
     Indices shape = kernel.type_of(source).shape;
     for (size_t d = 0; d < shape.size(); ++d) window[d] = tidy(join(window[d], more[d]), shape[d]);
   };
-  std::map<Source, Window> windows;
+  std::map<Source, Box> windows;
   visit(body, [&](const Scalar& node) {
     if (!node->is_load() || node->source.kind == Source::Kind::Result) return;
-    Window read;
+    Box read;
     for (const Index& dimension : kernel.type_of(node->source).shape) {
       read.push_back(
           tidy(node->op == ScalarOp::Load ? finder.of(node->indices[read.size()]) : std::nullopt,
@@ -105,7 +127,7 @@ void add_reads(const Kernel& kernel, const Scalar& body, const RangeFinder& find
 void find_sliding(Need& need, const Index& counter,
                   const std::function<bool(const Index&)>& is_single) {
   auto moves = [&](const Range& range) { return range.origin.uses(counter); };
-  const Window& window = need.window;
+  const Box& window = need.window;
   auto range = std::find_if(window.begin(), window.end(), [&](const Range& each) {
     return moves(each) || !is_single(each.extent);
   });
@@ -124,9 +146,9 @@ void find_sliding(Need& need, const Index& counter,
 }
 
 /// Narrows the box by a condition, if that is a conjunction of bounds on single axes.
-bool narrow(const Scalar& condition, const Indices& axes, Border& border) {
+bool narrow(const Scalar& condition, const Indices& axes, std::vector<tile::Bounds>& box) {
   if (condition->op == ScalarOp::And) {
-    return narrow(condition->args[0], axes, border) && narrow(condition->args[1], axes, border);
+    return narrow(condition->args[0], axes, box) && narrow(condition->args[1], axes, box);
   }
   if (condition->op != ScalarOp::Less && condition->op != ScalarOp::LessEqual) return false;
   auto left = as_small_index(condition->args[0]);
@@ -136,9 +158,10 @@ bool narrow(const Scalar& condition, const Indices& axes, Border& border) {
   for (size_t d = 0; d < axes.size(); ++d) {
     if (!slack.uses(axes[d])) continue;
     if (!(slack - axes[d]).uses_axes()) {
-      border.low[d] = max(border.low[d], axes[d] - slack);
+      box[d].low = max(box[d].low, axes[d] - slack);
     } else if (!(slack + axes[d]).uses_axes()) {
-      border.high[d] = min(border.high[d], slack + axes[d] + 1);
+      Index end = slack + axes[d] + 1;
+      box[d].high = box[d].high == axes[d].extent() ? end : min(box[d].high, end);
     } else {
       return false;
     }
@@ -149,10 +172,10 @@ bool narrow(const Scalar& condition, const Indices& axes, Border& border) {
 
 }  // namespace
 
-Needs infer_needs(const Kernel& kernel, const Piece& piece, const Window& tile,
-                  const Index& counter, const std::function<bool(const Index&)>& is_single) {
+Needs infer_needs(const Kernel& kernel, const Piece& piece, const Box& tile,
+                  const NeedOptions& options) {
   Needs needs;
-  RangeFinder finder(piece.axes, tile);
+  RangeFinder finder = RangeFinder(piece.axes, tile).in_chunk(options.chunking, Source::result());
   add_reads(kernel, piece.body, finder, 0, needs);
   for (const LookupAxis& found : piece.lookups) add_reads(kernel, found.position, finder, 0, needs);
   for (size_t i = kernel.locals.size(); i-- > 0;) {
@@ -160,18 +183,29 @@ Needs infer_needs(const Kernel& kernel, const Piece& piece, const Window& tile,
     if (needed == needs.end()) continue;
     Need& need = needed->second;
     need.fresh = need.window;
-    if (counter != 0) find_sliding(need, counter, is_single);
-    add_reads(kernel, kernel.locals[i].body, RangeFinder(kernel.locals[i].axes, need.fresh),
-              need.lead, needs);
+    if (options.counter != 0) find_sliding(need, options.counter, options.is_single);
+    add_reads(
+        kernel, kernel.locals[i].body,
+        RangeFinder(kernel.locals[i].axes, need.fresh).in_chunk(options.chunking, needed->first),
+        need.lead, needs);
   }
   return needs;
 }
 
-std::optional<Border> find_border(const Stage& stage) {
+bool moves_with(const Box& window, const Index& counter) {
+  return std::ranges::any_of(window,
+                             [&](const Range& range) { return range.origin.uses(counter); });
+}
+
+std::optional<std::vector<tile::Bounds>> find_interior(const Stage& stage) {
   const Scalar& body = stage.body;
   if (body->op != ScalarOp::Guard || body->args[2]->op != ScalarOp::Constant) return std::nullopt;
-  Border border{Indices(stage.axes.size()), extents_of(stage.axes), body->args[1], body->args[2]};
-  return narrow(body->args[0], stage.axes, border) ? std::optional(border) : std::nullopt;
+  std::vector<tile::Bounds> box = tile::bounds_of(stage.axes);
+  return narrow(body->args[0], stage.axes, box) ? std::optional(box) : std::nullopt;
+}
+
+Piece piece_of(const Stage& stage) {
+  return {stage.axes, stage.axes, find_interior(stage) ? stage.body->args[1] : stage.body};
 }
 
 }  // namespace insitu

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <limits>
+#include <utility>
 
 #include "transform/expressions.h"
 #include "transform/passes.h"
@@ -16,6 +18,20 @@ bool is_nan_test(const Scalar& node, const Scalar& of) {
          same->args[0].get() == of.get() && same->args[1].get() == of.get();
 }
 
+/// Whether both are one load, perhaps converted.
+bool is_same_element(const Scalar& a, const Scalar& b) {
+  if (a->op != b->op || a.dtype() != b.dtype()) return false;
+  if (a->op == ScalarOp::Cast) return is_same_element(a->args[0], b->args[0]);
+  return a->op == ScalarOp::Load && a->source == b->source && a->indices == b->indices;
+}
+
+/// Loads of exp(x - peak), of its sum along an axis, and of the maximum of x along that axis.
+struct Softmax {
+  Scalar power;
+  Scalar total;
+  Scalar peak;
+};
+
 class DivisionMover {
  public:
   explicit DivisionMover(Graph& graph) : editor_(graph), definitions_(graph.values.size()) {}
@@ -23,13 +39,9 @@ class DivisionMover {
   void run() {
     for_each_node(editor_.graph().body, [&](Node& node) {
       if (plain_piece(node) == nullptr) return;
-      definitions_[node.results[0]] = plain_piece(node);
-      Piece& piece = node.kernel()->pieces[0];
-      auto contraction = find_contraction(editor_, piece);
-      if (Scalar moved = contraction ? move_out(*contraction) : Scalar()) {
-        piece.body = replace_node(piece.body, contraction->sum, moved);
-        editor_.update_operands(node);
-      }
+      definitions_[node.results[0]] = node.kernel()->pieces.data();
+      if (auto contraction = find_contraction(editor_, *plain_piece(node)))
+        defer(node, *contraction);
     });
     editor_.finish();
   }
@@ -41,50 +53,85 @@ class DivisionMover {
     return piece != nullptr ? substitute(piece->body, piece->axes, load->indices) : Scalar();
   }
 
-  /// Whether `total` is the sum of `power` along `axis`, and `power` is exp(x - y).
-  bool is_normalised(const Scalar& power, const Scalar& total, const Index& axis) const {
-    Scalar exponential = behind(power);
-    Scalar sum = behind(total);
-    if (!exponential ||
-        (exponential->op != ScalarOp::Exp && exponential->op != ScalarOp::RoughExp) ||
-        exponential->args[0]->op != ScalarOp::Sub || !sum || sum->op != ScalarOp::Reduce ||
-        sum->reducer != ScalarOp::Add || sum->indices.size() != 1 ||
-        sum->indices[0].extent() != axis.extent()) {
-      return false;
-    }
-    Scalar term = substitute(sum->args[0], sum->indices, {axis});
-    return term->op == ScalarOp::Load && term->source == power->source &&
-           term->indices == power->indices &&
-           std::none_of(total->indices.begin(), total->indices.end(),
-                        [&](const Index& index) { return index.uses(axis); });
+  /// Whether `load` is of `element`, reduced along `axis`.
+  bool reduces(const Scalar& load, ScalarOp reducer, const Scalar& element,
+               const Index& axis) const {
+    Scalar reduction = behind(load);
+    return reduction && reduction->op == ScalarOp::Reduce && reduction->reducer == reducer &&
+           reduction->indices.size() == 1 && reduction->indices[0].extent() == axis.extent() &&
+           is_same_element(substitute(reduction->args[0], reduction->indices, {axis}), element) &&
+           std::ranges::none_of(load->indices,
+                                [&](const Index& index) { return index.uses(axis); });
   }
 
-  Scalar move_out(const Contraction& contraction) const {
+  /// Its powers and their total are to be scaled, so nothing else may read them.
+  std::optional<Softmax> find_softmax(const Scalar& share, const Index& axis) const {
+    Scalar power = share->op == ScalarOp::Div ? behind(share->args[0]) : Scalar();
+    if (!power || (power->op != ScalarOp::Exp && power->op != ScalarOp::RoughExp) ||
+        power->args[0]->op != ScalarOp::Sub || size_of(power.dtype()) < 4)
+      return std::nullopt;
+    Softmax found{share->args[0], share->args[1], power->args[0]->args[1]};
+    bool holds = reduces(found.total, ScalarOp::Add, found.power, axis) &&
+                 reduces(found.peak, ScalarOp::Max, power->args[0]->args[0], axis) &&
+                 editor_.users(value_read(found.power)) == 2 &&
+                 editor_.users(value_read(found.total)) == 1;
+    return holds ? std::optional(found) : std::nullopt;
+  }
+
+  void defer(Node& node, const Contraction& contraction) {
     const Scalar& sum = contraction.sum;
     Scalar share = behind(contraction.data);
     if (!share || share.dtype() != sum.dtype() || sum->indices.size() != 1 ||
         editor_.users(value_read(contraction.data)) != 1)
-      return {};
+      return;
     Scalar zero = number(sum.dtype(), 0);
     bool clears_nan = share->op == ScalarOp::Select &&
                       is_nan_test(share->args[0], share->args[2]) &&
                       share->args[1]->op == ScalarOp::Constant && share->args[1]->bits == 0;
-    if (clears_nan) share = share->args[2];
-    if (share->op != ScalarOp::Div ||
-        !is_normalised(share->args[0], share->args[1], sum->indices[0]))
-      return {};
-    const Scalar& total = share->args[1];
-    Scalar quotient = replace_node(sum, contraction.data, share->args[0]) / total;
-    if (!clears_nan)
-      return select(less(index_value(0), index_value(sum->indices[0].extent())), quotient, zero);
-    // A total that is zero, infinite or NaN makes every share 0 or NaN, and any other makes none
-    // NaN.
-    Scalar usable = less(zero, total) & less(total, identity(ScalarOp::Min, sum.dtype()));
-    return select(usable, quotient, zero);
+    auto softmax = find_softmax(clears_nan ? share->args[2] : share, sum->indices[0]);
+    if (!softmax) return;
+    Scalar keys = index_value(sum->indices[0].extent());
+    const Scalar& total = softmax->total;
+    // A total that is zero or NaN makes every share 0 or NaN, and any other makes none NaN.
+    Scalar usable = clears_nan ? less(zero, total) : less(index_value(0), keys);
+    Scalar& body = node.kernel()->pieces[0].body;
+    body = replace_node(
+        body, sum,
+        select(usable, replace_node(sum, contraction.data, softmax->power) / total, zero));
+    // Powers that add up to at most 1, as the shares did, cannot make the product overflow.
+    Scalar& powers = definitions_[value_read(softmax->power)]->body;
+    powers = powers * rewrite(number(sum.dtype(), 1) / cast(sum.dtype(), keys), simplify_node);
+    editor_.update_operands(node);
+    give_floor(node, *softmax);
+  }
+
+  /// A maximum that is never -inf can be found as the keys go by. A row with no finite score then
+  /// has a total of 0, not NaN, and its quotient is still NaN.
+  void give_floor(Node& node, const Softmax& softmax) {
+    DType dtype = softmax.peak.dtype();
+    Scalar lowest = identity(ScalarOp::Max, dtype);
+    Scalar& body = node.kernel()->pieces[0].body;
+    Scalar by_total = rewrite(body, [&](const Scalar& each) {
+      bool tests_peak =
+          each->op == ScalarOp::Equal && is_same_element(each->args[0], softmax.peak) &&
+          each->args[1]->op == ScalarOp::Constant && each->args[1]->bits == lowest->bits;
+      return tests_peak ? equal(softmax.total, number(dtype, 0)) : each;
+    });
+    Scalar as_written = std::exchange(body, by_total);
+    editor_.update_operands(node);
+    ValueId peak = value_read(softmax.peak);
+    if (editor_.users(peak) != 1) {
+      body = as_written;
+      editor_.update_operands(node);
+      return;
+    }
+    double floor = dtype == DType::F32 ? std::numeric_limits<float>::lowest()
+                                       : std::numeric_limits<double>::lowest();
+    definitions_[peak]->body = max(definitions_[peak]->body, number(dtype, floor));
   }
 
   Editor editor_;
-  IdVector<ValueId, const Piece*> definitions_;
+  IdVector<ValueId, Piece*> definitions_;
 };
 
 }  // namespace

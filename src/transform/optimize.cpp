@@ -17,6 +17,7 @@ const std::vector<Pass>& optimization_passes() {
       {"pair-integers", passes::pair_integers},
       {"pack", passes::pack},
       {"fuse", passes::fuse},
+      {"flush-weights", passes::flush_weights},
       {"group", passes::group},
   };
   return list;

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "schedule/target.h"
+#include "schedule/machine.h"
 
 namespace insitu {
 

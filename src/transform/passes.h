@@ -27,9 +27,12 @@ void skip_padding(Graph& graph, const OptimizeOptions& options);
 ///   s = sum(a[i, k] * b[k, j]);  r = max(s[i, j], 0)   =>   r = max(sum(a[i, k] * b[k, j]), 0)
 void fuse(Graph& graph, const OptimizeOptions& options);
 
-/// Divides a product with a softmax by the softmax's total afterwards, which saves a pass.
+/// Divides a product with a softmax by the softmax's total afterwards, which saves a pass and
+/// lets the softmax run along with the product.
 ///
 ///   sum(e[i, k] / t[i] * v[k, j])   =>   sum(e[i, k] * v[k, j]) / t[i]
+///
+/// The powers e are divided by their count, so that the product stays as finite as it was.
 void defer_division(Graph& graph, const OptimizeOptions& options);
 
 /// Orders each value's dimensions, and each reduction's axes, so that loops run along memory.
@@ -47,7 +50,8 @@ void split_reductions(Graph& graph, const OptimizeOptions& options);
 ///
 ///   y = conv(x, w)   =>   v = B' x B;  m = sum(v * (G w G'));  y = A' m A
 ///
-/// The transformed weights are larger. All weights together stay within 1.5 times the model's.
+/// The transformed weights are larger. All weights together stay within 1.5 times the model's, or
+/// within 2 MiB more.
 void winograd(Graph& graph, const OptimizeOptions& options);
 
 /// Multiplies small integers two at a time, which also halves their weights.
@@ -61,6 +65,10 @@ void pair_integers(Graph& graph, const OptimizeOptions& options);
 ///
 /// Weights are copied now; other operands get a kernel that copies them.
 void pack(Graph& graph, const OptimizeOptions& options);
+
+/// Makes each subnormal weight of a sum of products zero. Some CPUs take a hundred times as long to
+/// multiply by one, and weight decay leaves many in trained models.
+void flush_weights(Graph& graph, const OptimizeOptions& options);
 
 /// Makes producers into stages of their reader, where computing both a tile at a time is faster.
 ///

@@ -11,6 +11,8 @@
 namespace insitu::passes {
 namespace {
 
+using Interior = std::vector<tile::Bounds>;
+
 /// Shares of the products that meet data. Above them, one kernel is the faster.
 constexpr double kMostShareOfDimension = 0.92;
 constexpr double kMostShareIfDilated = 0.8;
@@ -36,7 +38,8 @@ struct Slide {
   double share = 0;
 };
 
-std::optional<Slide> find_slide(const Contraction& contraction, size_t d, const Border& border) {
+std::optional<Slide> find_slide(const Contraction& contraction, size_t d,
+                                const Interior& interior) {
   const Index& index = contraction.data->indices[d];
   const Indices& reduced = contraction.sum->indices;
   auto is_reduced = [&](const Index& axis) { return std::ranges::count(reduced, axis) > 0; };
@@ -48,8 +51,8 @@ std::optional<Slide> find_slide(const Contraction& contraction, size_t d, const 
   if (axes.size() != 2 || is_reduced(axes[0]) || !is_reduced(axes[1])) return std::nullopt;
   auto affine = as_affine(index, axes);
   if (!affine) return std::nullopt;
-  Indices numbers = {axes[0].extent(),   axes[1].extent(), affine->offset, affine->strides[0],
-                     affine->strides[1], border.low[d],    border.high[d]};
+  Indices numbers = {axes[0].extent(),   axes[1].extent(), affine->offset,  affine->strides[0],
+                     affine->strides[1], interior[d].low,  interior[d].high};
   if (!std::ranges::all_of(numbers, &Index::is_constant)) return std::nullopt;
   int64_t positions = axes[0].extent().constant_term();
   int64_t taps = axes[1].extent().constant_term();
@@ -63,8 +66,8 @@ std::optional<Slide> find_slide(const Contraction& contraction, size_t d, const 
     auto bound = [&](const Index& edge) {
       return std::clamp<int64_t>(ceil_divide(edge.constant_term() - start, stride), 0, positions);
     };
-    int64_t first = bound(border.low[d]);
-    int64_t count = bound(border.high[d]) - first;
+    int64_t first = bound(interior[d].low);
+    int64_t count = bound(interior[d].high) - first;
     if (count <= 0) continue;
     slide.reaches.push_back({tap, first, count});
     slide.share += static_cast<double>(count) / static_cast<double>(positions * taps);
@@ -84,21 +87,21 @@ class TapSplitter {
   TapSplitter(Editor& editor, Node& node, Contraction contraction, std::vector<Node>& before)
       : editor_(editor), node_(node), contraction_(std::move(contraction)), before_(before) {}
 
-  void run(const Stage& padding, const Border& border) {
-    if (!choose_slides(border) || !is_finite_weight(editor_, contraction_.shared)) return;
-    term_ = replace_node(contraction_.sum->args[0], contraction_.data, cropped(padding, border));
+  void run(const Stage& padding, const Interior& interior) {
+    if (!choose_slides(interior) || !is_finite_weight(editor_, contraction_.shared)) return;
+    term_ = replace_node(contraction_.sum->args[0], contraction_.data, cropped(padding, interior));
     Scalar& body = node_.kernel()->pieces[0].body;
     body = replace_node(body, contraction_.sum, sum_of_parts({}));
     editor_.update_operands(node_);
   }
 
  private:
-  bool choose_slides(const Border& border) {
+  bool choose_slides(const Interior& interior) {
     double share = 1;
     size_t parts = 1;
     depth_ = contraction_.sum->indices;
-    for (size_t d = 0; d < border.low.size(); ++d) {
-      auto slide = find_slide(contraction_, d, border);
+    for (size_t d = 0; d < interior.size(); ++d) {
+      auto slide = find_slide(contraction_, d, interior);
       auto shares_axis = [&](const Slide& other) {
         return other.position == slide->position || other.tap == slide->tap;
       };
@@ -117,15 +120,15 @@ class TapSplitter {
   }
 
   /// The data, from a tensor that is padded only along the other dimensions.
-  Scalar cropped(const Stage& padding, const Border& border) {
+  Scalar cropped(const Stage& padding, const Interior& interior) {
     Indices axes = padding.axes;
     Indices shifted = axes;
     Indices read = contraction_.data->indices;
     for (const Slide& slide : slides_) {
       size_t d = slide.dimension;
-      axes[d] = Index::axis(border.high[d] - border.low[d]);
-      shifted[d] = axes[d] + border.low[d];
-      read[d] = read[d] - border.low[d];
+      axes[d] = Index::axis(interior[d].high - interior[d].low);
+      shifted[d] = axes[d] + interior[d].low;
+      read[d] = read[d] - interior[d].low;
     }
     Scalar body = substitute(padding.body, padding.axes, shifted);
     if (body->op == ScalarOp::Load && count_divisions(body->indices) == 0)
@@ -190,14 +193,16 @@ class TapSplitter {
 
 void skip_padding(Graph& graph, const OptimizeOptions& /*options*/) {
   Editor editor(graph);
-  std::map<ValueId, std::pair<Stage, Border>> paddings;
+  std::map<ValueId, std::pair<Stage, Interior>> paddings;
   editor.expand_kernels([&](Node& node, std::vector<Node>& before) {
     const Piece* piece = plain_piece(node);
     if (piece == nullptr || piece->body.dtype() != DType::F32) return;
     Stage stage{piece->axes, piece->body};
-    if (auto border = find_border(stage)) {
-      if (border->fill->bits == 0 && border->inside->op == ScalarOp::Load)
-        paddings.try_emplace(node.results[0], stage, *border);
+    if (auto interior = find_interior(stage)) {
+      for (size_t d = 0; d < interior->size(); ++d)
+        (*interior)[d].high = min((*interior)[d].high, stage.axes[d].extent());
+      if (stage.body->args[2]->bits == 0 && stage.body->args[1]->op == ScalarOp::Load)
+        paddings.try_emplace(node.results[0], stage, *interior);
       return;
     }
     auto contraction = find_contraction(editor, *piece);

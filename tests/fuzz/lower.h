@@ -9,6 +9,6 @@ inline void lower_and_explain(insitu::Graph graph, bool optimize) {
   static const Target target = target_of({.threads = 2});
   const CompileOptions options{.opt_level = optimize ? 2 : 0};
   const Plan plan = plan_graph(std::move(graph), target, options);
-  lower_plan(plan, target, options);
+  lower_plan(plan, options);
   explain(describe(plan), {.threads = target.threads});
 }

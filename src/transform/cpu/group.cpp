@@ -13,14 +13,14 @@ namespace insitu::passes {
 namespace {
 
 constexpr size_t kMostStages = 14;
-/// What one more launch costs, in cycles.
-constexpr double kLaunchCycles = 2000;
 /// A join for memory saves at least this share of the peak, and may cost this share of that in
 /// time.
 constexpr double kLeastSaving = 0.04;
 constexpr double kTimeForMemory = 0.5;
 /// The same for smaller tiles, which are for memory alone.
 constexpr double kTimeForScratch = 0.25;
+/// A value that was made to be a stage often pays as one only with the next join.
+constexpr double kCreditForFirstJoin = 1.15;
 constexpr int kMostMemoryRounds = 48;
 /// Working memory that is not worth any time, in memory units.
 constexpr double kNegligibleUnits = 3;
@@ -46,6 +46,12 @@ bool reduces(const Kernel& kernel) {
   return found;
 }
 
+/// Whether its last two dimensions are both symbolic.
+bool is_quadratic(const TensorType& type) {
+  return type.rank() >= 2 && !type.shape.back().is_constant() &&
+         !type.shape[type.rank() - 2].is_constant();
+}
+
 /// Whether the value is read only by one stage, which pads it.
 bool is_only_padded(const Kernel& reader, ValueId value) {
   auto reads = [&](const Stage& stage) { return reads_value(stage.body, value); };
@@ -54,12 +60,11 @@ bool is_only_padded(const Kernel& reader, ValueId value) {
     return false;
   }
   const Stage& stage = *std::find_if(reader.locals.begin(), reader.locals.end(), reads);
-  auto border = find_border(stage);
-  if (!border || border->inside->op != ScalarOp::Load ||
-      border->inside->indices.size() != stage.axes.size())
+  Scalar inside = find_interior(stage) ? stage.body->args[1] : Scalar();
+  if (!inside || inside->op != ScalarOp::Load || inside->indices.size() != stage.axes.size())
     return false;
   for (size_t d = 0; d < stage.axes.size(); ++d) {
-    if (stage.axes[d].extent() != 1 && (border->inside->indices[d] - stage.axes[d]).uses_axes())
+    if (stage.axes[d].extent() != 1 && (inside->indices[d] - stage.axes[d]).uses_axes())
       return false;
   }
   return true;
@@ -93,6 +98,7 @@ class Grouper {
   struct Cost {
     double cycles = 0;
     double scratch_bytes = 0;
+    bool runs_softmax = false;
   };
   using CostCache = std::unordered_map<std::string, Cost>;
 
@@ -112,7 +118,7 @@ class Grouper {
     join_for_speed();
     for (int round = 0; round < kMostMemoryRounds; ++round) {
       LiveBytes live = live_bytes(block);
-      if (live.peak() < kNegligibleUnits * memory_unit(target_)) break;
+      if (live.peak() < kNegligibleUnits * machine::memory_unit(target_)) break;
       if (!join_for_memory(block, live) && !shrink_scratch(block, live)) break;
     }
   }
@@ -183,15 +189,18 @@ class Grouper {
                       !is_made_for_reader(*producers_[value])))
         continue;
       double apart = cycles_apart(value) + cost_of_keeping(value);
-      // Such a value was made to be a stage, and a first join often pays only with the next.
-      if (producers_[value]->keep_copy && bytes_of(value) > 2 * target_.l2_bytes) apart *= 1.15;
+      if (producers_[value]->keep_copy && bytes_of(value) > 2 * target_.l2_bytes)
+        apart *= kCreditForFirstJoin;
       // A join holds the operands of one with the result of the other, which may need more than
       // either. Up to a few times the cache, that is left to the steps for the peak.
       Cost cost = forecast(*joined);
       double most = std::max({footprint(*producers_[value], cost_of(*producers_[value])),
                               footprint(reader_of(value), cost_of(reader_of(value))),
                               3 * static_cast<double>(target_.l2_bytes)});
-      if (cost.cycles + kLowestPrice * std::max(footprint(*joined, cost) - most, 0.0) <= apart)
+      // Scores grow with the square of a symbolic length, however small they typically are.
+      bool hides_scores = cost.runs_softmax && is_quadratic(editor_.type(value));
+      if (hides_scores ||
+          cost.cycles + kLowestPrice * std::max(footprint(*joined, cost) - most, 0.0) <= apart)
         commit(value, std::move(*joined));
     }
   }
@@ -300,10 +309,10 @@ class Grouper {
   /// and a price on the memory of those that are large enough to set the size of the arena.
   double cost_of_keeping(ValueId value) const {
     int64_t bytes = bytes_of(value);
-    double units = static_cast<double>(bytes) / memory_unit(target_);
+    double units = static_cast<double>(bytes) / machine::memory_unit(target_);
     bool sets_arena = units > 1 && 4 * bytes > largest_;
     double price = std::clamp(units / 16, kLowestPrice, kHighestPrice);
-    return kLaunchCycles + (sets_arena ? price * static_cast<double>(bytes) : 0);
+    return machine::kLaunchCycles + (sets_arena ? price * static_cast<double>(bytes) : 0);
   }
 
   Cost forecast(const Node& node) {
@@ -312,7 +321,8 @@ class Grouper {
     if (fresh) {
       Tiling tiling = choose_tiling(kernel, kernel.pieces[0], target_,
                                     [&](const Index& size) { return editor_.typical(size); });
-      entry->second = {tiling.cycles, tiling.scratch_bytes * static_cast<double>(target_.threads)};
+      entry->second = {tiling.cycles, tiling.scratch_bytes * static_cast<double>(target_.threads),
+                       tiling.chunking && tiling.chunking->maximum};
     }
     return entry->second;
   }

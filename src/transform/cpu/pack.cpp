@@ -10,11 +10,9 @@
 namespace insitu::passes {
 namespace {
 
-/// A copy made at each call must serve at least this many rows to pay for itself.
-constexpr int64_t kFewestRowsForCopy = 8;
+using machine::kFewestRowsForCopy;
+
 constexpr int64_t kFewestColumnsToWiden = 32;
-constexpr int64_t kLongSum = 96;
-constexpr int64_t kVectorsToHideTail = 256;
 
 Indices concatenated(Indices a, const Indices& b) {
   a.insert(a.end(), b.begin(), b.end());
@@ -27,17 +25,6 @@ Indices axes_used_by(const Scalar& load, Indices axes) {
                         [&](const Index& index) { return index.uses(axis); });
   });
   return axes;
-}
-
-/// How many neighbouring columns read the same data, if they come in groups; otherwise 0.
-int64_t group_size(const Scalar& data, const Index& column) {
-  for (const Index& index : data->indices) {
-    for (const Term& term : index.terms()) {
-      const AtomNode& atom = *term.atoms.back();
-      if (atom.kind == AtomKind::FloorDiv && atom.left == column) return atom.right.constant_term();
-    }
-  }
-  return 0;
 }
 
 struct PackedWeights {
@@ -96,19 +83,6 @@ class Packer {
     return linearize(load->indices, editor_.type(value_read(load)).shape);
   }
 
-  /// As wide as the register tile that the schedule will choose.
-  int64_t panel_width(DType dtype, int64_t columns, int64_t group, bool is_long) const {
-    int64_t lanes = lanes_for(dtype, target_);
-    if (lanes >= kFewestLanesToHalve && group % lanes == lanes / 2) lanes /= 2;
-    if (group % (3 * lanes) == 0 && group % (2 * lanes) != 0) return 3 * lanes;
-    int64_t vectors = ceil_divide(columns, lanes);
-    // Of the tiles that fill 16 registers, 4 rows by 3 vectors loads least, but its tail is slow.
-    bool divides = columns % (3 * lanes) == 0 || vectors >= kVectorsToHideTail;
-    if (is_long && divides && is_float(dtype) && group == 0 && target_.vector_registers < 32)
-      return 3 * lanes;
-    return lanes * (vectors <= 3 ? vectors : target_.vector_registers >= 32 ? 4 : 2);
-  }
-
   Scalar pack_shared(const Piece& piece, const Contraction& contraction) {
     const Scalar& shared = contraction.shared;
     const Index& column = piece.axes[contraction.lane_axis];
@@ -131,14 +105,15 @@ class Packer {
 
     // With too few columns, the lanes run along the sum instead.
     int64_t columns = editor_.typical(column.extent());
-    if (2 * columns < lanes_for(contraction.sum.dtype(), target_)) {
+    if (2 * columns < machine::lanes_for(contraction.sum.dtype(), target_)) {
       return is_weight ? copy(shared, concatenated(outer, reduced)) : shared;
     }
     std::erase(outer, column);
-    bool is_long = is_weight && editor_.typical(rows) >= kFewestRowsForCopy &&
-                   editor_.typical(product(extents_of(reduced))) >= kLongSum;
-    int64_t width = panel_width(contraction.sum.dtype(), columns,
-                                group_size(contraction.data, column), is_long);
+    bool is_deep = is_weight && editor_.typical(rows) >= kFewestRowsForCopy &&
+                   editor_.typical(product(extents_of(reduced))) >= machine::kDeepSum;
+    int64_t group = group_size(contraction.data, column);
+    int64_t width =
+        machine::panel_for({contraction.sum.dtype(), columns, group, is_deep}, target_).width();
     return copy_to_panels(shared, outer, column, reduced, width, is_weight);
   }
 
@@ -187,17 +162,23 @@ class Packer {
     };
     Indices shape = shape_with(ceil_div(column.extent(), width), width);
     if (!is_weight && position_of(load) == linearize(indices, shape)) return load;
+    auto motion = as_affine(position_of(load), {column});
+    bool is_along_columns = motion && motion->strides[0] == 1;
     auto part = [&](const Index& first_panel, const Index& panels, const Index& lanes, bool zero) {
       Indices axes = make_axes(shape_with(panels, lanes));
       Indices write = axes;
       write[outer.size()] = write[outer.size()] + first_panel;
       Indices read(write.begin(), write.end() - 1);
       read[outer.size()] = write[outer.size()] * width + write.back();
+      Index& place = read[outer.size()];
+      // A copy that transposes repeats the last column, since a test in each lane would make it
+      // slow.
+      if (!is_weight && !is_along_columns) place = min(place, column.extent() - 1);
       Scalar body = substitute(load, concatenated(concatenated(outer, {column}), reduced), read);
       Scalar filler = integer(load.dtype(), 0);
-      return Piece{
-          axes, write,
-          zero ? filler : guard(in_range(read[outer.size()], 0, column.extent()), body, filler)};
+      if (is_weight || is_along_columns)
+        body = guard(in_range(place, 0, column.extent()), body, filler);
+      return Piece{axes, write, zero ? filler : body};
     };
     // Weights fold faster as plain copies; a kernel can become a stage only as one piece.
     Index whole = is_weight ? floor_div(column.extent(), width) : shape[outer.size()];

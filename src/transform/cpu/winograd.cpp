@@ -12,6 +12,11 @@ namespace {
 
 constexpr int64_t kTaps = 3;
 constexpr double kMostWeightGrowth = 0.5;
+/// Any model's weights may grow by this much, which is nothing beside its process.
+constexpr double kFreeWeightGrowth = 2 << 20;
+/// The transforms add up multiples of many elements. They work on data that is smaller by this
+/// factor, exactly, so that they overflow nowhere that the direct sum would not.
+constexpr double kHeadroom = 4096;
 
 using Matrix = std::vector<std::vector<double>>;
 
@@ -167,14 +172,14 @@ Choice weigh(const Editor& editor, const Convolution& found, int64_t size) {
   auto pairs = static_cast<double>(found.inputs * found.outputs);
   auto points = static_cast<double>((size + 2) * (size + 2));
   auto tiles = static_cast<double>(ceil_divide(height, size) * ceil_divide(width, size));
-  // In multiply-adds: transforming an element, and fetching a weight from memory.
-  constexpr double kTransformCost = 14;
-  constexpr double kFetchCost = 14;
-  double direct = pairs * kTaps * kTaps * std::max(static_cast<double>(height * width), kFetchCost);
-  double tiled = 1.15 * points *
-                 (pairs * std::max(tiles, kFetchCost) +
+  using machine::kTransformCost, machine::kWeightFetchCost;
+  double direct =
+      pairs * kTaps * kTaps * std::max(static_cast<double>(height * width), kWeightFetchCost);
+  double tiled = machine::kTransformedProductFactor * points *
+                 (pairs * std::max(tiles, kWeightFetchCost) +
                   tiles * kTransformCost * static_cast<double>(found.inputs + found.outputs));
-  return {size, 0.85 * direct - tiled, 4 * pairs * (points - kTaps * kTaps)};
+  return {size, machine::kDirectProductFactor * direct - tiled,
+          4 * pairs * (points - kTaps * kTaps)};
 }
 
 /// Spends the budget of bytes a step at a time, on whatever saves the most for each byte.
@@ -184,7 +189,7 @@ std::map<ValueId, Choice> choose_sizes(Editor& editor) {
     if (value.constant)
       budget += kMostWeightGrowth * static_cast<double>(value.constant->byte_count());
   }
-  budget *= 0.95;  // Panels are padded too.
+  budget = std::max(budget * 0.95, kFreeWeightGrowth);  // Panels are padded too.
   std::vector<std::pair<ValueId, Choice>> options;
   for_each_node(editor.graph().body, [&](const Node& node) {
     if (auto found = find_convolution(editor, node)) {
@@ -267,7 +272,8 @@ void rewrite_convolution(Editor& editor, Node& node, const Convolution& found, i
   ValueId spread =
       add("spread", {batch, rows, columns, points, points, found.inputs}, [&](const Indices& i) {
         return transform_tile(transforms.input, i[3], i[4], [&](int64_t r, int64_t s) {
-          return editor.at(data, {i[0], i[1] * size + r, i[2] * size + s, i[5]});
+          return editor.at(data, {i[0], i[1] * size + r, i[2] * size + s, i[5]}) *
+                 number(DType::F32, 1 / kHeadroom);
         });
       });
   ValueId weights =
@@ -292,7 +298,7 @@ void rewrite_convolution(Editor& editor, Node& node, const Convolution& found, i
       editor.at(tiles, {found.batch, floor_div(found.row, size), mod(found.row, size),
                         floor_div(found.column, size), mod(found.column, size), found.output});
   Scalar& body = node.kernel()->pieces[0].body;
-  body = replace_node(body, found.contraction.sum, sum);
+  body = replace_node(body, found.contraction.sum, sum * number(DType::F32, kHeadroom));
   editor.update_operands(node);
 }
 

@@ -256,11 +256,11 @@ class ByteMachine {
   }
 
   /// Tiles are taken to be as small as a schedule could make them along the axes that it cuts.
-  int64_t current_tile(const Piece& piece, const PieceSchedule& schedule) const {
+  int64_t current_tile(const Piece& piece, const tile::Box& box) const {
     int64_t tile = 0;
     for (size_t d = 0; d < piece.axes.size(); ++d) {
       const Index& extent = piece.axes[d].extent();
-      if (!schedule.tile[d] || provably_at_most(extent, *schedule.tile[d])) continue;
+      if (provably_at_most(extent, box[d].extent)) continue;
       tile = tile * number_of(extent) + number_of(piece.axes[d]);
     }
     return tile;
@@ -280,7 +280,7 @@ class ByteMachine {
   }
 
   /// Returns the bytes of the result that the piece may store.
-  Numbers list_accesses(const Node& node, const Piece& piece, const PieceSchedule& schedule) {
+  Numbers list_accesses(const Node& node, const Piece& piece, const tile::Box& box) {
     ValueId result = node.results[0];
     Indices lookups;
     for (const LookupAxis& lookup : piece.lookups) lookups.push_back(lookup.axis);
@@ -290,7 +290,7 @@ class ByteMachine {
     std::multimap<int64_t, std::pair<int64_t, int64_t>> writers;  // To the point and the tile.
     int64_t point = 0;
     bind_each(piece.axes, [&] {
-      int64_t tile = current_tile(piece, schedule);
+      int64_t tile = current_tile(piece, box);
       Reader reader{0, ++point};
       bind_each(lookups, [&] {
         for (const LookupAxis& lookup : piece.lookups)
@@ -329,7 +329,7 @@ class ByteMachine {
         forward_piece(node, kernel.pieces[p]);
         continue;
       }
-      Numbers stored = list_accesses(node, kernel.pieces[p], planned.schedule.pieces[p]);
+      Numbers stored = list_accesses(node, kernel.pieces[p], planned.schedule->pieces[p].tile());
       for (int64_t byte : stored) {
         // A scatter may skip or read any byte that it may store, so what is there must be right.
         bool may_survive = !kernel.pieces[p].lookups.empty() && held_[result].tags[byte] >= 0;

@@ -108,7 +108,7 @@ Damaged next_damaged(const Damage& damage, uint64_t& seed) {
   constexpr int kTries = 8;
   while (true) {
     Sample sample = random_sample(++seed);
-    Plan plan = plan_memory(sample.graph, test_target(), {.reorder = seed % 2 == 0});
+    Plan plan = unchecked_plan(sample.graph, {.reorder = seed % 2 == 0});
     Random random(seed);
     std::vector<const Node*> nodes = free_kernels(plan.graph);
     for (int tries = 0; tries < kTries && !nodes.empty(); ++tries) {

@@ -9,6 +9,7 @@
 #include "check/checker.h"
 #include "driver/assemble.h"
 #include "driver/pipeline.h"
+#include "driver/tiles.h"
 #include "emit/codegen.h"
 #include "emit/link.h"
 #include "emit/target.h"
@@ -37,9 +38,16 @@ bool same_bytes(const std::vector<Tensor>& a, const std::vector<Tensor>& b) {
   });
 }
 
+Plan unchecked_plan(const Graph& graph, PlanOptions options) {
+  Schedules schedules = schedule_kernels(graph, test_target());
+  EXPECT_EQ(check_tiles(graph, schedules, test_target()), std::vector<std::string>());
+  options.threads = test_target().threads;
+  return plan_memory(graph, schedules, copy_scheduler(test_target()), options);
+}
+
 Plan expect_sound_plan(const Graph& graph, const std::vector<Tensor>& inputs,
                        const PlanOptions& options) {
-  Plan plan = plan_memory(graph, test_target(), options);
+  Plan plan = unchecked_plan(graph, options);
   verify(plan.graph);
   std::string problem = find_plan_fault(plan).value_or("");
   Verdict verdict = follow_plan(plan, inputs);
@@ -62,7 +70,7 @@ Graph optimized(Graph graph) {
 std::vector<Tensor> run_generated_code(const Plan& plan, const std::vector<Tensor>& inputs,
                                        bool sanitize, const Target& target) {
   CompileOptions options{.threads = target.threads, .sanitize = sanitize};
-  Lowered lowered = lower_plan(plan, target, options);
+  Lowered lowered = lower_plan(plan, options);
   std::string code = link_objects(emit_objects(*lowered.module, target), LinkOutput::SharedObject);
   auto executable = std::make_shared<const Executable>(
       assemble_program(plan, lowered, std::move(code), target, options), target.threads);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "memory/planner.h"
+#include "schedule/machine.h"
 
 namespace insitu::testing {
 
@@ -14,6 +15,9 @@ int64_t count_from_environment(const char* name, int64_t usual);
 const Target& test_target();
 
 bool same_bytes(const std::vector<Tensor>& a, const std::vector<Tensor>& b);
+
+/// With its tiles proved, but not its reuse.
+Plan unchecked_plan(const Graph& graph, PlanOptions options);
 
 /// Plans the graph, has the checker prove the plan, and follows it byte by byte to the
 /// interpreter's results. Adds a test failure for whatever goes wrong.

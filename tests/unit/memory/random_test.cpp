@@ -80,8 +80,8 @@ TEST(RandomGraphs, GeneratedCodeAgreesWithTheInterpreter) {
   for_each_sample(16, [&](const Sample& sample, int64_t seed) {
     bool optimizes = seed % 2 == 0;
     bool sanitizes = seed % 4 >= 2;
-    Plan plan = plan_memory(optimizes ? optimized(sample.graph) : sample.graph, test_target(),
-                            {.reorder = optimizes});
+    Plan plan =
+        unchecked_plan(optimizes ? optimized(sample.graph) : sample.graph, {.reorder = optimizes});
     EXPECT_TRUE(same_bytes(run_generated_code(plan, sample.inputs, sanitizes),
                            interpret(sample.graph, sample.inputs)))
         << to_string(plan) << to_string(plan.graph);

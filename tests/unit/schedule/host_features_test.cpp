@@ -23,8 +23,7 @@ bool uses_sve(const char* cpu, uint64_t hwcap, uint64_t hwcap2) {
   Target target = find_target("aarch64-linux-gnu", cpu, 1);
   target.features = spell_features(aarch64_features(hwcap, hwcap2));
   const Plan plan = plan_graph(builder.finish({y}, {"y"}), target, {});
-  return emit_assembly(*lower_plan(plan, target, {}).module, target).find("ptrue") !=
-         std::string::npos;
+  return emit_assembly(*lower_plan(plan, {}).module, target).find("ptrue") != std::string::npos;
 }
 
 TEST(HostFeatures, SveThatTheSystemTurnedOffStaysOff) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <limits>
 #include <unordered_map>
 
 #include "kernel/lanes.h"
@@ -73,10 +74,12 @@ uint64_t hash(ScalarOp op, uint64_t a, uint64_t b = 0) {
   return state % kPrime;
 }
 
-/// A total order, with the infinities at its ends.
+/// A total order, with the infinities at its ends and the lowest finite float32 next to one.
 bool precedes(uint64_t a, uint64_t b) {
   if (a == b || a == kInfinity || b == kMinusInfinity) return false;
   if (a == kMinusInfinity || b == kInfinity) return true;
+  static const uint64_t kLowest = residue_of(double{std::numeric_limits<float>::lowest()});
+  if (a == kLowest || b == kLowest) return a == kLowest;
   return std::pair(hash(ScalarOp::Less, a), a) < std::pair(hash(ScalarOp::Less, b), b);
 }
 

@@ -1,0 +1,168 @@
+#include "schedule/chunks.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "schedule/nest.h"
+#include "schedule/windows.h"
+#include "support/arithmetic.h"
+#include "tile/assignments.h"
+
+namespace insitu {
+namespace {
+
+/// Fitted on Whisper's encoder: the keys of a chunk, whose scores a tile holds.
+constexpr int64_t kKeysInChunk = 128;
+/// Fitted on the "deep product" layers: a panel may take one part in this many of the private
+/// cache, and fewer rows than this use it too briefly to care.
+constexpr int64_t kPanelsInCache = 5;
+constexpr int64_t kFewestRowsForBlocks = 32;
+constexpr int64_t kChunkMultiple = 16;
+
+bool is_stage_load(const Scalar& node) {
+  return node->op == ScalarOp::Load && node->source.kind == Source::Kind::Local;
+}
+
+/// The body's only reduction, if that is a sum of products which every point computes.
+Scalar only_product(const Scalar& body) {
+  std::vector<Scalar> sums;
+  bool is_conditional = false;
+  visit(body, [&](const Scalar& node) {
+    if (node->op == ScalarOp::Reduce) sums.push_back(node);
+    is_conditional = is_conditional || node->op == ScalarOp::Guard || node->op == ScalarOp::Lookup;
+  });
+  bool suits = sums.size() == 1 && !is_conditional && sums[0]->reducer == ScalarOp::Add &&
+               sums[0]->args[0]->is_product();
+  return suits ? sums[0] : Scalar();
+}
+
+/// Adds the maximum and the totals, if a factor of the sum is the powers of a softmax along it.
+bool join_softmax(const Kernel& kernel, Chunking& chunking) {
+  Chunking::Reduction& sum = chunking.reductions.at(Source::result());
+  auto runs_along = [&](const Scalar& reduction) {
+    return reduction && reduction->indices.size() == 1 &&
+           reduction->indices[0].extent() == chunking.total;
+  };
+  for (const Scalar& factor : sum.node->args[0]->args) {
+    if (!is_stage_load(factor) || sum.node->indices.size() != 1) continue;
+    Scalar subtracted = subtracted_maximum(kernel.locals[factor->source.number].body);
+    if (!subtracted) continue;
+    Scalar peak = tile::accumulable_reduction(kernel.locals[subtracted->source.number].body);
+    // Only a maximum with a finite floor survives a chunk whose scores are all masked.
+    if (!runs_along(peak) || peak.get() == kernel.locals[subtracted->source.number].body.get())
+      continue;
+    sum.power = factor;
+    chunking.powers = factor->source.number;
+    chunking.maximum = subtracted->source.number;
+    chunking.reductions[subtracted->source] = {peak};
+    for (size_t i = 0; i < kernel.locals.size(); ++i) {
+      const Scalar& body = kernel.locals[i].body;
+      if (body->op == ScalarOp::Reduce && body->reducer == ScalarOp::Add && runs_along(body) &&
+          body->args[0]->op == ScalarOp::Load && body->args[0]->source == factor->source) {
+        chunking.reductions[Source::local(i)] = {body, 0, body->args[0]};
+      }
+    }
+    return true;
+  }
+  return false;
+}
+
+/// Whether the powers move with the chunks, and nothing else in the loop needs a finished sum.
+bool can_run_along(const Kernel& kernel, const Chunking& chunking) {
+  const Piece& piece = kernel.pieces[0];
+  tile::Box whole;
+  for (const Index& axis : piece.axes) whole.push_back({0, axis.extent()});
+  Needs needs = infer_needs(kernel, piece, whole, {.chunking = &chunking});
+  std::set<Source> late;
+  bool possible = true;
+  auto reads_late = [&](const Scalar& body, const Scalar& allowed) {
+    bool found = false;
+    visit(body, [&](const Scalar& node) {
+      found |= node->is_load() && late.contains(node->source) && node.get() != allowed.get();
+    });
+    return found;
+  };
+  for (const auto& [source, need] : needs) {
+    if (source.kind != Source::Kind::Local) continue;
+    const Scalar& body = kernel.locals[source.number].body;
+    bool is_powers = source == Source::local(*chunking.powers);
+    bool moves = moves_with(need.window, chunking.counter);
+    auto cut = chunking.reductions.find(source);
+    bool accumulates = cut != chunking.reductions.end();
+    bool is_late = reads_late(body, is_powers     ? subtracted_maximum(body)
+                                    : accumulates ? cut->second.power
+                                                  : Scalar());
+    possible &=
+        !((moves || accumulates) && is_late) && !(moves && accumulates) && (moves || !is_powers);
+    if (accumulates || is_late || is_powers) late.insert(source);
+  }
+  const Chunking::Reduction& sum = chunking.reductions.at(Source::result());
+  return possible && !reads_late(sum.node, sum.power);
+}
+
+/// A chunk holds whole panels of each stage that is packed along it.
+int64_t panel_multiple(const Kernel& kernel) {
+  int64_t multiple = 1;
+  for (const Stage& stage : kernel.locals) {
+    visit(stage.body, [&](const Scalar& node) {
+      if (const AtomNode* panel = node->op == ScalarOp::Load ? panel_remainder(node) : nullptr)
+        multiple = std::lcm(multiple, panel->right.constant_term());
+    });
+  }
+  return multiple;
+}
+
+/// How many steps of a product's depth leave its panel in the private cache beside the rows that
+/// pass by, or 0 if there is no such reuse.
+int64_t deepest_block(const Piece& piece, const Scalar& sum, const Target& target,
+                      const Estimator& estimate) {
+  int64_t steps = 0;
+  visit(sum, [&](const Scalar& load) {
+    const AtomNode* panel = load->op == ScalarOp::Load ? panel_remainder(load) : nullptr;
+    if (panel == nullptr || sum->indices.size() != 1) return;
+    int64_t rows = 1;
+    for (const Index& axis : piece.axes) {
+      auto uses_axis = [&](const Index& index) { return index.uses(axis); };
+      if (std::ranges::none_of(load->indices, uses_axis)) rows *= estimate(axis.extent());
+    }
+    if (rows < kFewestRowsForBlocks) return;
+    steps =
+        target.l2_bytes / kPanelsInCache / (panel->right.constant_term() * size_of(load.dtype()));
+  });
+  return steps;
+}
+
+}  // namespace
+
+Scalar subtracted_maximum(const Scalar& powers) {
+  const Scalar& power = powers->op == ScalarOp::Mul ? powers->args[0] : powers;
+  if ((power->op != ScalarOp::Exp && power->op != ScalarOp::RoughExp) ||
+      power->args[0]->op != ScalarOp::Sub || !is_stage_load(power->args[0]->args[1]))
+    return {};
+  return power->args[0]->args[1];
+}
+
+std::optional<Chunking> choose_chunking(const Kernel& kernel, const Target& target,
+                                        const Estimator& estimate) {
+  Scalar sum = kernel.is_plain() ? only_product(kernel.pieces[0].body) : Scalar();
+  if (!sum) return std::nullopt;
+  Chunking chunking{.reductions = {{Source::result(), {sum}}}, .total = sum->indices[0].extent()};
+  auto cut_by = [&](int64_t size) {
+    chunking.size = size;
+    chunking.counter = Index::axis(ceil_div(chunking.total, size));
+  };
+  if (join_softmax(kernel, chunking)) {
+    cut_by(round_up(kKeysInChunk, panel_multiple(kernel)));
+    bool is_long = !provably_at_most(chunking.total, 2 * chunking.size);
+    return is_long && can_run_along(kernel, chunking) ? std::optional(chunking) : std::nullopt;
+  }
+  int64_t size = deepest_block(kernel.pieces[0], sum, target, estimate);
+  int64_t depth = estimate(chunking.total);
+  if (size == 0 || 2 * depth <= 3 * size) return std::nullopt;
+  cut_by(round_up(ceil_divide(depth, ceil_divide(depth, size)),
+                  std::lcm(panel_multiple(kernel), kChunkMultiple)));
+  return chunking;
+}
+
+}  // namespace insitu

@@ -1,0 +1,109 @@
+"""Tile programs as users see them, and the sums and softmaxes that they cut into chunks."""
+
+import re
+
+import numpy as np
+import onnx
+import pytest
+from small_models import dense_layer, onnx_model
+
+import insitu
+
+RANDOM = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+@pytest.fixture
+def emit(command, tmp_path):
+    def run(model, form, *flags):
+        onnx.save(model, tmp_path / "model.onnx")
+        return command("opt", tmp_path / "model.onnx", f"--emit={form}", "--threads=2", *flags)
+
+    return run
+
+
+def attention(masked=False):
+    nodes = [("MatMul", ["q", "k"], ["scores"])]
+    inputs = {"q": ["rows", 16], "k": [16, "keys"], "v": ["keys", 24]}
+    if masked:
+        nodes.append(("Add", ["scores", "mask"], ["masked"]))
+        inputs["mask"] = ["rows", "keys"]
+    nodes += [("Softmax", nodes[-1][2], ["shares"]), ("MatMul", ["shares", "v"], ["y"])]
+    return onnx_model(nodes, {name: ("float32", shape) for name, shape in inputs.items()}, ["y"])
+
+
+def test_tiles_are_printed_and_checked(emit):
+    done = emit(attention(), "tiles", "-v")
+    for part in ("on any thread", "128 of keys steps at a time", "with its correction", "vectors"):
+        assert part in done.stdout
+    stages = re.findall(r"^(\S+) +[\d.]+ ms$", done.stderr, re.MULTILINE)
+    assert stages[-4:] == ["schedule", "check-tiles", "plan", "check"]
+    assert "plainer" not in done.stderr
+
+
+def test_the_memory_of_attention_does_not_grow_with_its_keys():
+    model = insitu.compile(attention(masked=True), threads=2)
+    sizes = [model.explain({"rows": 256, "keys": keys}).arena_bytes for keys in (128, 1 << 20)]
+    assert sizes[0] == sizes[1] < 1 << 19
+
+
+@pytest.mark.parametrize("options", [{}, {"reuse": False}, {"opt_level": 0}, {"sanitize": True}])
+def test_a_running_softmax_gives_the_whole_ones_result(options):
+    model = insitu.compile(attention(masked=True), poison=True, **options)
+    for rows, keys in ((1, 1), (7, 128), (9, 129), (150, 700), (3, 0)):
+        q, k, v = normal(rows, 16), normal(16, keys), normal(keys, 24)
+        # Whole chunks are masked, before and after the ones that count, and later scores dwarf
+        # earlier ones.
+        mask = (
+            np.linspace(0, 200, keys, dtype=np.float32) * np.float32(np.arange(rows) % 2)[:, None]
+        )
+        mask[::3, : keys // 2] = mask[1::3, keys // 3 + 1 :] = -np.inf
+        scores = q.astype(float) @ k + mask
+        powers = np.exp(scores - scores.max(1, keepdims=True, initial=-np.inf))
+        want = powers / powers.sum(1, keepdims=True) @ v
+        got = model.run({"q": q, "k": k, "v": v, "mask": mask})["y"]
+        np.testing.assert_allclose(got, want, atol=1e-4)
+
+
+def test_a_nan_or_a_row_without_keys_still_gives_nan():
+    mask = np.zeros((4, 400), np.float32)
+    mask[0], mask[1, 5], mask[2, 300] = -np.inf, np.nan, np.inf
+    inputs = {"q": normal(4, 16), "k": normal(16, 400), "v": normal(400, 24), "mask": mask}
+    got = insitu.compile(attention(masked=True)).run(inputs)["y"]
+    assert np.isnan(got[:3]).all() and np.isfinite(got[3]).all()
+
+
+@pytest.mark.parametrize("depth", [4096, 3001])
+def test_a_deep_product_is_summed_in_chunks(emit, depth):
+    weight = normal(depth, 72)
+    for cpu in ("znver3", "znver4"):
+        assert f"of {depth} steps" in emit(dense_layer(weight), "tiles", f"--cpu={cpu}").stdout
+    model = insitu.compile(dense_layer(weight), poison=True)
+    for rows in (1, 67):
+        x = normal(rows, depth)
+        want = np.maximum(x.astype(float) @ weight, 0)
+        np.testing.assert_allclose(model.run({"x": x})["y"], want, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16", "uint8", "bool"])
+@pytest.mark.parametrize("sanitize", [False, True])
+def test_transposes_of_any_size(dtype, sanitize):
+    nodes = [("Transpose", ["x"], ["y"], {"perm": [0, 2, 1]})]
+    source = onnx_model(nodes, {"x": (dtype, [2, "m", "n"])}, [])
+    source.graph.output.append(onnx.helper.make_empty_tensor_value_info("y"))
+    model = insitu.compile(source, poison=True, sanitize=sanitize)
+    for shape in ((1, 1), (16, 32), (37, 530), (7, 0)):
+        x = RANDOM.integers(0, 2 if dtype == "bool" else 200, (2, *shape)).astype(dtype)
+        np.testing.assert_array_equal(model.run({"x": x})["y"], x.swapaxes(1, 2))
+
+
+@pytest.mark.parametrize(
+    "flag", ["--cpu=x86-64", "--cpu=znver3", "--cpu=icelake-server", "--target=aarch64-linux-gnu"]
+)
+def test_a_leaf_names_the_instruction_that_its_code_has(emit, flag):
+    model = dense_layer(normal(64, 128))
+    named = re.search(r"(\w+), panels of", emit(model, "tiles", flag).stdout)
+    assert named and named[1] in emit(model, "asm", flag).stdout
