@@ -9,6 +9,7 @@
 #include "runtime/pages.h"
 #include "runtime/sanitizer.h"
 #include "runtime/thread_pool.h"
+#include "support/interruption.h"
 #include "support/text.h"
 
 namespace insitu {
@@ -226,6 +227,7 @@ void* Call::address_of_input(size_t input) {
 }
 
 void Call::run(void* workspace) {
+  throw_if_stopped();
   // A state's tensors may move, so they go last: until then the arguments still describe them.
   for (const bool carried : {false, true}) {
     for (size_t input = 0; input < frame_->inputs.size(); ++input) {
@@ -245,10 +247,32 @@ void Call::run(void* workspace) {
   const ScopedFloatMode mode(FloatMode::standard(options_.flush_subnormals));
   std::optional<ShadowMemory> shadow;
   if (program_.sanitize) context_.sanitizer = &shadow.emplace(executable_.value_names_);
-  const int64_t fault = executable_.library_.run(&context_);
+  const int64_t fault = run_code();
   if (shadow && !shadow->failure().empty()) throw InternalError(shadow->failure());
   if (fault != 0) throw_fault(false);
   if (state_) commit_state();
+}
+
+int64_t Call::run_code() {
+  // Generated code has no tables to unwind by, and nothing to release.
+  if (setjmp(code_exit_) != 0) return -1;
+  return executable_.library_.run(&context_);
+}
+
+void Call::throw_if_stopped() const {
+  if (options_.terminate != nullptr && *options_.terminate) fail("the call was told to terminate");
+  allow_interruption();
+}
+
+void Call::leave_code_if_stopped() {
+  // Kernels write a state in place, so it is whole only before the first and after the last.
+  if (state_) return;
+  try {
+    return throw_if_stopped();
+  } catch (...) {
+    hook_failure_ = std::current_exception();
+  }
+  std::longjmp(code_exit_, 1);
 }
 
 void Call::commit_state() {
@@ -293,8 +317,9 @@ void Call::throw_fault(bool preparing) const {
 
 void Call::launch(abi::Context* context, abi::Task task, const int64_t* arguments, int64_t tiles,
                   int64_t step) {
-  profiled(static_cast<Call*>(context->host)->options_.profile, step,
-           [&] { run_tiles(context, task, arguments, tiles); });
+  Call& self = *static_cast<Call*>(context->host);
+  self.leave_code_if_stopped();
+  profiled(self.options_.profile, step, [&] { run_tiles(context, task, arguments, tiles); });
 }
 
 void* Call::allocate(abi::Context* context, int64_t slot, int64_t bytes) {
@@ -314,7 +339,8 @@ void* Call::allocate(abi::Context* context, int64_t slot, int64_t bytes) {
 
 void Call::builtin(abi::Context* context, int64_t builtin, const int64_t* parameters,
                    void* const* tensors) {
-  const Call& self = *static_cast<Call*>(context->host);
+  Call& self = *static_cast<Call*>(context->host);
+  self.leave_code_if_stopped();
   profiled(self.options_.profile, (builtin >> abi::kBuiltinBits) - 1, [&] {
     run_builtin(static_cast<Builtin>(builtin % (1 << abi::kBuiltinBits)), parameters, tensors,
                 self.builtin_context_);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <csetjmp>
 #include <exception>
 #include <functional>
 #include <span>
@@ -38,6 +40,8 @@ struct CallOptions {
   bool flush_subnormals = false;
   /// Lets several executables of one model continue one sequence.
   RandomSequence* random = nullptr;
+  /// Any thread may set it, and the call then fails before its next kernel. See Call::run.
+  const std::atomic<bool>* terminate = nullptr;
 };
 
 /// One call of an Executable, in the order of its methods. It allocates only to copy an argument
@@ -68,6 +72,7 @@ class Call {
   void check_buffers_are_apart(std::span<const std::byte> workspace) const;
 
   /// `workspace` has `workspace_bytes`, aligned to 64. If it is null, an arena is supplied.
+  /// `terminate` and the thread's Interruptible stop it between kernels, while the state is whole.
   void run(void* workspace = nullptr);
   /// Whether the call allocated this output itself, and if so the tensor.
   bool allocated(size_t output) const;
@@ -78,6 +83,9 @@ class Call {
   void bind_state();
   void* address_of_input(size_t input);
   std::span<const std::byte> output_bytes(size_t output) const;
+  int64_t run_code();
+  void throw_if_stopped() const;
+  void leave_code_if_stopped();
   void commit_state();
   void poison(void* data, int64_t bytes) const;
   [[noreturn]] void throw_fault(bool preparing) const;
@@ -98,6 +106,7 @@ class Call {
   BuiltinContext builtin_context_;
   bool uses_arena_ = false;
   std::exception_ptr hook_failure_;
+  std::jmp_buf code_exit_;
 };
 
 /// A whole call, with arguments by name. A tensor that an earlier call left in `outputs` is
