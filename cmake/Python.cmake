@@ -23,9 +23,11 @@ target_link_libraries(_core PRIVATE insitu::cli Python::NumPy)
 target_link_options(_core PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 
-file(MAKE_DIRECTORY ${package})
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/insitu python/insitu/*.py)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/insitu
+     python/insitu/*.py python/insitu/METADATA)
 foreach(module IN LISTS modules)
+  cmake_path(GET module PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${package}/${folder})
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/insitu/${module} ${package}/${module} SYMBOLIC)
 endforeach()
 

@@ -7,53 +7,36 @@ outputs = model.run({"x": x})
 import importlib
 from types import ModuleType
 
-from insitu import _core
+from insitu import _core, _ort, capi
 from insitu._compile import compile, explain, interpret, load
 from insitu._errors import Error, InternalError, UnsafeError
 from insitu._explanation import Explanation
 from insitu._model import Model, Port, State, set_seed
-from insitu._session import (
-    ExecutionMode,
-    GraphOptimizationLevel,
-    InferenceSession,
-    ModelMetadata,
-    NodeArg,
-    RunOptions,
-    SessionOptions,
-    get_available_providers,
-    get_device,
-    set_default_logger_severity,
-)
+from insitu._ort import *  # noqa: F403
+from insitu._stand_in import install_as_onnxruntime
 from insitu._trace import Tensor, shares_storage
 
 __version__: str = _core.version
 
 __all__ = [
     "Error",
-    "ExecutionMode",
     "Explanation",
-    "GraphOptimizationLevel",
-    "InferenceSession",
     "InternalError",
     "Model",
-    "ModelMetadata",
-    "NodeArg",
     "Port",
-    "RunOptions",
-    "SessionOptions",
     "State",
     "Tensor",
     "UnsafeError",
+    "capi",
     "compile",
     "explain",
-    "get_available_providers",
-    "get_device",
+    "install_as_onnxruntime",
     "interpret",
     "load",
-    "set_default_logger_severity",
     "set_seed",
     "shares_storage",
 ]
+__all__ += _ort.__all__
 
 
 def __getattr__(name: str) -> ModuleType:

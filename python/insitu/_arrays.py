@@ -1,30 +1,44 @@
 """What the extension module needs for arrays that are not NumPy's own."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
+from insitu import _core
 from insitu._errors import Error
 
 Array: TypeAlias = npt.NDArray[Any]
 
 
+def _from_dlpack(value: Any) -> Array:
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError):
+        bits = _core.bits_of_bfloat16(value)
+        if bits is None:
+            raise
+        return bits.view(bfloat16())
+
+
 def as_array(name: str, value: Any) -> Array:
     """The value as a NumPy array, over the same bytes where it has DLPack or a buffer."""
+    if isinstance(value, np.ndarray):
+        return value
     try:
-        return np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(value)
+        return _from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise Error(f"input {name!r} cannot be read as an array: {error}") from error
 
 
-def listed(results: Mapping[str, Array], names: Iterable[str]) -> list[Array]:
+def listed(results: Mapping[str, Any], names: Iterable[str]) -> list[Any]:
     """The results of these names. One that is named again is copied, so each owns its bytes."""
     seen = set()
     arrays = []
     for name in names:
-        arrays.append(results[name].copy() if name in seen else results[name])
+        arrays.append(copy.deepcopy(results[name]) if name in seen else results[name])
         seen.add(name)
     return arrays
 
@@ -33,6 +47,6 @@ def bfloat16() -> np.dtype[Any]:
     try:
         import ml_dtypes
     except ImportError as error:
-        raise Error("NumPy needs the package ml_dtypes to hold a bfloat16 result") from error
+        raise Error("NumPy needs the package ml_dtypes to hold a bfloat16 tensor") from error
     dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
     return dtype

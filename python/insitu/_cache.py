@@ -10,17 +10,21 @@ import hashlib
 import os
 import time
 from pathlib import Path
+from typing import TypeAlias
 
 from insitu import _core
 from insitu._errors import Error
+from insitu._interface import Feed, Interface
 from insitu._options import Options
+
+Cache: TypeAlias = bool | str | os.PathLike[str] | None
 
 _DEFAULT_LIMIT = 4 << 30
 _SECONDS_WORTH_KEEPING = 0.5
 _ENTRY_PATTERN = "[0-9a-f]" * 64 + ".insitu"
 
 
-def _folder_for(cache: bool | str | os.PathLike[str] | None) -> Path | None:
+def _folder_for(cache: Cache) -> Path | None:
     if cache is False:
         return None
     if cache is not None and cache is not True:
@@ -51,9 +55,9 @@ def _hash_file(path: Path) -> str:
     return digest.hexdigest()
 
 
-def _key_for(source: _core.Source, options: Options) -> str:
+def _key_for(source: _core.Source, interface: Interface, feed: Feed, options: Options) -> str:
     form, name, contents, constants, path, _ = source.fields()
-    files = [Path(path), *(Path(path).parent / file for file in source.external_files())]
+    files = [Path(path), *(Path(path).parent / file for file in interface.external_files)]
     # Two builds of one version may differ.
     build = os.stat(_core.__file__)
     threads = _core.resolve_threads(options.threads or 0)
@@ -64,6 +68,7 @@ def _key_for(source: _core.Source, options: Options) -> str:
         (form, os.path.basename(name), hashlib.sha256(contents).hexdigest()),
         [(c.dtype, c.shape, hashlib.sha256(c.tobytes()).hexdigest()) for c in constants],
         [_hash_file(file) for file in files] if path else [],
+        feed,
     )
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
@@ -85,13 +90,14 @@ def _trim(folder: Path) -> None:
 
 
 def compile_with_cache(
-    source: _core.Source, options: Options, cache: bool | str | os.PathLike[str] | None
+    source: _core.Source, interface: Interface, options: Options, cache: Cache, feed: Feed = ()
 ) -> _core.Model:
+    source = source.with_feed(feed)
     entry = None
     folder = _folder_for(cache)
     with contextlib.suppress(Error, OSError):
         if folder and source.format != "artifact" and _is_private(folder):
-            entry = folder / f"{_key_for(source, options)}.insitu"
+            entry = folder / f"{_key_for(source, interface, feed, options)}.insitu"
             os.utime(entry)
             return _core.Model(source, options, True, _core.Source.open(str(entry)))
 

@@ -9,6 +9,7 @@ from insitu._arrays import Array
 from insitu._cache import compile_with_cache
 from insitu._errors import Error
 from insitu._explanation import Explanation
+from insitu._interface import Interface
 from insitu._model import Model
 from insitu._options import Options
 from insitu._source import open_source
@@ -58,7 +59,9 @@ def compile(
         entry, cpu, passes, flush_subnormals,
     )  # fmt: skip
     opened = open_source(source)
-    return Model(compile_with_cache(opened, options, cache), opened, options)
+    interface = Interface.of(opened)
+    core = compile_with_cache(opened, interface, options, cache)
+    return Model(core, opened, options, interface, cache)
 
 
 def load(
@@ -77,7 +80,7 @@ def load(
         name = "the model" if isinstance(artifact, bytes) else os.fsdecode(artifact)
         raise Error(f"{name} is not an insitu artifact; insitu.compile reads ONNX and Relax")
     options = Options(threads=threads, flush_subnormals=flush_subnormals)
-    return Model(_core.Model(opened, options, verify, None), opened, options)
+    return Model(_core.Model(opened, options, verify, None), opened, options, Interface(), False)
 
 
 def explain(source: Any, at: Mapping[str, int] | None = None, **options: Any) -> Explanation:
@@ -94,4 +97,7 @@ def interpret(source: Any, inputs: Mapping[str, Any], **options: Any) -> dict[st
     chosen = Options(**{"opt_level": 0, **options})
     if chosen.flush_subnormals:
         raise Error("the interpreter keeps subnormal numbers; insitu.compile can flush them")
-    return _core.interpret(open_source(source), chosen, dict(inputs))
+    opened = open_source(source)
+    interface = Interface.of(opened)
+    feed, tensors = interface.flatten(inputs)
+    return interface.gather(_core.interpret(opened.with_feed(feed), chosen, tensors))

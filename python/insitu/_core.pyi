@@ -1,9 +1,11 @@
 from typing import Any, Literal, TypeAlias
 
 from insitu._arrays import Array
+from insitu._interface import Feed, Metadata, Shape
 from insitu._options import Options
 
 _PortRow: TypeAlias = tuple[str, str, tuple[int | str, ...], bool]
+_ValueRow: TypeAlias = tuple[str, str, str | None, Shape | None]
 
 version: str
 
@@ -18,9 +20,13 @@ class Source:
     @property
     def format(self) -> Literal["onnx", "relax", "artifact"]: ...
     def fields(self) -> tuple[int, str, bytes, list[Array], str, str]: ...
-    def external_files(self) -> list[str]: ...
-    def listed_outputs(self) -> list[str]: ...
-    def metadata(self) -> tuple[str, str, str, str, int, dict[str, str]]: ...
+    def with_feed(self, feed: Feed, /) -> Source: ...
+    def interface(
+        self,
+    ) -> tuple[list[_ValueRow], list[_ValueRow], list[_ValueRow], list[str], Metadata]: ...
+
+class Flag:
+    is_set: bool
 
 class Model:
     def __init__(
@@ -37,7 +43,14 @@ class Model:
     @property
     def description(self) -> bytes: ...
     def run(
-        self, inputs: dict[str, Any], state: State | None, poison: bool, flush: bool, /
+        self,
+        inputs: dict[str, Any],
+        state: State | None,
+        poison: bool,
+        flush: bool,
+        terminate: Flag | None,
+        buffers: dict[str, Array],
+        /,
     ) -> dict[str, Array]: ...
     def trace(
         self, inputs: dict[str, Any], state: State | None, poison: bool, flush: bool, /
@@ -55,6 +68,8 @@ class State:
     @property
     def storage_bytes(self) -> int: ...
 
+def bfloat16_of_bits(bits: Array, /) -> Any: ...
+def bits_of_bfloat16(value: Any, /) -> Array | None: ...
 def check_requests(source: Source, options: Options, /) -> tuple[int, list[str]]: ...
 def describe(source: Source, options: Options, /) -> tuple[bytes, int]: ...
 def describe_target(cpu: str, /) -> str: ...

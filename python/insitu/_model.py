@@ -2,25 +2,48 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from insitu import _core
 from insitu._arrays import Array
+from insitu._cache import Cache, compile_with_cache
 from insitu._errors import Error
 from insitu._explanation import Explanation
+from insitu._interface import Declared, Interface
 from insitu._options import Options, whole_number
 from insitu._trace import Tensor
 
+_MOST_VARIANTS = 32
+
 
 class Port(NamedTuple):
-    """An input or an output. A dimension is a number, or an expression over symbolic sizes."""
+    """An input or an output. A dimension is a number, or an expression over symbolic sizes.
+
+    A sequence's dtype reads "sequence(float32)", and an optional's "optional(float32)".
+    """
 
     name: str
     dtype: str
     shape: tuple[int | str, ...]
     carried: bool
+
+
+def _ports(rows: Sequence[tuple[Any, ...]], declared: Sequence[Declared]) -> list[Port]:
+    """The code's own ports, but with one for the tensors of each sequence or optional."""
+    tensors = {row[0]: Port(*row) for row in rows}
+    ports = {}
+    for name, kind, dtype, _ in declared:
+        if kind in ("tensor", "") and name in tensors:
+            ports[name] = tensors[name]
+            continue
+        dtype = dtype or getattr(tensors.get(f"{name}[0]"), "dtype", "")
+        for wrapper in reversed((kind if kind not in ("tensor", "") else "sequence").split()):
+            dtype = f"{wrapper}({dtype})"
+        ports[name] = Port(name, dtype, (), False)
+    return list((ports or tensors).values())
 
 
 class State(Mapping[str, Array]):
@@ -84,12 +107,25 @@ def _as_dict(inputs: Mapping[str, Any]) -> dict[str, Any]:
 class Model:
     """What `insitu.compile` and `insitu.load` give. Any number of threads may call it at once."""
 
-    def __init__(self, core: _core.Model, source: _core.Source, options: Options) -> None:
+    def __init__(
+        self,
+        core: _core.Model,
+        source: _core.Source,
+        options: Options,
+        interface: Interface,
+        cache: Cache,
+    ) -> None:
         self._core = core
         self._source = source
         self._options = options
-        self.inputs = [Port(*row) for row in core.inputs]
-        self.outputs = [Port(*row) for row in core.outputs]
+        self._interface = interface
+        self._variants = functools.lru_cache(_MOST_VARIANTS)(
+            functools.partial(compile_with_cache, source, interface, options, cache)
+        )
+        self.inputs = _ports(core.inputs, interface.inputs)
+        self.outputs = _ports(core.outputs, interface.outputs)
+        self._has_only_tensors = all(port.dtype.isalnum() for port in self.inputs + self.outputs)
+        self._overridable = frozenset(value.name for value in interface.overridable)
 
     @property
     def input_names(self) -> list[str]:
@@ -102,15 +138,37 @@ class Model:
     def run(self, inputs: Mapping[str, Any], state: State | None = None) -> dict[str, Array]:
         """Calls the model on NumPy or DLPack arrays, and gives fresh arrays in output order.
 
-        With a state, the carried tensors come from it and are updated in it. Without one they are
-        ordinary inputs and outputs.
+        A sequence is a list of arrays, and an empty optional is None. With a state, the carried
+        tensors come from it and are updated in it. Without one they are ordinary inputs and
+        outputs.
         """
-        return self._core.run(
-            inputs if type(inputs) is dict else _as_dict(inputs),
+        return self._run(inputs if type(inputs) is dict else _as_dict(inputs), state, None, {})
+
+    def _run(
+        self,
+        inputs: dict[str, Any],
+        state: State | None,
+        terminate: _core.Flag | None,
+        buffers: dict[str, Array],
+    ) -> dict[str, Any]:
+        """An output goes straight into its array in `buffers` if it can, and is then that array."""
+        core = self._core
+        is_plain = self._has_only_tensors and self._overridable.isdisjoint(inputs)
+        if not is_plain:
+            core, inputs = self._variant_for(inputs)
+        results = core.run(
+            inputs,
             None if state is None else state._core,
             self._options.poison,
             self._options.flush_subnormals,
+            terminate,
+            buffers,
         )
+        return results if is_plain else self._interface.gather(results)
+
+    def _variant_for(self, inputs: Mapping[str, Any]) -> tuple[_core.Model, dict[str, Any]]:
+        feed, tensors = self._interface.flatten(inputs)
+        return self._variants(feed) if feed else self._core, tensors
 
     def new_state(self, tensors: Mapping[str, Any] | None = None) -> State:
         """A state that holds copies of these tensors. The others start empty, or as zeros."""
@@ -120,8 +178,8 @@ class Model:
 
     def trace(self, inputs: Mapping[str, Any], state: State | None = None) -> dict[str, Tensor]:
         """Runs the same plan with code that shows each value, by name, as its step left it."""
-        given = _as_dict(inputs)
-        rows, outputs = self._core.trace(
+        core, given = self._variant_for(_as_dict(inputs))
+        rows, outputs = core.trace(
             given,
             state._core if state else None,
             self._options.poison,
@@ -141,13 +199,24 @@ class Model:
         """The code travels, and so does the source, for tracing and for variants."""
         needs_code = self._core.is_compiled and self._source.format != "artifact"
         code = self._core.to_bytes() if needs_code else None
-        return _unpickle_model, (self._source.fields(), self._options, code)
+        return _unpickle_model, (self._source.fields(), self._options, code, self._interface)
 
     def __repr__(self) -> str:
         return f"<insitu.Model: {self.input_names} -> {self.output_names}>"
 
 
-def _unpickle_model(fields: tuple[Any, ...], options: Options, code: bytes | None) -> Model:
+def _unpickle_model(
+    fields: tuple[Any, ...],
+    options: Options,
+    code: bytes | None,
+    interface: Interface | None = None,
+) -> Model:
     source = _core.Source(*fields)
     compiled = None if code is None else _core.Source.from_bytes(code, "the pickled model", [])
-    return Model(_core.Model(source, options, False, compiled), source, options)
+    return Model(
+        _core.Model(source, options, False, compiled),
+        source,
+        options,
+        interface or Interface(),
+        False,
+    )

@@ -37,7 +37,7 @@ def _by_name(inputs: Any, names: Sequence[str]) -> dict[str, Any]:
             raise Error(f"the model takes {len(names)} inputs, not {len(values)}")
         inputs = dict(zip(names, values, strict=True))
     return {
-        name: numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
+        name: numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x
         for name, x in inputs.items()
     }
 
@@ -88,7 +88,8 @@ class Backend(base.Backend):
     ) -> tuple[Any, ...]:
         """Runs one node, in the newest opset unless `opset_version` names another."""
         version = kwargs.pop("opset_version", 1 if node.domain else onnx.defs.onnx_opset_version())
-        arrays = _by_name(inputs, [name for name in node.input if name])
+        given = _by_name(inputs, [name for name in node.input if name])
+        arrays = {name: np.asarray(x) for name, x in given.items()}
         declared = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in arrays.items()

@@ -16,11 +16,6 @@ namespace {
 
 bool progress_is_showing = false;
 
-bool is_capable_terminal() {
-  const char* term = std::getenv("TERM");
-  return isatty(STDERR_FILENO) != 0 && (term == nullptr || std::strcmp(term, "dumb") != 0);
-}
-
 void erase_progress() {
   if (std::exchange(progress_is_showing, false)) write_all(STDERR_FILENO, "\r\x1b[K");
 }
@@ -37,6 +32,11 @@ void print_message(std::string_view where, std::string_view kind, int colour,
 }
 
 }  // namespace
+
+bool is_capable_terminal() {
+  const char* term = std::getenv("TERM");
+  return isatty(STDERR_FILENO) != 0 && (term == nullptr || std::strcmp(term, "dumb") != 0);
+}
 
 void print(std::string_view text) {
   erase_progress();

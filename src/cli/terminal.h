@@ -7,6 +7,9 @@
 /// What the command prints. Names from a model reach the terminal only as text.
 namespace insitu::cli {
 
+/// Whether standard error is a terminal that takes escape sequences.
+bool is_capable_terminal();
+
 /// To standard output. Throws Error if it cannot be written.
 void print(std::string_view text);
 

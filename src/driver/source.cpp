@@ -93,16 +93,16 @@ Graph import_source(const ModelSource& source, const ImportOptions& options) {
   if (source.format == ModelSource::Format::Relax) {
     return import_relax(source.bytes.view, source.name, options, source.constants);
   }
-  if (!source.path.empty()) return import_onnx_file(path_to_read(source), options);
-  return import_onnx_bytes(std::as_bytes(std::span(source.bytes.view)), options,
-                           source.bytes.owner);
+  if (!source.path.empty()) return import_onnx_file(path_to_read(source), options, source.feed);
+  return import_onnx_bytes(std::as_bytes(std::span(source.bytes.view)), options, source.bytes.owner,
+                           source.feed);
 }
 
 OnnxInterface declared_interface(const ModelSource& source) {
   ensure(source.format == ModelSource::Format::Onnx, "only ONNX declares an interface");
   const Bytes bytes = source.path.empty() ? source.bytes : map_file(path_to_read(source));
   try {
-    return read_onnx_interface(std::as_bytes(std::span(bytes.view)));
+    return read_onnx_interface(std::as_bytes(std::span(bytes.view)), source.feed);
   } catch (const Error& error) {
     Place place = error.place();
     place.file = source.name;

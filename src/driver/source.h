@@ -20,6 +20,7 @@ struct ModelSource {
   std::vector<Tensor> constants;  ///< Those of a TVM module, beside its text.
   std::string path;               ///< Of an ONNX file: absolute.
   std::string stamp;              ///< Of an ONNX file: differs if the file has changed.
+  OnnxFeed feed;
 };
 
 /// Both tell the format by the contents, then by the extension. They throw Error for what is

@@ -234,19 +234,60 @@ TensorType input_type(Builder& builder, const ValueInfo& input, const ImportOpti
   return type;
 }
 
-ValueId checked_output(const Builder& builder, const ValueInfo& output, const Item& item) {
-  const auto* value = std::get_if<ValueId>(&item);
-  if (value == nullptr) {
-    fail("the output '{}' is a sequence or an optional, which is not supported", output.name);
-  }
-  if (output.element_type != 0 && dtype_of(output.element_type) != builder.dtype(*value)) {
-    fail("the output '{}' is declared as {}, but is {}", output.name,
-         element_type_name(output.element_type), to_string(builder.dtype(*value)));
-  }
-  return *value;
+ValueId add_input(Session& session, const ValueInfo& input, const ImportOptions& options) {
+  const TensorType type = input_type(session.builder, input, options);
+  const ValueId value = session.builder.input(input.name, type);
+  session.input_sizes.insert(type.shape.begin(), type.shape.end());
+  if (!options.known_inputs.contains(input.name)) session.unknown_inputs[input.name] = type;
+  return value;
 }
 
-Graph import_model(const ModelProto& model, const std::string& path, const ImportOptions& options) {
+/// An input that is not a plain tensor, as the call gives it.
+Item add_fed_input(Session& session, const ValueInfo& input, const ImportOptions& options,
+                   const OnnxFeed& feed) {
+  declared_dtype(input, "input");
+  const auto fed = feed.find(input.name);
+  if (fed == feed.end()) {
+    throw NeedsInputValues({input.name},
+                           fmt::format("the input '{}' is of the kind '{}', which only a call from "
+                                       "Python can give",
+                                       input.name, input.kind),
+                           {.file = session.path});
+  }
+  if (!fed->second) return {};
+  ValueIds tensors;
+  for (const ValueInfo& tensor : fed_tensors(input, *fed->second)) {
+    tensors.push_back(add_input(session, tensor, options));
+  }
+  return input.kind.ends_with("sequence") ? Item(tensors) : Item(tensors.at(0));
+}
+
+/// The graph's outputs for one of the model's, by name.
+std::vector<std::pair<std::string, ValueId>> output_tensors(const Builder& builder,
+                                                            const ValueInfo& output,
+                                                            const Item& item) {
+  std::vector<std::pair<std::string, ValueId>> tensors;
+  if (const auto* value = std::get_if<ValueId>(&item)) tensors.emplace_back(output.name, *value);
+  const auto* sequence = std::get_if<ValueIds>(&item);
+  for (size_t i = 0; sequence != nullptr && i < sequence->size(); ++i) {
+    tensors.emplace_back(element_name(output.name, i), (*sequence)[i]);
+  }
+  // With no tensor to tell by, the declared kind must say which of the two is empty.
+  if (tensors.empty() &&
+      output.kind.starts_with("optional") != std::holds_alternative<std::monostate>(item)) {
+    fail("the output '{}' is empty in a way that its declared type does not tell", output.name);
+  }
+  for (const auto& [name, value] : tensors) {
+    if (output.element_type != 0 && dtype_of(output.element_type) != builder.dtype(value)) {
+      fail("the output '{}' is declared as {}, but is {}", name,
+           element_type_name(output.element_type), to_string(builder.dtype(value)));
+    }
+  }
+  return tensors;
+}
+
+Graph import_model(const ModelProto& model, const std::string& path, const ImportOptions& options,
+                   const OnnxFeed& feed) {
   const Functions functions(model);
   require_supported(model, functions);
   if (model.graph.outputs.empty()) fail("the model has no outputs");
@@ -262,12 +303,13 @@ Graph import_model(const ModelProto& model, const std::string& path, const Impor
   const Frame frame{model.opsets};
   Scope scope(session, frame, model.graph, nullptr);
   for (const ValueInfo& input : model.graph.inputs) {
-    if (scope.is_initializer(input.name)) continue;
-    const TensorType type = input_type(builder, input, options);
-    const ValueId value = builder.input(input.name, type);
-    session.input_sizes.insert(type.shape.begin(), type.shape.end());
-    scope.define(input.name, value, {});
-    if (!options.known_inputs.contains(input.name)) session.unknown_inputs[input.name] = type;
+    const bool is_fed = feed.contains(input.name);
+    if (scope.is_initializer(input.name) && !is_fed) continue;
+    const bool is_plain = input.kind == "tensor" && !is_fed;
+    scope.define(input.name,
+                 is_plain ? add_input(session, input, options)
+                          : add_fed_input(session, input, options, feed),
+                 {});
   }
 
   const Items items = scope.run({});
@@ -277,8 +319,16 @@ Graph import_model(const ModelProto& model, const std::string& path, const Impor
   for (size_t i = 0; i < items.size(); ++i) {
     const ValueInfo& output = model.graph.outputs[i];
     if (!seen.insert(output.name).second) continue;
-    outputs.push_back(checked_output(builder, output, items[i]));
-    names.push_back(output.name);
+    for (const auto& [name, value] : output_tensors(builder, output, items[i])) {
+      const auto has_name = [&name = name](const ValueInfo& other) { return other.name == name; };
+      if (name != output.name &&
+          std::any_of(model.graph.outputs.begin(), model.graph.outputs.end(), has_name)) {
+        fail("the output '{}' has the name of a tensor of the sequence '{}'; rename it", name,
+             output.name);
+      }
+      outputs.push_back(value);
+      names.push_back(name);
+    }
   }
   builder.set_origin("", {.file = path});
   Graph graph = builder.finish(std::move(outputs), std::move(names));
@@ -286,9 +336,12 @@ Graph import_model(const ModelProto& model, const std::string& path, const Impor
   return graph;
 }
 
-Graph import_bytes(const Bytes& bytes, const std::string& path, const ImportOptions& options) {
+Graph import_bytes(const Bytes& bytes, const std::string& path, const ImportOptions& options,
+                   const OnnxFeed& feed) {
   try {
-    return import_model(read_model(bytes, path, Contents::Read), path, options);
+    return import_model(read_model(bytes, path, Contents::Read), path, options, feed);
+  } catch (const NeedsInputValues&) {
+    throw;
   } catch (const Error& error) {
     if (!error.place().empty()) throw;
     throw Error(error.message(), {.file = path});
@@ -300,15 +353,16 @@ Graph import_bytes(const Bytes& bytes, const std::string& path, const ImportOpti
 
 namespace insitu {
 
-Graph import_onnx_file(const std::string& path, const ImportOptions& options) {
-  return onnx::import_bytes(map_file(path), path, options);
+Graph import_onnx_file(const std::string& path, const ImportOptions& options,
+                       const OnnxFeed& feed) {
+  return onnx::import_bytes(map_file(path), path, options, feed);
 }
 
 Graph import_onnx_bytes(std::span<const std::byte> bytes, const ImportOptions& options,
-                        std::shared_ptr<void> owner) {
+                        std::shared_ptr<void> owner, const OnnxFeed& feed) {
   const std::string_view view(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   return onnx::import_bytes(
-      owner ? Bytes{view, std::move(owner)} : Bytes::holding(std::string(view)), "", options);
+      owner ? Bytes{view, std::move(owner)} : Bytes::holding(std::string(view)), "", options, feed);
 }
 
 std::vector<OnnxOperator> supported_onnx_operators() {

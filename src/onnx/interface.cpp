@@ -3,6 +3,7 @@
 #include <set>
 
 #include "onnx/import.h"
+#include "onnx/wire.h"
 
 namespace insitu::onnx {
 namespace {
@@ -16,14 +17,28 @@ OnnxInterface::Tensor declared_tensor(const ValueInfo& info) {
   return tensor;
 }
 
+std::string graph_description(Message model) {
+  constexpr uint32_t kGraph = 7;
+  constexpr uint32_t kDocString = 10;
+  try {
+    if (!model.seek(kGraph)) return "";
+    Message graph = model.message();
+    return graph.seek(kDocString) ? graph.text() : "";
+  } catch (const protozero::exception&) {
+    fail("the file is damaged, or is not an ONNX model");
+  }
+}
+
 }  // namespace
 
 DType declared_dtype(const ValueInfo& info, const char* role) {
   if (info.kind.empty()) fail("the {} '{}' has no type", role, info.name);
+  static const std::set<std::string> kinds = {"tensor", "sequence", "optional",
+                                              "optional sequence"};
   const std::optional<DType> dtype = dtype_of(info.element_type);
-  if (!dtype) {
+  if (!dtype || !kinds.contains(info.kind)) {
     fail("the {} '{}' has the type {}, which is not supported", role, info.name,
-         info.kind == "tensor" ? element_type_name(info.element_type) : info.kind);
+         kinds.contains(info.kind) ? element_type_name(info.element_type) : info.kind);
   }
   return *dtype;
 }
@@ -35,16 +50,38 @@ std::string size_name(const ValueInfo& info, size_t axis) {
   return unnamed ? fmt::format("{}_dim{}", info.name, axis) : name;
 }
 
+std::string element_name(const std::string& sequence, size_t position) {
+  return fmt::format("{}[{}]", sequence, position);
+}
+
+std::vector<ValueInfo> fed_tensors(const ValueInfo& input, const std::vector<int64_t>& ranks) {
+  const bool is_sequence = input.kind.ends_with("sequence");
+  std::vector<ValueInfo> tensors;
+  for (const size_t rank : ranks) {
+    ValueInfo tensor = input;
+    if (!tensor.shape || (is_sequence && tensor.shape->size() != rank)) tensor.shape.emplace(rank);
+    if (is_sequence) {
+      tensor.name = element_name(input.name, tensors.size());
+      // The tensors of a sequence may differ in a size that has a name.
+      for (Dimension& dimension : *tensor.shape) dimension.name.clear();
+    }
+    tensors.push_back(std::move(tensor));
+  }
+  return tensors;
+}
+
 }  // namespace insitu::onnx
 
 namespace insitu {
 
-OnnxInterface read_onnx_interface(std::span<const std::byte> bytes) {
+OnnxInterface read_onnx_interface(std::span<const std::byte> bytes, const OnnxFeed& feed) {
   const Bytes borrowed{{reinterpret_cast<const char*>(bytes.data()), bytes.size()}};
   const onnx::ModelProto model = onnx::read_model(borrowed, "", onnx::Contents::Skip);
   OnnxInterface interface{.external_files = model.external_files,
                           .producer = model.producer,
                           .graph_name = model.graph.name,
+                          .graph_description = onnx::graph_description(
+                              onnx::Message({borrowed.view.data(), borrowed.view.size()})),
                           .domain = model.domain,
                           .description = model.description,
                           .version = model.version,
@@ -52,12 +89,20 @@ OnnxInterface read_onnx_interface(std::span<const std::byte> bytes) {
   std::set<std::string> initializers;
   for (const onnx::TensorProto& tensor : model.graph.initializers) initializers.insert(tensor.name);
   for (const onnx::ValueInfo& input : model.graph.inputs) {
-    if (!initializers.contains(input.name))
-      interface.inputs.push_back(onnx::declared_tensor(input));
+    const bool has_default = initializers.contains(input.name);
+    (has_default ? interface.overridable : interface.listed_inputs).push_back(input);
+    const auto fed = feed.find(input.name);
+    if (fed == feed.end()) {
+      if (!has_default) interface.inputs.push_back(onnx::declared_tensor(input));
+    } else if (fed->second) {
+      for (const onnx::ValueInfo& tensor : onnx::fed_tensors(input, *fed->second)) {
+        interface.inputs.push_back(onnx::declared_tensor(tensor));
+      }
+    }
   }
   std::set<std::string> seen;
   for (const onnx::ValueInfo& output : model.graph.outputs) {
-    interface.listed_outputs.push_back(output.name);
+    interface.listed_outputs.push_back(output);
     if (seen.insert(output.name).second) interface.outputs.push_back(onnx::declared_tensor(output));
   }
   return interface;

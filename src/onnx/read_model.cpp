@@ -63,16 +63,23 @@ void read_tensor_type(Message message, ValueInfo& info) {
   }
 }
 
-void read_type(Message message, ValueInfo& info) {
+/// A sequence or an optional takes the element type and the shape of the tensors in it.
+void read_type(Message message, ValueInfo& info, int depth = 0) {
   static const std::map<uint32_t, const char*> other_kinds = {
       {4, "sequence"}, {5, "map"}, {7, "opaque value"}, {8, "sparse tensor"}, {9, "optional"}};
   while (message.next()) {
-    if (message.field() == 1) {
+    const uint32_t field = message.field();
+    if (field == 1) {
       read_tensor_type(message.message(), info);
-      continue;
+    } else if ((field == 4 || field == 9) && depth < kMaxNesting) {
+      if (Message inner = message.message(); inner.seek(1))
+        read_type(inner.message(), info, depth + 1);
+      const std::string outer = other_kinds.at(field);
+      info.kind = info.kind.empty() || info.kind == "tensor" ? outer : outer + " " + info.kind;
+    } else {
+      if (other_kinds.contains(field)) info.kind = other_kinds.at(field);
+      message.skip();
     }
-    if (other_kinds.contains(message.field())) info.kind = other_kinds.at(message.field());
-    message.skip();
   }
 }
 

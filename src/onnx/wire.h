@@ -16,6 +16,8 @@ class Message {
   explicit Message(protozero::data_view bytes) : reader_(bytes) {}
 
   bool next() { return reader_.next(); }
+  /// Moves on to the next field of this number, if there is one.
+  bool seek(uint32_t number) { return reader_.next(number); }
   uint32_t field() const { return reader_.tag(); }
   void skip() { reader_.skip(); }
 

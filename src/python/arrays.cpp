@@ -39,7 +39,7 @@ nb::object bytes_of_str(nb::handle text) {
 }
 
 std::string_view view_of_bytes(nb::handle bytes) {
-  return {PyBytes_AS_STRING(bytes.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(bytes.ptr()))};
+  return {PyBytes_AsString(bytes.ptr()), static_cast<size_t>(PyBytes_Size(bytes.ptr()))};
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "driver/model.h"
 
+#include <algorithm>
+
 #include "driver/pipeline.h"
 #include "python/bindings.h"
 #include "report/report.h"
@@ -35,18 +37,54 @@ void require_numpy_types(const Model& model) {
   }
 }
 
-nb::dict run_model(Model& model, const nb::dict& inputs, State* state, bool poison, bool flush) {
+/// RunOptions.terminate, which one thread sets while another's call reads it.
+struct Flag {
+  std::atomic<bool> is_set = false;
+};
+
+/// Offers the call each of the caller's buffers that generated code may write directly.
+std::vector<Tensor> outputs_over(const Model& model, std::span<const Argument> buffers,
+                                 std::span<const Argument> arguments) {
+  const std::vector<Program::Port>& ports = model.signature().outputs;
+  // A variant that is compiled later may have other outputs than those declared.
+  if (buffers.empty() || !model.is_compiled()) return {};
+  std::vector<Tensor> outputs(ports.size());
+  for (const Argument& buffer : buffers) {
+    const std::span<const std::byte> bytes = buffer.footprint();
+    const auto overlaps = [&](const Argument& other) {
+      return &other != &buffer && overlap(bytes, other.footprint());
+    };
+    const size_t i = find_port(ports, buffer.name, "output");
+    if (buffer.dtype == ports[i].dtype && buffer.writable && buffer.is_native() &&
+        ports[i].carry < 0 && std::none_of(arguments.begin(), arguments.end(), overlaps) &&
+        std::none_of(buffers.begin(), buffers.end(), overlaps)) {
+      outputs[i] =
+          Tensor::over(buffer.dtype, {buffer.shape.begin(), buffer.shape.end()}, buffer.data);
+    }
+  }
+  return outputs;
+}
+
+/// An output that was written into its array in `buffers` is given as that array.
+nb::dict run_model(Model& model, const nb::dict& inputs, State* state, bool poison, bool flush,
+                   const Flag* terminate, const nb::dict& buffers) {
   const Arguments arguments(inputs);
+  const Arguments offered(buffers);
   if (state != nullptr) require_numpy_types(model);
-  std::vector<Tensor> outputs;
-  without_gil([&] {
-    model.run(arguments.span(), outputs,
-              {.state = state, .poison = poison, .flush_subnormals = flush});
+  std::vector<Tensor> outputs = outputs_over(model, offered.span(), arguments.span());
+  const std::shared_ptr<const Executable> ran = without_gil([&] {
+    return model.run(arguments.span(), outputs,
+                     {.state = state,
+                      .poison = poison,
+                      .flush_subnormals = flush,
+                      .terminate = terminate != nullptr ? &terminate->is_set : nullptr});
   });
   nb::dict named;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].data == nullptr) continue;
-    named[to_str(model.signature().outputs[i].name)] = to_array(outputs[i]);
+    const nb::str name = to_str(ran->program().signature.outputs[i].name);
+    const bool is_callers = !outputs[i].owner && buffers.contains(name);
+    named[name] = is_callers ? nb::object(buffers[name]) : to_array(outputs[i]);
   }
   return named;
 }
@@ -155,7 +193,7 @@ void bind_model(nb::module_& module) {
                      const std::string_view text = model.executable()->program().description.view;
                      return nb::bytes(text.data(), text.size());
                    })
-      .def("run", run_model, arg(), arg().none(), arg(), arg())
+      .def("run", run_model, arg(), arg().none(), arg(), arg(), arg().none(), arg())
       .def("trace", trace_model, arg(), arg().none(), arg(), arg())
       .def("save",
            [](const Model& model, nb::handle python_path) {
@@ -168,6 +206,11 @@ void bind_model(nb::module_& module) {
         return nb::bytes(bytes.data(), bytes.size());
       });
   bind_state(module);
+  nb::class_<Flag>(module, "Flag")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "is_set", [](const Flag& flag) { return flag.is_set.load(); },
+          [](Flag& flag, bool value) { flag.is_set = value; });
   module.def("describe", describe_source);
   module.def("explain", [](const nb::bytes& description, int64_t threads, nb::handle format,
                            const nb::dict& at, nb::handle title) {

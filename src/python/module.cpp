@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "cli/command.h"
 #include "emit/target.h"
 #include "onnx/import.h"
@@ -44,6 +46,14 @@ int run_command_from_python(const nb::list& arguments) {
 
 }  // namespace
 
+void attend_to_user() {
+  show_progress();
+  // Python handles signals on its main thread alone, so the others need not wait for the GIL.
+  if (gettid() != getpid()) return;
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 CompileOptions options_from(nb::handle options) {
   CompileOptions read{.threads = nb::cast<int64_t>(options.attr("threads")),
                       .cpu = from_str(options.attr("cpu")),
@@ -51,6 +61,7 @@ CompileOptions options_from(nb::handle options) {
                       .reuse = nb::cast<bool>(options.attr("reuse")),
                       .winograd = nb::cast<bool>(options.attr("winograd")),
                       .sanitize = nb::cast<bool>(options.attr("sanitize"))};
+  read.on_stage = start_stage;
   read.import.entry = from_str(options.attr("entry"));
   for (const auto [name, extent] : nb::cast<nb::dict>(options.attr("dims"))) {
     read.import.dims[from_str(name)] = nb::cast<int64_t>(extent);
@@ -84,6 +95,7 @@ NB_MODULE(_core, module) {
   module.def("run_command", run_command_from_python);
   bind_source(module);
   bind_model(module);
+  bind_dlpack(module);
   bind_relax(module);
 }
 

@@ -41,31 +41,47 @@ void construct_source(ModelSource* self, uint8_t format, nb::handle name, const 
                          from_str(stamp)};
 }
 
-nb::list external_files_of(const ModelSource& source) {
-  nb::list files;
-  if (source.format != ModelSource::Format::Onnx) return files;
-  for (const std::string& file : declared_interface(source).external_files) {
-    files.append(to_str(file));
+ModelSource with_feed(ModelSource source, const nb::tuple& rows) {
+  for (const nb::handle row : rows) {
+    auto& ranks = source.feed[from_str(row[0])];
+    if (row[1].is_none()) continue;
+    ranks.emplace();
+    for (const nb::handle rank : row[1]) ranks->push_back(nb::cast<int64_t>(rank));
   }
-  return files;
+  return source;
 }
 
-nb::list listed_outputs_of(const ModelSource& source) {
-  nb::list names;
-  if (source.format != ModelSource::Format::Onnx) return names;
-  for (const std::string& name : declared_interface(source).listed_outputs)
-    names.append(to_str(name));
-  return names;
+/// Rows of name, kind, dtype and shape, with None for what is not declared.
+nb::list rows_of(const std::vector<onnx::ValueInfo>& values) {
+  nb::list rows;
+  for (const onnx::ValueInfo& value : values) {
+    nb::list shape;
+    for (const onnx::Dimension& size : value.shape.value_or(std::vector<onnx::Dimension>())) {
+      shape.append(size.value          ? nb::cast(*size.value)
+                   : size.name.empty() ? nb::none()
+                                       : nb::object(to_str(size.name)));
+    }
+    const std::optional<DType> dtype = onnx::dtype_of(value.element_type);
+    rows.append(nb::make_tuple(to_str(value.name), to_str(value.kind),
+                               dtype ? nb::object(to_str(to_string(*dtype))) : nb::none(),
+                               value.shape ? nb::object(nb::tuple(shape)) : nb::none()));
+  }
+  return rows;
 }
 
-nb::tuple metadata_of(const ModelSource& source) {
+nb::tuple interface_of(const ModelSource& source) {
   const OnnxInterface declared =
       source.format == ModelSource::Format::Onnx ? declared_interface(source) : OnnxInterface();
+  nb::list files;
+  for (const std::string& file : declared.external_files) files.append(to_str(file));
   nb::dict custom;
   for (const auto& [key, value] : declared.metadata) custom[to_str(key)] = to_str(value);
-  return nb::make_tuple(to_str(declared.producer), to_str(declared.graph_name),
-                        to_str(declared.domain), to_str(declared.description), declared.version,
-                        custom);
+  return nb::make_tuple(
+      rows_of(declared.listed_inputs), rows_of(declared.overridable),
+      rows_of(declared.listed_outputs), files,
+      nb::make_tuple(to_str(declared.producer), to_str(declared.graph_name),
+                     to_str(declared.domain), to_str(declared.description), declared.version,
+                     custom, to_str(declared.graph_description)));
 }
 
 const char* format_name_of(const ModelSource& source) {
@@ -81,9 +97,8 @@ void bind_source(nb::module_& module) {
       .def_static("from_bytes", source_from_python)
       .def_prop_ro("format", format_name_of)
       .def("fields", fields_of)
-      .def("external_files", external_files_of)
-      .def("listed_outputs", listed_outputs_of)
-      .def("metadata", metadata_of);
+      .def("with_feed", with_feed)
+      .def("interface", interface_of);
 }
 
 }  // namespace insitu::python

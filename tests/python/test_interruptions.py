@@ -4,12 +4,14 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from onnx_models import parse
 from small_models import dense_layer, onnx_model, pattern, relax
 
 import insitu
@@ -41,6 +43,70 @@ def test_python_compiles_again_after_an_interrupted_compile(interrupt_after, sec
         insitu.compile(source)
     result = insitu.compile(long_chain(1)).run({"x": pattern(3, 1)})["v1"]
     np.testing.assert_allclose(result, np.full((3, 2), 0.5))
+
+
+LOOP = parse(
+    """g (int64 trips, float[4] x) => (float[4] y) {
+         y = Loop(trips, "", x) <body = b (int64 i, bool on, float[4] v) => (bool still, float[4] w) {
+             still = Identity(on)  w = Neg(v) }> }"""
+)
+ENDLESS = {"trips": np.array(2**62), "x": pattern(4)}
+SHORT = {"trips": np.array(3), "x": pattern(4)}
+
+
+def test_python_calls_again_after_an_interrupted_call(interrupt_after):
+    model = insitu.compile(LOOP)
+    with pytest.raises(KeyboardInterrupt):
+        interrupt_after(0.05)
+        model.run(ENDLESS)
+    np.testing.assert_array_equal(model.run(SHORT)["y"], -pattern(4))
+
+
+def test_another_thread_terminates_a_call():
+    session, options = insitu.InferenceSession(LOOP), insitu.RunOptions()
+    threading.Timer(0.05, setattr, (options, "terminate", True)).start()
+    for inputs in (ENDLESS, SHORT):
+        with pytest.raises(insitu.capi.onnxruntime_pybind11_state.Fail, match="terminate"):
+            session.run(None, inputs, options)
+    options.terminate = False
+    np.testing.assert_array_equal(session.run(None, SHORT, options)[0], -pattern(4))
+
+
+def test_an_interrupted_call_leaves_its_state_whole(interrupt_after):
+    counter = parse(
+        """g (int64 trips, int64[4] x) => (int64[4] y) <int64 one = {1}> {
+             y = Loop(trips, "", x) <body = b (int64 i, bool on, int64[4] v) => (bool still, int64[4] w) {
+                 still = Identity(on)  w = Add(v, one) }> }"""
+    )
+    model = insitu.compile(counter, carry={"x": "y"})
+    state, trips = model.new_state(), 5_000_001
+    with pytest.raises(KeyboardInterrupt):
+        interrupt_after(0.01)
+        while True:
+            model.run({"trips": np.array(trips)}, state)
+    assert state["x"][0] % trips == 0 and len(set(state["x"])) == 1
+
+
+def test_a_long_compile_shows_its_progress_on_a_terminal(tmp_path):
+    onnx.save(long_chain(3000), tmp_path / "m.onnx")
+    ours, theirs = os.openpty()
+    with (
+        subprocess.Popen(
+            [sys.executable, "-c", "import insitu; insitu.compile('m.onnx')"],
+            cwd=tmp_path,
+            stderr=theirs,
+            env=os.environ | {"TERM": "xterm"},
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as process,
+        open(ours, "rb", buffering=0) as terminal,
+    ):
+        os.close(theirs)
+        shown = terminal.read(1000)
+        process.send_signal(signal.SIGINT)
+        assert shown.startswith(b"\rinsitu is compiling a model: ")
+        while b"KeyboardInterrupt" not in shown:
+            shown += terminal.read(1000)
+    assert b"\r\x1b[KTraceback" in shown
 
 
 def test_python_is_interrupted_within_one_kernel():

@@ -39,10 +39,29 @@ REFUSAL = re.compile(
 )
 
 
+def read_value(path, declared):
+    """An array, a list of them or None."""
+    proto, convert = {
+        "tensor_type": (onnx.TensorProto, numpy_helper.to_array),
+        "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
+        "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
+    }[declared.type.WhichOneof("value")]
+    return convert(proto.FromString(path.read_bytes()))
+
+
 def arrays(name, role):
-    paths = (FOLDER / name / "test_data_set_0").glob(f"{role}_*.pb")
-    ordered = sorted(paths, key=lambda path: int(path.stem.partition("_")[2]))
-    return [numpy_helper.to_array(onnx.load_tensor(path)) for path in ordered]
+    graph = onnx.load(FOLDER / name / "model.onnx").graph
+    return [
+        read_value(FOLDER / name / f"test_data_set_0/{role}_{i}.pb", declared)
+        for i, declared in enumerate(getattr(graph, role))
+    ]
+
+
+def tensor_type(declared):
+    kind = declared.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        return tensor_type(getattr(declared, kind).elem_type)
+    return declared.tensor_type
 
 
 def check(name, model, inputs, results):
@@ -51,14 +70,19 @@ def check(name, model, inputs, results):
         assert results[0].shape == expected[0].shape
         assert "dropout" in name or set(results[0].flat) <= {0, 1}
         return
+    if any(isinstance(x, list) for x in expected):
+        for result, wanted in zip(results, expected, strict=True):
+            assert type(result) is type(wanted)
+            assert_close(*((result, wanted) if isinstance(wanted, list) else ([result], [wanted])))
+        return
     is_coarse = any(x.dtype.name == "bfloat16" for x in expected)
     assert_close(results, expected, 2**-6 if is_coarse else 1e-3, LOOSER.get(name, 1e-7))
 
 
 def is_in_scope(model):
-    """Whether every input and output is a tensor of a type that insitu has."""
+    """Whether every input and output holds tensors of a type that insitu has."""
     kinds = re.compile(r"BOOL|U?INT(8|16|32|64)|B?FLOAT(16)?|DOUBLE")
-    types = [x.type.tensor_type.elem_type for x in [*model.graph.input, *model.graph.output]]
+    types = [tensor_type(x.type).elem_type for x in [*model.graph.input, *model.graph.output]]
     return all(kinds.fullmatch(onnx.TensorProto.DataType.Name(kind)) for kind in types)
 
 
@@ -88,7 +112,7 @@ def test_every_node_test_is_right_or_refused_in_the_interpreter():
             right += runs_right(name, interpreted)
         except Exception as error:
             raise AssertionError(name) from error
-    assert right >= 1515
+    assert right >= 1540
 
 
 @pytest.mark.parametrize("name", [n for n in NAMES if zlib.crc32(n.encode()) % SAMPLE_ONE_IN == 0])

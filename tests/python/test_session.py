@@ -1,5 +1,6 @@
 """InferenceSession beside ONNX Runtime's, and insitu in one process with other packages."""
 
+import queue
 import subprocess
 import sys
 
@@ -46,6 +47,72 @@ def test_an_output_that_is_listed_twice_is_given_twice():
     results = ours.run(None, {"x": pattern(2)})
     np.testing.assert_array_equal(results, theirs.run(None, {"x": pattern(2)}))
     assert not np.shares_memory(results[0], results[1])
+
+
+def serialised(text):
+    return parse(text).SerializeToString()
+
+
+ADD = serialised("g (float[n] a, float[m] b) => (float[k] y) { y = Add(a, b) }")
+GATHER = serialised("g (float[2] a, int64 b) => (float y) { y = Gather(a, b) }")
+
+
+@pytest.mark.parametrize("ort", [insitu, onnxruntime])
+@pytest.mark.parametrize(
+    "model, outputs, b, kind",
+    [
+        ("absent.onnx", None, None, "NoSuchFile"),
+        (b"junk", None, None, "InvalidProtobuf"),
+        (ADD[:-9], None, None, "InvalidProtobuf"),
+        (serialised("g (float[2] a) => (float[2] y) { y = Foo(a) }"), None, None, "InvalidGraph"),
+        (
+            serialised("g (float[2] a, float[3] b) => (float[2] y) { y = Add(a, b) }"),
+            None,
+            None,
+            "Fail",
+        ),
+        (ADD, None, pattern(3), "Fail"),
+        (ADD, None, pattern(2, 1), "InvalidArgument"),
+        (ADD, None, np.zeros(2), "InvalidArgument"),
+        (ADD, ["z"], pattern(2), "InvalidArgument"),
+        (GATHER, None, np.array(2), "InvalidArgument"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_errors_have_the_types_that_callers_catch(ort, model, outputs, b, kind):
+    with pytest.raises(getattr(ort.capi.onnxruntime_pybind11_state, kind)):
+        ort.InferenceSession(model).run(outputs, {"a": pattern(2), "b": b})
+
+
+@pytest.mark.parametrize("ort", [insitu, onnxruntime])
+def test_what_libraries_ask_of_a_session(ort, tmp_path):
+    model = parse("g (float[batch,?,n] x, float s) => (float[batch,?,length] y) { y = Mul(x, s) }")
+    model.graph.doc_string = "scales"
+    onnx.save(model, tmp_path / "m.onnx")
+    options = ort.SessionOptions()
+    options.add_free_dimension_override_by_name("absent", 1)
+    options.add_free_dimension_override_by_name("batch", 2)
+    session = ort.InferenceSession(
+        tmp_path / "m.onnx", options, disabled_optimizers=["NchwcTransformer"]
+    )
+    session.disable_fallback()
+    assert session._model_path == str(tmp_path / "m.onnx")
+    assert session.get_modelmeta().graph_description == "scales"
+    assert session.get_inputs()[0].shape == [2, None, "n"]
+    assert session.get_outputs()[0].shape == [2, None, "length"]
+    x = pattern(2, 1, 3)
+    with pytest.raises(ValueError, match="'s'"):
+        session.run(None, {"x": x})
+    np.testing.assert_array_equal(session.run(None, {"x": x, "s": np.float32([2])})[0], 2 * x)
+
+
+def test_a_call_in_the_background_reports_its_result_or_its_error():
+    reports = queue.Queue()
+    session = insitu.InferenceSession(ADD)
+    session.run_async(None, {"a": [1], "b": [2]}, lambda *report: reports.put(report), "mine")
+    assert reports.get(timeout=60) == ([3], "mine", "")
+    session.run_async(None, {"a": [1]}, lambda *report: reports.put(report), None)
+    assert "missing" in reports.get(timeout=60)[2]
 
 
 def test_what_a_session_cannot_do_is_said():

@@ -1,0 +1,80 @@
+"""What an ONNX model declares, and how values that are not plain tensors reach its code.
+
+Compiled code has only tensors, so a sequence `xs` is `xs[0]`, `xs[1]` and so on. Each length of a
+sequence, presence of an optional and set of overridden initializers needs code of its own.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from insitu import _core
+from insitu._arrays import Array, as_array
+from insitu._errors import Error
+
+Shape: TypeAlias = tuple[int | str | None, ...]
+# The ranks of the tensors of each such input, or None for an empty optional.
+Feed: TypeAlias = tuple[tuple[str, tuple[int, ...] | None], ...]
+Metadata: TypeAlias = tuple[str, str, str, str, int, dict[str, str], str]
+
+
+class Declared(NamedTuple):
+    """`kind` is "tensor", "sequence", "optional" or "optional sequence", or empty if not given."""
+
+    name: str
+    kind: str
+    dtype: str | None
+    shape: Shape | None
+
+
+class Interface(NamedTuple):
+    """Empty for Relax and for artifacts. Pickled models hold one, so fields keep their places."""
+
+    inputs: Sequence[Declared] = ()
+    overridable: Sequence[Declared] = ()
+    outputs: Sequence[Declared] = ()
+    external_files: Sequence[str] = ()
+    metadata: Metadata = ("", "", "", "", 0, {}, "")
+
+    @staticmethod
+    def of(source: _core.Source) -> Interface:
+        *groups, files, metadata = source.interface()
+        inputs, overridable, outputs = ([Declared(*row) for row in rows] for rows in groups)
+        return Interface(inputs, overridable, outputs, files, metadata)
+
+    def flatten(self, inputs: Mapping[str, Any]) -> tuple[Feed, dict[str, Any]]:
+        """Which code a call needs, and its tensors."""
+        tensors = dict(inputs)
+        feed: dict[str, tuple[int, ...] | None] = {}
+        overridden = [value for value in self.overridable if value.name in inputs]
+        for name, kind, _, _ in overridden + [v for v in self.inputs if v.kind != "tensor"]:
+            value = tensors.pop(name, None)
+            if value is None and kind.startswith("optional"):
+                feed[name] = None
+                continue
+            if not kind.endswith("sequence"):
+                parts = {name: value}
+            elif isinstance(value, list | tuple):
+                parts = {f"{name}[{i}]": part for i, part in enumerate(value)}
+            else:
+                given = type(value).__name__ if name in inputs else "missing"
+                raise Error(f"input {name!r} is {given}, but the model takes a list of arrays")
+            arrays = {key: as_array(key, part) for key, part in parts.items()}
+            feed[name] = tuple(array.ndim for array in arrays.values())
+            tensors |= arrays
+        return tuple(feed.items()), tensors
+
+    def gather(self, tensors: dict[str, Array]) -> dict[str, Any]:
+        """The model's outputs, from those of its code."""
+        results: dict[str, Any] = {}
+        for name, kind, _, _ in self.outputs:
+            keys = (f"{name}[{i}]" for i in itertools.count())
+            if name in tensors:
+                results[name] = tensors[name]
+            elif parts := [tensors[key] for key in itertools.takewhile(tensors.__contains__, keys)]:
+                results[name] = parts
+            elif kind not in ("tensor", ""):  # An absent tensor is carried.
+                results[name] = [] if kind == "sequence" else None
+        return results if self.outputs else tensors

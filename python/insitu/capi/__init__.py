@@ -1,0 +1,5 @@
+"""The modules of `onnxruntime.capi` that libraries import from."""
+
+from insitu.capi import _pybind_state, onnxruntime_inference_collection, onnxruntime_pybind11_state
+
+__all__ = ["_pybind_state", "onnxruntime_inference_collection", "onnxruntime_pybind11_state"]
