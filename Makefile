@@ -32,8 +32,8 @@ with_asan_module = INSITU_BUILD=$(CURDIR)/build-asan PYTHONPATH=$(CURDIR)/build-
 fuzz_flags = -max_total_time=$(FUZZ_SECONDS) -timeout=30 -verbosity=0 -print_funcs=0 \
   -print_final_stats=1
 
-.PHONY: all packages python-build asan-build demo test lint format sanitize fuzz bench wheel \
-  install clean
+.PHONY: all packages python-build asan-build demo test lint format sanitize fuzz bench \
+  bench-libraries wheel install clean
 
 all: packages
 	@test -f build/build.ninja || $(configure)
@@ -105,6 +105,11 @@ fuzz: asan-build
 bench: python-build $(VENV)/bench.installed
 	$(ninja) insitu _core
 	$(with_module) $(python) bench/run.py $(ARGS)
+
+bench-libraries: python-build
+	@tools/install_packages.sh pocketsphinx-testdata
+	$(ninja) _core
+	$(with_module) bench/libraries.sh $(ARGS)
 
 wheel: packages | $(VENV)/bin/python
 	$(python) -m pip wheel --no-deps --wheel-dir dist .
