@@ -2,10 +2,21 @@
 
 #include <algorithm>
 
+#include "onnx/narrow.h"
+#include "onnx/table.h"
 #include "ops/shape.h"
 #include "support/suggest.h"
 
 namespace insitu::onnx {
+namespace {
+
+const NarrowType* narrow_type_of(Surroundings& surroundings, const Item& item) {
+  const auto* value = std::get_if<ValueId>(&item);
+  if (value == nullptr || !surroundings.narrow_types().contains(*value)) return nullptr;
+  return surroundings.narrow_types().at(*value);
+}
+
+}  // namespace
 
 Call::Call(Builder& builder, Surroundings& surroundings, const NodeProto& node, Items inputs,
            std::map<std::string, const Attribute*> attributes, int64_t opset, Place place)
@@ -26,7 +37,31 @@ Items Call::inline_graph(const GraphProto& graph, const Items& arguments, const 
   }
   Items outputs = surroundings_.inline_graph(graph, arguments, trip);
   restore_origin();
+  for (const Item& output : outputs) {
+    if (const NarrowType* type = narrow_type_of(surroundings_, output)) {
+      fail("the type {} is not supported for the result of a subgraph",
+           element_type_name(type->element_type));
+    }
+  }
   return outputs;
+}
+
+Items Call::delegate_all(const std::string& name, Items inputs) {
+  Call inner(builder_, surroundings_, node_, std::move(inputs), attributes_, kNewestOpset, place_);
+  Items outputs = operator_table().all().at(name).import(inner);
+  read_attributes_.merge(inner.read_attributes_);
+  return outputs;
+}
+
+ValueId Call::delegate(const std::string& name, Items inputs) {
+  return as_tensor(delegate_all(name, std::move(inputs)).at(0));
+}
+
+ValueId Call::apply(const std::string& name, Items inputs, const Attributes& attributes,
+                    int64_t opset) {
+  Call inner(builder_, surroundings_, node_, std::move(inputs), {}, opset, place_);
+  for (const auto& [key, value] : attributes) inner.attributes_[key] = &value;
+  return as_tensor(operator_table().all().at(name).import(inner).at(0));
 }
 
 void Call::require_all_read() const {
@@ -55,6 +90,15 @@ ValueId Call::as_tensor(const Item& item) const {
   if (const auto* value = std::get_if<ValueId>(&item)) return *value;
   fail("found {} where only a tensor is supported",
        std::holds_alternative<ValueIds>(item) ? "a sequence" : "an empty optional");
+}
+
+const NarrowType* Call::narrow_type(size_t position) const {
+  return has_input(position) ? narrow_type_of(surroundings_, inputs_[position]) : nullptr;
+}
+
+ValueId Call::as_narrow(ValueId codes, const NarrowType* type) {
+  if (type != nullptr) surroundings_.narrow_types()[codes] = type;
+  return codes;
 }
 
 ValueId Call::input(size_t position) {
@@ -165,8 +209,22 @@ std::vector<std::string> Call::texts(const std::string& name) {
 
 Tensor Call::tensor(const std::string& name) {
   const TensorProto& stored = *find<TensorProto>(name, "a tensor", true);
-  if (!stored.tensor) fail("the type {} is not supported", element_type_name(stored.element_type));
+  if (!stored.tensor || !dtype_of(stored.element_type)) {
+    fail("the type {} is not supported", element_type_name(stored.element_type));
+  }
   return *stored.tensor;
+}
+
+ValueId Call::constant(const std::string& name) {
+  const TensorProto& stored = *find<TensorProto>(name, "a tensor", true);
+  if (!stored.tensor) fail("the type {} is not supported", element_type_name(stored.element_type));
+  return as_narrow(stored_value(builder_, stored), find_narrow_type(stored.element_type));
+}
+
+void Call::require_default(const std::string& name, int64_t value) {
+  if (const int64_t given = integer(name, value); given != value) {
+    fail("{}={} is not supported, only {}", name, given, value);
+  }
 }
 
 const GraphProto& Call::graph(const std::string& name) {

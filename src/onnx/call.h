@@ -15,6 +15,8 @@ using Item = std::variant<std::monostate, ValueId, ValueIds>;
 using Items = std::vector<Item>;
 using Integers = std::vector<int64_t>;
 
+struct NarrowType;
+
 /// What a node may ask of the graph that it stands in.
 class Surroundings {
  public:
@@ -32,6 +34,8 @@ class Surroundings {
   virtual bool is_input_size(const Index& size) const = 0;
   /// Asks that a float16 value be rounded to its type, and not kept in float32 as others are.
   virtual void keep_rounded(ValueId value) = 0;
+  /// The uint8 values that hold the codes of a narrow type.
+  virtual std::map<ValueId, const NarrowType*>& narrow_types() = 0;
 };
 
 /// One node being imported. It notes each input and attribute that is read, so that none can be
@@ -50,6 +54,12 @@ class Call {
   void restore_origin() const { builder_.set_origin(node_.op_type, place_); }
   /// Gives a subgraph's outputs, as Surroundings::inline_graph, and takes the origin back.
   Items inline_graph(const GraphProto& graph, const Items& arguments, const Index& trip = 0);
+  /// Imports another operator on these inputs, with this node's attributes.
+  Items delegate_all(const std::string& name, Items inputs);
+  ValueId delegate(const std::string& name, Items inputs);
+  /// The same, with these attributes and no others.
+  ValueId apply(const std::string& name, Items inputs, const Attributes& attributes = {},
+                int64_t opset = kNewestOpset);
   template <typename... Args>
   [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) const {
     throw builder_.error(fmt::vformat(format, fmt::make_format_args(args...)));
@@ -73,6 +83,10 @@ class Call {
   Scalar scalar(size_t position) { return only_element(input(position)); }
   Scalar only_element(ValueId value) const;
   ValueId as_tensor(const Item& item) const;
+  /// Null unless the input holds the codes of a narrow type.
+  const NarrowType* narrow_type(size_t position) const;
+  /// Notes that a result holds the codes of `type`, unless that is null.
+  ValueId as_narrow(ValueId codes, const NarrowType* type);
 
   size_t output_count() const { return node_.outputs.size(); }
   bool wants_output(size_t position) const;
@@ -90,6 +104,8 @@ class Call {
   std::vector<float> reals(const std::string& name);
   std::vector<std::string> texts(const std::string& name);
   Tensor tensor(const std::string& name);
+  /// A tensor attribute as a value, which may be of a narrow type.
+  ValueId constant(const std::string& name);
   const GraphProto& graph(const std::string& name);
   /// An attribute that holds a TensorProto.DataType.
   DType dtype(const std::string& name, std::optional<DType> otherwise = {});
@@ -103,6 +119,8 @@ class Call {
     while (choices.begin()[position] != chosen) ++position;
     return static_cast<Enum>(position);
   }
+  /// For an integer attribute that is supported only at its default.
+  void require_default(const std::string& name, int64_t value);
   /// For an attribute that cannot change the result.
   void ignore(const std::string& name) { read_attributes_.insert(name); }
 

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "onnx/interface.h"
+#include "onnx/narrow.h"
 #include "onnx/survey.h"
 #include "onnx/table.h"
 #include "onnx/widen_float16.h"
@@ -22,6 +23,7 @@ struct Session {
   std::map<std::string, TensorType> unknown_inputs;
   std::set<Index> input_sizes;
   std::set<ValueId> rounded;
+  std::map<ValueId, const NarrowType*> narrow_types;
   int64_t node_count = 0;
 };
 
@@ -86,6 +88,8 @@ class Scope final : public Surroundings {
 
   void keep_rounded(ValueId value) override { session_.rounded.insert(value); }
 
+  std::map<ValueId, const NarrowType*>& narrow_types() override { return session_.narrow_types; }
+
  private:
   /// An initializer becomes a constant when it is first read.
   const Item* find(const std::string& name, const Place& place) {
@@ -93,12 +97,15 @@ class Scope final : public Surroundings {
     const auto stored = initializers_.find(name);
     if (stored == initializers_.end())
       return outer_ != nullptr ? outer_->find(name, place) : nullptr;
-    const std::optional<Tensor>& tensor = stored->second->tensor;
-    if (!tensor) {
+    if (!stored->second->tensor) {
       fail_at(place, "'{}' has the type {}, which is not supported", name,
               element_type_name(stored->second->element_type));
     }
-    define(name, session_.builder.constant(*tensor), place);
+    const ValueId value = stored_value(session_.builder, *stored->second);
+    if (const NarrowType* narrow = find_narrow_type(stored->second->element_type)) {
+      session_.narrow_types[value] = narrow;
+    }
+    define(name, value, place);
     return &items_.at(name);
   }
 
@@ -213,6 +220,18 @@ class Scope final : public Surroundings {
   std::unordered_map<std::string, const TensorProto*> initializers_;
 };
 
+/// The code gives a narrow output as bytes, so only the declaration tells what they mean.
+void require_declared_codes(const Session& session, const GraphProto& graph, const Items& items) {
+  for (size_t i = 0; i < items.size(); ++i) {
+    const auto* value = std::get_if<ValueId>(&items[i]);
+    if (value == nullptr || !session.narrow_types.contains(*value)) continue;
+    const int64_t type = session.narrow_types.at(*value)->element_type;
+    if (graph.outputs[i].element_type == type) continue;
+    fail("the output '{}' is {}, and must be declared so", graph.outputs[i].name,
+         element_type_name(type));
+  }
+}
+
 TensorType input_type(Builder& builder, const ValueInfo& input, const ImportOptions& options) {
   TensorType type{declared_dtype(input, "input"), {}};
   if (!input.shape) fail("the input '{}' has no shape; it needs at least a rank", input.name);
@@ -300,7 +319,10 @@ Graph import_model(const ModelProto& model, const std::string& path, const Impor
   Builder builder(options);
   builder.set_origin("", {.file = path});
   Session session{builder, functions, path};
-  const Frame frame{model.opsets};
+  // ONNX Runtime needs no import of its own domain, so files often have none.
+  Opsets opsets = model.opsets;
+  opsets.try_emplace("com.microsoft", 1);
+  const Frame frame{opsets};
   Scope scope(session, frame, model.graph, nullptr);
   for (const ValueInfo& input : model.graph.inputs) {
     const bool is_fed = feed.contains(input.name);
@@ -313,6 +335,7 @@ Graph import_model(const ModelProto& model, const std::string& path, const Impor
   }
 
   const Items items = scope.run({});
+  require_declared_codes(session, model.graph, items);
   ValueIds outputs;
   std::vector<std::string> names;
   std::set<std::string> seen;

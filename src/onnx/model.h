@@ -15,6 +15,7 @@
 /// The parts of ONNX's protobuf messages that decide what a model computes, as plain data.
 namespace insitu::onnx {
 
+constexpr int64_t kNewestOpset = 27;
 constexpr size_t kMaxRank = 32;
 /// Of subgraphs, and of calls of local functions.
 constexpr int kMaxNesting = 64;
@@ -27,6 +28,8 @@ struct TensorProto {
   std::string name;
   int64_t element_type = 0;
   std::optional<Tensor> tensor;  ///< Empty if skipped, or of a type that is not supported.
+  /// For a type of under 8 bits, whose `tensor` is a vector of packed bytes.
+  std::vector<int64_t> packed_shape;
 };
 
 /// A fixed size, a named one, or neither.

@@ -166,7 +166,7 @@ class ModelReader {
           model.description = message.text();
           break;
         case 7:
-          model.graph = read_graph(message.message());
+          model.graph = read_graph(message.message(), std::move(model.graph));
           has_graph = true;
           break;
         case 8:
@@ -189,9 +189,9 @@ class ModelReader {
   }
 
  private:
-  GraphProto read_graph(Message message) {
+  /// Adds to `graph`, since protobuf merges the records of a message that is written twice.
+  GraphProto read_graph(Message message, GraphProto graph = {}) {
     if (++depth_ > kMaxNesting) fail("subgraphs nest deeper than the limit of {}", kMaxNesting);
-    GraphProto graph;
     while (message.next()) {
       switch (message.field()) {
         case 1:

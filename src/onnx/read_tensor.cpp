@@ -4,8 +4,10 @@
 #include <array>
 #include <charconv>
 #include <cstring>
+#include <utility>
 
 #include "onnx/external_file.h"
+#include "onnx/narrow.h"
 #include "support/arithmetic.h"
 
 namespace insitu::onnx {
@@ -207,7 +209,9 @@ Bytes TensorReader::external_bytes(const std::string& tensor,
   Bytes& file = external_files_[location->second];
   if (file.view.empty()) file = map_file(find_external_file(path_, location->second).string());
   const int64_t offset = number_entry(entries, "offset", 0);
-  const int64_t length = number_entry(entries, "length", byte_count);
+  // Some writers give a length of 0 in place of none.
+  const int64_t stated = number_entry(entries, "length", 0);
+  const int64_t length = stated != 0 ? stated : byte_count;
   if (checked_add(offset, length) > std::ssize(file.view)) {
     fail("the external data file '{}' is cut short: it has {} bytes, and tensor '{}' ends at {}",
          location->second, file.view.size(), tensor, offset + length);
@@ -222,13 +226,19 @@ std::vector<std::string> TensorReader::external_locations() const {
 }
 
 TensorProto TensorReader::read(Message message) {
-  const TensorFields fields = read_fields(message);
+  TensorFields fields = read_fields(message);
   TensorProto result{fields.name, fields.element_type};
-  const std::optional<DType> dtype = dtype_of(fields.element_type);
+  const NarrowType* narrow = find_narrow_type(fields.element_type);
+  const std::optional<DType> dtype = narrow != nullptr ? DType::U8 : dtype_of(fields.element_type);
   if (fields.external && fields.external_entries.contains("location")) {
     external_files_.try_emplace(fields.external_entries.at("location"));
   }
   if (!dtype || contents_ == Contents::Skip) return result;
+  if (narrow != nullptr && narrow->per_byte() > 1) {
+    const int64_t count = count_bytes(fields.name, fields.dims, DType::U8);
+    const int64_t bytes = count / narrow->per_byte() + (count % narrow->per_byte() != 0 ? 1 : 0);
+    result.packed_shape = std::exchange(fields.dims, {bytes});
+  }
   if (fields.external) {
     const int64_t bytes = count_bytes(fields.name, fields.dims, *dtype);
     result.tensor =
@@ -265,6 +275,10 @@ TensorProto TensorReader::read_sparse(Message message) {
     }
   }
   if (!result.tensor) return result;
+  if (!dtype_of(result.element_type)) {
+    fail("the type {} is not supported for sparse tensor '{}'",
+         element_type_name(result.element_type), result.name);
+  }
   const Tensor values = *result.tensor;
   const int64_t count = values.element_count();
   if (!indices || indices->dtype != DType::I64 ||

@@ -21,6 +21,22 @@ std::vector<const GraphProto*> subgraphs_of(const NodeProto& node) {
   return graphs;
 }
 
+/// Why a whole family of operators is left out, and what to do instead. Empty for any other.
+std::string_view reason_for_refusing(std::string_view name) {
+  if (name.starts_with("ai.onnx.ml.")) return "classical machine learning is out of scope";
+  if (name.starts_with("ai.onnx.preview.training.") || name.starts_with("ai.onnx.training.")) {
+    return "training is out of scope";
+  }
+  if (name.starts_with("String") || name == "RegexFullMatch" || name == "com.microsoft.Tokenizer") {
+    return "strings are out of scope; turn text into numbers before the model";
+  }
+  if (name.starts_with("com.microsoft.nchwc.")) {
+    return "ONNX Runtime laid this out for one CPU; use the original model, or save it at the "
+           "level ORT_ENABLE_EXTENDED";
+  }
+  return {};
+}
+
 class Survey {
  public:
   explicit Survey(const Functions& functions) : functions_(functions) {}
@@ -44,7 +60,10 @@ class Survey {
     for (const auto& [name, definition] : operator_table().all()) known.push_back(name);
     std::string lines;
     for (const auto& [name, node] : unsupported_) {
-      lines += fmt::format("\n  {}, at node '{}'{}", name, node, did_you_mean(name, known));
+      const std::string_view reason = reason_for_refusing(name);
+      lines +=
+          fmt::format("\n  {}, at node '{}'{}", name, node,
+                      reason.empty() ? did_you_mean(name, known) : fmt::format(": {}", reason));
     }
     fail("the model uses {} not supported:{}",
          unsupported_.size() == 1 ? "an operator that is" : "operators that are", lines);

@@ -1,6 +1,37 @@
 #include "onnx/table.h"
 
+#include "onnx/narrow.h"
+
 namespace insitu::onnx {
+namespace {
+
+void admit_narrow_types(OperatorTable& table) {
+  for (const char* name : {"Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split",
+                           "Squeeze", "Tile", "Transpose", "Unsqueeze"}) {
+    table.at(name).narrow = Operator::Narrow::Moves;
+  }
+  for (const char* name :
+       {"Cast", "CastLike", "DequantizeLinear", "QuantizeLinear", "Shape", "Size",
+        "com.microsoft.DequantizeLinear", "com.microsoft.QuantizeLinear"}) {
+    table.at(name).narrow = Operator::Narrow::Reads;
+  }
+}
+
+}  // namespace
+
+Items Operator::import(Call& call) const {
+  for (size_t i = 0; i < call.input_count() && narrow != Narrow::Reads; ++i) {
+    const NarrowType* type = call.narrow_type(i);
+    if (type == nullptr || (narrow == Narrow::Moves && i == 0)) continue;
+    call.fail("the type {} is not supported for input {}; cast it to a wider type first",
+              element_type_name(type->element_type), i);
+  }
+  Items outputs = import_one != nullptr ? Items{import_one(call)} : import_many(call);
+  if (const NarrowType* moved = narrow == Narrow::Moves ? call.narrow_type(0) : nullptr) {
+    for (const Item& output : outputs) call.as_narrow(call.as_tensor(output), moved);
+  }
+  return outputs;
+}
 
 Operator& OperatorTable::add(const char* name, ValueId (*import)(Call&)) {
   return operators_[name] = {.import_one = import};
@@ -15,6 +46,7 @@ const OperatorTable& operator_table() {
     OperatorTable built;
     add_attention_operators(built);
     add_branch_operators(built);
+    add_cast_operators(built);
     add_convolution_operators(built);
     add_creation_operators(built);
     add_elementwise_operators(built);
@@ -23,7 +55,9 @@ const OperatorTable& operator_table() {
     add_linear_algebra_operators(built);
     add_loop_operators(built);
     add_loss_operators(built);
-    add_microsoft_operators(built);
+    add_microsoft_attention_operators(built);
+    add_microsoft_fused_operators(built);
+    add_microsoft_quantized_operators(built);
     add_movement_operators(built);
     add_normalization_operators(built);
     add_quantization_operators(built);
@@ -33,6 +67,7 @@ const OperatorTable& operator_table() {
     add_sequence_operators(built);
     add_signal_operators(built);
     add_text_operators(built);
+    admit_narrow_types(built);
     return built;
   }();
   return table;

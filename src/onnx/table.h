@@ -4,8 +4,6 @@
 
 namespace insitu::onnx {
 
-constexpr int64_t kNewestOpset = 27;
-
 struct Operator {
   ValueId (*import_one)(Call&) = nullptr;
   Items (*import_many)(Call&) = nullptr;
@@ -14,9 +12,10 @@ struct Operator {
   /// For docs/operators.md.
   const char* limits = "";
 
-  Items import(Call& call) const {
-    return import_one != nullptr ? Items{import_one(call)} : import_many(call);
-  }
+  /// What it does with an input of a narrow type. One that moves it takes it as input 0.
+  enum class Narrow : uint8_t { Refuses, Moves, Reads } narrow = Narrow::Refuses;
+
+  Items import(Call& call) const;
 };
 
 /// Operators by name, which outside the default domain is "domain.Name".
@@ -25,6 +24,7 @@ class OperatorTable {
   Operator& add(const char* name, ValueId (*import)(Call&));
   Operator& add(const char* name, Items (*import)(Call&));
 
+  Operator& at(const char* name) { return operators_.at(name); }
   const std::map<std::string, Operator>& all() const { return operators_; }
 
  private:
@@ -37,6 +37,7 @@ std::string qualified_name(const NodeProto& node);
 // A family a file, in operators/.
 void add_attention_operators(OperatorTable& table);
 void add_branch_operators(OperatorTable& table);
+void add_cast_operators(OperatorTable& table);
 void add_convolution_operators(OperatorTable& table);
 void add_creation_operators(OperatorTable& table);
 void add_elementwise_operators(OperatorTable& table);
@@ -45,7 +46,9 @@ void add_indexing_operators(OperatorTable& table);
 void add_linear_algebra_operators(OperatorTable& table);
 void add_loop_operators(OperatorTable& table);
 void add_loss_operators(OperatorTable& table);
-void add_microsoft_operators(OperatorTable& table);
+void add_microsoft_attention_operators(OperatorTable& table);
+void add_microsoft_fused_operators(OperatorTable& table);
+void add_microsoft_quantized_operators(OperatorTable& table);
 void add_movement_operators(OperatorTable& table);
 void add_normalization_operators(OperatorTable& table);
 void add_quantization_operators(OperatorTable& table);

@@ -114,7 +114,9 @@ ValueId affine_grid(Builder& builder, ValueId theta, const Indices& sizes, bool 
     Scalar sum = entry(rank);
     for (int64_t d = 0; d < rank; ++d) {
       const Scalar steps = size_like(sum, align_corners ? max(sizes[d] - 1, 1) : sizes[d]);
-      const Scalar doubled = size_like(sum, i[d + 1] * 2 + (align_corners ? 0 : 1));
+      // A lone element cannot lie on both corners. ONNX Runtime puts it on the last.
+      const Index first = align_corners ? max(2 - sizes[d], 0) * 2 : 1;
+      const Scalar doubled = size_like(sum, i[d + 1] * 2 + first);
       sum = sum + entry(rank - 1 - d) * (doubled / steps - like(sum, 1));
     }
     return cast(builder.dtype(theta), sum);

@@ -116,10 +116,18 @@ ValueId pad(Builder& builder, ValueId x, const Padding& padding) {
   for (size_t d = 0; d < from.size(); ++d) {
     const Index skipped = max(-padding.before[d], 0);
     const Index cut = skipped + max(-padding.after[d], 0);
-    builder.require_at_most(cut, from[d],
-                            fmt::format("the padding cuts too much from dimension {}", d));
-    sizes.push_back({max(padding.before[d], 0), skipped, from[d] - cut, max(padding.after[d], 0)});
     shape.push_back(from[d] + padding.before[d] + padding.after[d]);
+    // A cut may reach into the other side's fill. That is rare, so symbolic sizes assume not.
+    const bool has_fill = padding.mode == PadMode::Constant &&
+                          !provably_at_most(max(padding.before[d], padding.after[d]), 0);
+    const std::string too_much = fmt::format("the padding cuts too much from dimension {}", d);
+    if (has_fill && provably_less(from[d], cut)) {
+      builder.require_at_most(0, shape[d], too_much);
+      sizes.push_back({shape[d], 0, 0, 0});
+      continue;
+    }
+    builder.require({Require::Relation::AtMost, cut, from[d], too_much, has_fill});
+    sizes.push_back({max(padding.before[d], 0), skipped, from[d] - cut, max(padding.after[d], 0)});
   }
   const DType dtype = builder.dtype(x);
   if (padding.mode == PadMode::Constant) {

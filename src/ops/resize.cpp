@@ -58,11 +58,13 @@ class AxisResizer {
   /// Whether enlarging by a whole factor just repeats each element.
   bool nearest_repeats() const {
     if (options_.coordinates == Coordinates::Asymmetric) {
-      return options_.rounding == NearestRounding::Floor;
+      return options_.rounding == NearestRounding::Floor ||
+             options_.rounding == NearestRounding::CeilIfShrinking;
     }
     return options_.coordinates <= Coordinates::PytorchHalfPixel &&
            options_.rounding != NearestRounding::Floor &&
-           options_.rounding != NearestRounding::Ceil;
+           options_.rounding != NearestRounding::Ceil &&
+           options_.rounding != NearestRounding::CeilIfShrinking;
   }
 
   Scalar unscaled(const Scalar& position) const {
@@ -115,6 +117,9 @@ class AxisResizer {
         return unary(ScalarOp::Floor, position);
       case NearestRounding::Ceil:
         return unary(ScalarOp::Ceil, position);
+      case NearestRounding::CeilIfShrinking:
+        return select(less(precise(target_.size), precise(length_)),
+                      unary(ScalarOp::Ceil, position), unary(ScalarOp::Floor, position));
       case NearestRounding::HalfEven:
         break;
     }

@@ -19,7 +19,7 @@ enum class Coordinates : uint8_t {
   CropAndResize,
 };
 
-enum class NearestRounding : uint8_t { HalfDown, HalfUp, Floor, Ceil, HalfEven };
+enum class NearestRounding : uint8_t { HalfDown, HalfUp, Floor, Ceil, HalfEven, CeilIfShrinking };
 
 struct ResizedAxis {
   int64_t axis = 0;

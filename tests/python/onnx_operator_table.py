@@ -127,6 +127,12 @@ for mask, causal in itertools.product([SEEN, floats(np.where(SEEN, 0.5, -np.inf)
     case("Attention", *HEADS, mask, opset=23, is_causal=causal, outputs=4, qk_matmul_output_mode=3)
 for mask, counts, causal in itertools.product([None, SEEN], [[5, 4], [0, 2]], [0, 1]):
     case("Attention", *HEADS, mask, None, None, counts, opset=24, is_causal=causal)
+for pads in ([-5, 3], [3, -5], [7, -6], [-6, 2]):
+    case("Pad", normal(2, 4), [0, pads[0], 1, pads[1]], np.float32(9))
+for size in ([2, 1, 1, 3], [2, 1, 2, 1]):
+    case("AffineGrid", normal(2, 2, 3), size, align_corners=1)
+STATISTICS = [normal(4, 5, 7), -normal(4, 5, 7), normal(4, 5, 7) ** 3, normal(4, 5, 7) ** 2]
+case("BatchNormalization", IMAGE, *STATISTICS, opset=8, spatial=0)
 
 
 def contributed(operator, *arrays, **attributes):

@@ -75,6 +75,20 @@ def test_repeated_fields_packed_or_not():
     assert_adds(model.SerializeToString() + field(7, graph))
 
 
+def test_a_graph_that_is_written_in_two_records():
+    model, rest = adder(), onnx.ModelProto()
+    rest.graph.initializer.append(model.graph.initializer.pop())
+    assert_adds(model.SerializeToString() + rest.SerializeToString())
+
+
+def test_external_data_with_a_length_of_zero(tmp_path):
+    path = save_with_external_data(tmp_path)
+    model = onnx.load(path, load_external_data=False)
+    model.graph.initializer[0].external_data.add(key="length", value="0")
+    path.write_bytes(model.SerializeToString())
+    assert_adds(path)
+
+
 def test_a_sparse_initializer():
     model = adder()
     del model.graph.initializer[:]
@@ -224,7 +238,7 @@ def test_a_file_that_is_no_model(tmp_path, contents, cause):
         ("y = Add(x)", "input 1 is missing"),
         ("y, z = Neg(x)", "Neg has no output 1"),
         ("y = Cast<to = 7>(x)", "declared as float32, but is int64"),
-        ("t = Cast<to = 17>(x)  y = Cast<to = 1>(t)", "float8e4m3fn is not supported"),
+        ("t = Cast<to = 14>(x)  y = Cast<to = 1>(t)", "complex64 is not supported"),
         ("t = Concat<axis = 0>(x, x)  y = Add(x, t)", r"node 'y'.*\[3\] and \[6\]"),
     ],
 )

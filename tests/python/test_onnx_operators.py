@@ -53,6 +53,31 @@ def test_resize_of_symbolic_sizes(mode, scale):
     assert_as_onnx_runtime(model, {"x": normal(1, 2, 3, 4)}, {"x": normal(1, 2, 10, 9)})
 
 
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(("opset", "inputs"), [(10, "x, scales"), (13, 'x, "", scales')])
+def test_resize_by_a_quotient_of_sizes(mode, opset, inputs):
+    model = parse(
+        f"""g (float[1,2,h,w] x, float[1,2,H,W] like) => (y) {{
+          have = Shape(x)  want = Shape(like)  a = Cast<to = 1>(want)  b = Cast<to = 1>(have)
+          scales = Div(a, b)  y = Resize<mode = "{mode}">({inputs})
+        }}""",
+        opset,
+    )
+    sizes = [(4, 4, 8, 12), (3, 9, 7, 4), (5, 5, 5, 5), (41, 2, 1, 3)]
+    calls = [{"x": normal(1, 2, *s[:2]), "like": normal(1, 2, *s[2:])} for s in sizes]
+    assert_as_onnx_runtime(model, *calls)
+    assert insitu.compile(model).outputs[0].shape[:2] == (1, 2)
+
+
+def test_a_pad_may_cut_into_the_fill_of_its_other_side():
+    model = parse("g (float[n] x) => (y) <int64[2] pads = {-5, 3}> { y = Pad(x, pads) }")
+    program = insitu.compile(model)
+    for inputs in ({"x": normal(n)} for n in (9, 5, 4, 2)):
+        assert_close(list(program.run(inputs).values()), from_onnx_runtime(model, inputs))
+    with pytest.raises(insitu.Error, match="cuts too much"):
+        program.run({"x": normal(1)})
+
+
 @pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
 def test_resize_keeps_the_aspect_ratio_of_any_image(policy):
     model = parse(f"""

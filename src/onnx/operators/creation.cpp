@@ -11,19 +11,21 @@
 namespace insitu::onnx {
 namespace {
 
-Tensor constant_attribute(Call& call) {
+ValueId import_constant(Call& call) {
+  Builder& builder = call.builder();
   if (call.has("value_string") || call.has("value_strings")) {
     call.fail("the type string is not supported");
   }
   if (call.has("value_int")) {
-    return tensor_of(Integers{call.integer("value_int")}, true);
+    return builder.constant(tensor_of(Integers{call.integer("value_int")}, true));
   }
-  if (call.has("value_ints")) return tensor_of(call.integers("value_ints"));
+  if (call.has("value_ints")) return builder.constant(tensor_of(call.integers("value_ints")));
   if (call.has("value_float")) {
-    return tensor_of(std::vector{static_cast<float>(call.real("value_float"))}, true);
+    const auto value = static_cast<float>(call.real("value_float"));
+    return builder.constant(tensor_of(std::vector{value}, true));
   }
-  if (call.has("value_floats")) return tensor_of(call.reals("value_floats"));
-  return call.tensor(call.has("sparse_value") ? "sparse_value" : "value");
+  if (call.has("value_floats")) return builder.constant(tensor_of(call.reals("value_floats")));
+  return call.constant(call.has("sparse_value") ? "sparse_value" : "value");
 }
 
 ValueId import_constant_of_shape(Call& call) {
@@ -106,8 +108,7 @@ ValueId import_trilu(Call& call) {
 }  // namespace
 
 void add_creation_operators(OperatorTable& table) {
-  table.add("Constant",
-            [](Call& call) { return call.builder().constant(constant_attribute(call)); });
+  table.add("Constant", import_constant);
   table.add("ConstantOfShape", import_constant_of_shape);
   table.add("Range", import_range);
   table.add("EyeLike", import_eye_like);

@@ -132,29 +132,6 @@ ValueId import_is_inf(Call& call) {
   });
 }
 
-ValueId cast_to(Call& call, DType dtype) {
-  // Both concern only float8.
-  call.ignore("saturate");
-  call.ignore("round_mode");
-  const ValueId x = call.input(0);
-  if (call.builder().dtype(x) == dtype) return x;
-  const ValueId result = ops::cast(call.builder(), x, dtype);
-  call.surroundings().keep_rounded(result);
-  return result;
-}
-
-ValueId import_bit_cast(Call& call) {
-  const ValueId data = call.input(0);
-  const DType from = call.builder().dtype(data);
-  const DType to = call.dtype("to");
-  if (size_of(from) != size_of(to)) {
-    call.fail("{} and {} differ in width", to_string(from), to_string(to));
-  }
-  return ops::elementwise(call.builder(), data, [&](const Scalar& x) {
-    return from == DType::Bool || to == DType::Bool ? cast(to, x) : bitcast(to, x);
-  });
-}
-
 void add_arithmetic(OperatorTable& table) {
   using enum ScalarOp;
   table.add("Abs", import_unary<Abs>);
@@ -273,11 +250,6 @@ void add_elementwise_operators(OperatorTable& table) {
   add_logic(table);
   add_activations(table);
   table.add("Identity", [](Call& call) { return Items{call.item(0)}; });
-  table.add("Cast", [](Call& call) { return cast_to(call, call.dtype("to")); }).limits =
-      "A float becomes an integer by truncating and saturating; NaN becomes 0.";
-  table.add("CastLike",
-            [](Call& call) { return cast_to(call, call.builder().dtype(call.input(1))); });
-  table.add("BitCast", import_bit_cast);
 }
 
 }  // namespace insitu::onnx

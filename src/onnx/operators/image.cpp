@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "onnx/operators/window.h"
 #include "onnx/table.h"
@@ -16,34 +17,67 @@
 namespace insitu::onnx {
 namespace {
 
+/// Each as a float64, which is a constant unless it follows from symbolic sizes.
+ops::Scalars scales_in(Call& call, ValueId value) {
+  Builder& builder = call.builder();
+  ops::Scalars scales;
+  if (builder.try_constant(value) || !builder.inputs_behind(value).empty()) {
+    for (const double scale : known_reals(call, value, "scales")) {
+      scales.push_back(number(DType::F64, scale));
+    }
+    return scales;
+  }
+  ops::require_rank(builder, value, 1, "its scales");
+  const int64_t count = fixed_size(call, builder.shape(value)[0], "the count of its scales");
+  if (std::cmp_greater(count, kMaxRank)) call.fail("it cannot have {} scales", count);
+  for (int64_t i = 0; i < count; ++i) {
+    const Scalar scale = builder.at(value, {i});
+    // Telling the axes that stay keeps the batch and the channels what they were.
+    const ValueId stays = ops::full(builder, {}, equal(scale, ops::like(scale, 1)));
+    scales.push_back(constant_real(builder, stays) == 1 ? number(DType::F64, 1)
+                                                        : cast(DType::F64, scale));
+  }
+  return scales;
+}
+
+std::optional<double> known_scale(const Scalar& scale) {
+  if (scale->op != ScalarOp::Constant) return {};
+  return decode_float(scale->bits, DType::F64);
+}
+
 /// floor(size * scale), with the product in float32 as the exporters have it.
-Index scaled_size(Call& call, const Index& size, double scale) {
-  if (!(scale > 0 && scale < 0x1p31)) call.fail("a scale cannot be {}", scale);
-  if (scale == std::floor(scale)) return size * static_cast<int64_t>(scale);
-  const Scalar scaled = cast(DType::F32, index_value(size)) * number(DType::F32, scale);
+Index scaled_size(Call& call, const Index& size, const Scalar& scale) {
+  if (const std::optional<double> known = known_scale(scale)) {
+    if (!(*known > 0 && *known < 0x1p31)) call.fail("a scale cannot be {}", *known);
+    if (*known == std::floor(*known)) return size * static_cast<int64_t>(*known);
+  }
+  const Scalar scaled = cast(DType::F32, index_value(size)) * cast(DType::F32, scale);
   return as_size(call.builder(), cast(DType::I64, scaled));
 }
 
 /// Scales just over 1 may change no size. PyTorch and ONNX Runtime then copy the input, or with
 /// antialiasing each such axis.
 void ignore_idle_scales(std::vector<ops::ResizedAxis>& resized, const Indices& old_sizes,
-                        const std::vector<double>& scales, bool each_axis) {
-  const auto may_be_idle = [](double scale) { return scale >= 1 && scale < 2; };
-  if (!each_axis && !std::ranges::all_of(scales, may_be_idle)) return;
-  Index whole_growth;
-  for (size_t i = 0; i < scales.size(); ++i) {
-    whole_growth = whole_growth + resized[i].size - old_sizes[i];
-  }
-  for (size_t i = 0; i < scales.size(); ++i) {
-    if (scales[i] == 1 || !may_be_idle(scales[i])) continue;
-    const Index growth = each_axis ? resized[i].size - old_sizes[i] : whole_growth;
-    resized[i].scale =
-        select(equal(index_value(growth), index_value(0)), number(DType::F64, 1), resized[i].scale);
+                        bool each_axis) {
+  const auto may_be_idle = [](const ops::ResizedAxis& axis) {
+    const double scale = known_scale(axis.scale).value_or(1);
+    return scale >= 1 && scale < 2;
+  };
+  if (!each_axis && !std::ranges::all_of(resized, may_be_idle)) return;
+  const auto stays = [&](size_t i) {
+    return equal(index_value(resized[i].size - old_sizes[i]), index_value(0));
+  };
+  Scalar all_stay = integer(DType::Bool, 1);
+  for (size_t i = 0; i < resized.size(); ++i) all_stay = all_stay & stays(i);
+  for (size_t i = 0; i < resized.size(); ++i) {
+    Scalar& scale = resized[i].scale;
+    if (known_scale(scale) == 1 || !may_be_idle(resized[i])) continue;
+    scale = select(each_axis ? stays(i) : all_stay, number(DType::F64, 1), scale);
   }
 }
 
 std::vector<ops::ResizedAxis> by_scales(Call& call, const ops::Axes& axes,
-                                        const std::vector<double>& scales, bool antialias = false) {
+                                        const ops::Scalars& scales, bool antialias = false) {
   if (scales.size() != axes.size())
     call.fail("it needs {} scales, not {}", axes.size(), scales.size());
   const Indices& shape = call.builder().shape(call.input(0));
@@ -52,10 +86,9 @@ std::vector<ops::ResizedAxis> by_scales(Call& call, const ops::Axes& axes,
   Indices old_sizes;
   for (size_t i = 0; i < axes.size(); ++i) {
     old_sizes.push_back(shape[positions[i]]);
-    resized.push_back(
-        {axes[i], scaled_size(call, old_sizes[i], scales[i]), number(DType::F64, scales[i])});
+    resized.push_back({axes[i], scaled_size(call, old_sizes[i], scales[i]), scales[i]});
   }
-  ignore_idle_scales(resized, old_sizes, scales, antialias);
+  ignore_idle_scales(resized, old_sizes, antialias);
   return resized;
 }
 
@@ -92,22 +125,20 @@ ops::Interpolation resize_mode(Call& call) {
 /// Upsample, and Resize in opset 10.
 ValueId import_upsample(Call& call) {
   const ValueId x = call.input(0);
-  std::vector<double> scales;
+  ops::Scalars scales;
   if (call.opset() < 9) {
-    for (const float scale : call.reals("scales")) scales.push_back(scale);
+    for (const float scale : call.reals("scales")) scales.push_back(number(DType::F64, scale));
   } else {
-    scales = known_reals(call, call.input(1), "scales");
+    scales = scales_in(call, call.input(1));
   }
+  // The specification is silent on rounding; this is what ONNX Runtime does.
+  const ops::Resize options{resize_mode(call), ops::Coordinates::Asymmetric,
+                            ops::NearestRounding::CeilIfShrinking};
   ValueId result = x;
   const ops::Axes axes = ops::axes_from(0, call.builder().rank(x));
   for (const ops::ResizedAxis& axis : by_scales(call, axes, scales)) {
-    // The specification is silent on rounding; this is what ONNX Runtime does.
-    const double scale = scales[axis.axis];
-    const auto rounding = scale < 1 ? ops::NearestRounding::Ceil : ops::NearestRounding::Floor;
-    const ops::Resize options{resize_mode(call), ops::Coordinates::Asymmetric, rounding};
-    if (scale != 1) result = ops::resize(call.builder(), result, {axis}, options);
+    if (known_scale(axis.scale) != 1) result = ops::resize(call.builder(), result, {axis}, options);
   }
-  call.ignore("mode");
   return result;
 }
 
@@ -141,9 +172,8 @@ ValueId import_resize(Call& call) {
       call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   const ops::Resize options = resize_options(call);
   std::vector<ops::ResizedAxis> resized =
-      given(2)
-          ? by_scales(call, axes, known_reals(call, call.input(2), "scales"), options.antialias)
-          : by_sizes(call, axes, sizes_in(call, call.input(3), "sizes"), policy);
+      given(2) ? by_scales(call, axes, scales_in(call, call.input(2)), options.antialias)
+               : by_sizes(call, axes, sizes_in(call, call.input(3), "sizes"), policy);
   if (options.coordinates == ops::Coordinates::CropAndResize && has_region) {
     const ValueId region = call.float_input(1, 1);
     const int64_t count = std::ssize(axes);

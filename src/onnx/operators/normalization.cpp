@@ -81,11 +81,29 @@ ops::Axes spatial_axes(Call& call) {
   return ops::axes_from(2, call.builder().rank(call.input(0)));
 }
 
+/// With `spatial=0`, every element of an entry of the batch has statistics of its own.
+ValueId batch_norm_by_position(Call& call) {
+  Builder& builder = call.builder();
+  const ValueId x = call.input(0);
+  ops::require_min_rank(builder, x, 2, "the input");
+  const Indices& shape = builder.shape(x);
+  const Indices entry = ops::removed(shape, 0);
+  const auto flat = [&](size_t position) {
+    const ValueId given = call.float_input(position, entry.size());
+    return ops::flatten(builder, ops::broadcast_to(builder, given, entry));
+  };
+  const ops::Norm norm{flat(1), flat(2), call.real("epsilon", 1e-5)};
+  const ValueId mean = flat(3);
+  const ValueId variance = flat(4);
+  const ValueId rows = ops::reshape(builder, x, {shape[0], product(entry)});
+  return ops::reshape(builder, ops::batch_norm(builder, rows, mean, variance, 1, norm), shape);
+}
+
 Items import_batch_norm(Call& call) {
   Builder& builder = call.builder();
   ValueId x = call.float_input(0);
   const double momentum = call.real("momentum", 0.9);
-  if (call.opset() < 9 && !call.flag("spatial", true)) call.fail("spatial=0 is not supported");
+  if (call.opset() < 9 && !call.flag("spatial", true)) return {batch_norm_by_position(call)};
   const ops::Norm norm = norm_of(call, true);
   const ValueId mean = call.float_input(3, 1);
   const ValueId variance = call.float_input(4, 1);
@@ -190,7 +208,7 @@ void add_normalization_operators(OperatorTable& table) {
   table.add("SimplifiedLayerNormalization", import_rms_norm);
   Operator& batch_norm = table.add("BatchNormalization", import_batch_norm);
   batch_norm.oldest_opset = 7;
-  batch_norm.limits = "`spatial=0` is refused, and so is training before opset 14.";
+  batch_norm.limits = "Training is refused before opset 14.";
   table.add("InstanceNormalization", [](Call& call) {
     return ops::instance_norm(call.builder(), call.float_input(0), 1, spatial_axes(call),
                               norm_of(call, true));

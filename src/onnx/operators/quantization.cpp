@@ -1,3 +1,7 @@
+#include "onnx/operators/quantization.h"
+
+#include "onnx/narrow.h"
+#include "onnx/operators/cast.h"
 #include "onnx/operators/window.h"
 #include "onnx/table.h"
 #include "ops/creation.h"
@@ -11,22 +15,16 @@
 namespace insitu::onnx {
 namespace {
 
-/// Rounds the float `scaled` to the nearest even integer, adds the zero point, and saturates.
-Scalar quantized(const Scalar& scaled, const Scalar& zero_point) {
-  const Scalar whole = unary(ScalarOp::Round, ops::widen(scaled));
-  return cast(zero_point.dtype(), whole + cast(whole.dtype(), zero_point));
-}
-
 /// Reads a scale or a zero point that holds for all of input 0, for each slice along `axis`, or for
 /// each block along it. The function takes the indices of an element.
 std::function<Scalar(const Indices&)> quantization_parameter(Call& call, size_t position) {
   Builder& builder = call.builder();
-  const ValueId parameter = call.input(position);
+  const ValueId parameter = decoded_input(call, position);
   const Indices& shape = builder.shape(call.input(0));
   const int64_t stated_axis = call.integer("axis", 1);
   const int64_t block = call.integer("block_size", 0);
   if (product(builder.shape(parameter)) == 1 && block <= 0) {
-    return [only = call.scalar(position)](const Indices&) { return only; };
+    return [only = call.only_element(parameter)](const Indices&) { return only; };
   }
   const size_t axis = ops::resolve_axis(builder, stated_axis, shape.size());
   const Indices expected =
@@ -41,34 +39,59 @@ std::function<Scalar(const Indices&)> quantization_parameter(Call& call, size_t 
   };
 }
 
+/// The code of `scaled` plus the zero point, which for an integer type saturates.
+Scalar quantized_narrow(const NarrowType& type, const Scalar& scaled, const Scalar& zero_point,
+                        bool saturate) {
+  const Scalar wide = ops::widen(scaled);
+  const Scalar zero = cast(wide.dtype(), zero_point);
+  if (!type.is_integer()) {
+    // Adding 0 would turn -0 into 0.
+    return encode(type, select(equal(zero, ops::like(zero, 0)), wide, wide + zero), {saturate});
+  }
+  const Scalar whole = cast(DType::I32, unary(ScalarOp::Round, wide) + zero);
+  return encode(type, ops::clip(whole, integer(DType::I32, type.lowest()),
+                                integer(DType::I32, type.highest())));
+}
+
 ValueId import_quantize(Call& call) {
   Builder& builder = call.builder();
-  const ValueId x = call.input(0);
-  call.ignore("saturate");
-  const DType precision = call.dtype("precision", builder.dtype(call.input(1)));
-  const DType dividing = is_float(precision) ? precision : DType::F64;
-  const DType dtype =
-      call.dtype("output_dtype", call.has_input(2) ? builder.dtype(call.input(2)) : DType::U8);
-  if (!is_integer(dtype)) call.fail("it cannot give {}", to_string(dtype));
+  const ValueId x = decoded_input(call, 0);
+  const bool saturate = call.flag("saturate", true);
   const auto scale = quantization_parameter(call, 1);
   const auto zero_point = call.has_input(2) ? quantization_parameter(call, 2) : nullptr;
-  return builder.compute(builder.shape(x), [&](const Indices& i) {
-    return quantized(cast(dividing, builder.at(x, i)) / cast(dividing, scale(i)),
-                     zero_point ? cast(dtype, zero_point(i)) : integer(dtype, 0));
+  const int64_t stated = call.integer("output_dtype", 0);
+  const NarrowType* narrow = stated != 0 ? find_narrow_type(stated) : call.narrow_type(2);
+  const DType dtype =
+      narrow != nullptr
+          ? DType::U8
+          : call.dtype("output_dtype", zero_point ? builder.dtype(call.input(2)) : DType::U8);
+  if (!is_integer(dtype)) call.fail("it cannot give {}", to_string(dtype));
+  const ValueId result = builder.compute(builder.shape(x), [&](const Indices& i) {
+    const Scalar step = scale(i);
+    const DType precision = call.dtype("precision", step.dtype());
+    const DType dividing = is_float(precision) ? precision : DType::F64;
+    const Scalar scaled = cast(dividing, builder.at(x, i)) / cast(dividing, step);
+    const Scalar zero = zero_point ? zero_point(i) : integer(dtype, 0);
+    return narrow != nullptr ? quantized_narrow(*narrow, scaled, zero, saturate)
+                             : quantized(scaled, cast(dtype, zero));
   });
+  return call.as_narrow(result, narrow);
 }
 
 ValueId import_dequantize(Call& call) {
   Builder& builder = call.builder();
-  const ValueId x = call.integer_input(0);
-  const DType dtype = call.dtype("output_dtype", builder.dtype(call.float_input(1)));
+  call.integer_input(0);
+  const ValueId x = decoded_input(call, 0);
+  const DType exact = is_float(builder.dtype(x)) ? DType::F32 : DType::I32;
   const auto scale = quantization_parameter(call, 1);
   const auto zero_point = call.has_input(2) ? quantization_parameter(call, 2) : nullptr;
   return builder.compute(builder.shape(x), [&](const Indices& i) {
-    Scalar steps = cast(DType::I32, builder.at(x, i));
-    if (zero_point) steps = steps - cast(DType::I32, zero_point(i));
-    const Scalar step = ops::widen(scale(i));
-    return cast(dtype, cast(step.dtype(), steps) * step);
+    Scalar steps = cast(exact, builder.at(x, i));
+    if (zero_point) steps = steps - cast(exact, zero_point(i));
+    const Scalar step = scale(i);
+    if (!is_float(step.dtype())) call.fail("its scale cannot be {}", to_string(step.dtype()));
+    const Scalar wide = ops::widen(step);
+    return cast(call.dtype("output_dtype", step.dtype()), cast(wide.dtype(), steps) * wide);
   });
 }
 
@@ -91,29 +114,6 @@ Items import_dynamic_quantize(Call& call) {
     return quantized(x / step, builder.at(zero_point, {}));
   });
   return {result, scale, zero_point};
-}
-
-/// An input that is a scalar or has an entry for each slice, shaped so that it broadcasts along
-/// the axis that has `inner_axes` after it.
-ValueId lined_up(Call& call, size_t position, size_t inner_axes) {
-  Builder& builder = call.builder();
-  const ValueId parameter = call.input(position);
-  const Indices& shape = builder.shape(parameter);
-  if (product(shape) == 1) return ops::full(builder, {}, call.scalar(position));
-  if (shape.size() != 1) return parameter;
-  return ops::reshape(builder, parameter, ops::joined(shape, Indices(inner_axes, 1)));
-}
-
-/// An input less its zero point, in int32.
-ValueId centred(Call& call, size_t position, size_t zero_point, size_t inner_axes) {
-  Builder& builder = call.builder();
-  const ValueId x = call.integer_input(position);
-  if (!call.has_input(zero_point)) return ops::cast(builder, x, DType::I32);
-  const ValueId zero = lined_up(call, zero_point, inner_axes);
-  ops::require_broadcast(builder, builder.shape(zero), builder.shape(x));
-  return ops::elementwise(builder, x, zero, [](const Scalar& a, const Scalar& b) {
-    return cast(DType::I32, a) - cast(DType::I32, b);
-  });
 }
 
 /// The positions of two operands and of their zero points among a node's inputs.
@@ -142,8 +142,10 @@ ValueId integer_convolution(Call& call, const QuantizedOperands& at) {
 /// Scales int32 sums to the output of a QLinear operator. The counts are as for `lined_up`.
 ValueId requantize(Call& call, ValueId sums, size_t after_a, size_t after_b) {
   call.integer_input(7);
-  const ValueIds operands = {sums, lined_up(call, 1, after_a), lined_up(call, 4, after_b),
-                             lined_up(call, 6, after_a), lined_up(call, 7, after_a)};
+  const Indices& shape = call.builder().shape(sums);
+  const ValueIds operands = {sums, lined_up(call, 1, shape, after_a),
+                             lined_up(call, 4, shape, after_b), lined_up(call, 6, shape, after_a),
+                             lined_up(call, 7, shape, after_a)};
   return ops::elementwise(call.builder(), operands, [](const ops::Scalars& s) {
     const auto real = [&](size_t i) { return cast(DType::F32, s[i]); };
     return quantized(real(0) * (real(1) * real(2) / real(3)), s[4]);
@@ -151,6 +153,7 @@ ValueId requantize(Call& call, ValueId sums, size_t after_a, size_t after_b) {
 }
 
 ValueId import_qlinear_conv(Call& call) {
+  per_tensor(call, 1);
   ValueId sums = integer_convolution(call, kLinearOperands);
   if (call.has_input(8)) sums = ops::add_bias(call.builder(), sums, call.input(8));
   const size_t spatial = call.builder().rank(sums) - 2;
@@ -159,7 +162,50 @@ ValueId import_qlinear_conv(Call& call) {
 
 }  // namespace
 
+Scalar quantized(const Scalar& scaled, const Scalar& zero_point) {
+  const Scalar whole = unary(ScalarOp::Round, ops::widen(scaled));
+  return cast(zero_point.dtype(), whole + cast(whole.dtype(), zero_point));
+}
+
+Scalar per_tensor(Call& call, size_t position) {
+  Builder& builder = call.builder();
+  const Indices& shape = builder.shape(call.input(position));
+  builder.require_equal(
+      product(shape), 1,
+      fmt::format("a scale or zero point of the shape {} must be one number", to_string(shape)));
+  return call.scalar(position);
+}
+
+ValueId lined_up(Call& call, size_t position, const Indices& shape, size_t inner_axes) {
+  Builder& builder = call.builder();
+  ValueId parameter = call.input(position);
+  const Indices& own = builder.shape(parameter);
+  if (product(own) == 1) return ops::full(builder, {}, call.scalar(position));
+  if (own.size() == 1) {
+    parameter = ops::reshape(builder, parameter, ops::joined(own, Indices(inner_axes, 1)));
+  }
+  try {
+    ops::require_broadcast(builder, builder.shape(parameter), shape);
+  } catch (const Error&) {
+    call.fail("a scale or zero point of the shape {} does not fit a tensor of the shape {}",
+              to_string(own), to_string(shape));
+  }
+  return parameter;
+}
+
+ValueId centred(Call& call, size_t position, size_t zero_point, size_t inner_axes) {
+  Builder& builder = call.builder();
+  const ValueId x = call.integer_input(position);
+  if (!call.has_input(zero_point)) return ops::cast(builder, x, DType::I32);
+  const ValueId zero = lined_up(call, zero_point, builder.shape(x), inner_axes);
+  return ops::elementwise(builder, x, zero, [](const Scalar& a, const Scalar& b) {
+    return cast(DType::I32, a) - cast(DType::I32, b);
+  });
+}
+
 void add_quantization_operators(OperatorTable& table) {
+  table.add("com.microsoft.QuantizeLinear", import_quantize);
+  table.add("com.microsoft.DequantizeLinear", import_dequantize);
   table.add("QuantizeLinear", import_quantize);
   table.add("DequantizeLinear", import_dequantize);
   table.add("DynamicQuantizeLinear", import_dynamic_quantize);

@@ -1,0 +1,234 @@
+#include "onnx/narrow.h"
+#include "onnx/operators/quantization.h"
+#include "onnx/table.h"
+#include "ops/elementwise.h"
+#include "ops/linear_algebra.h"
+#include "ops/movement.h"
+#include "ops/shape.h"
+
+// The operators that ONNX Runtime's quantisers write, and that its optimisers make of those.
+namespace insitu::onnx {
+namespace {
+
+ValueId with_column_bias(Call& call, ValueId x, size_t position) {
+  if (!call.has_input(position)) return x;
+  Builder& builder = call.builder();
+  ops::require_broadcast(builder, builder.shape(call.input(position)), builder.shape(x));
+  return ops::binary(builder, ScalarOp::Add, x, call.input(position));
+}
+
+/// Number `position` in a row of bytes, each of which packs several, the lowest bits first.
+Scalar unpacked(const Builder& builder, ValueId bytes, const Index& row, const Index& position,
+                int64_t bits) {
+  const Scalar byte = builder.at(bytes, {row, floor_div(position, 8 / bits)});
+  return bit_field(byte, mod(position, 8 / bits), bits);
+}
+
+ValueId import_matmul_n_bits(Call& call) {
+  Builder& builder = call.builder();
+  const ValueId a = call.float_input(0);
+  const int64_t depth = call.positive("K");
+  const int64_t columns = call.positive("N");
+  const int64_t block = call.positive("block_size");
+  const int64_t bits = call.positive("bits", 4);
+  if (8 % bits != 0 || block % 8 != 0)
+    call.fail("{} bits in blocks of {} are not supported", bits, block);
+  call.ignore("accuracy_level");
+  call.require_default("weight_prepacked", 0);
+  const Index blocks = ceil_div(depth, block);
+  const auto rows = [&](ValueId x, const Index& width) {
+    return ops::reshape(builder, x, {columns, width});
+  };
+  const ValueId packed = rows(call.integer_input(1), blocks * (block * bits / 8));
+  const ValueId scales = rows(call.float_input(2), blocks);
+  std::optional<ValueId> zeros = call.optional_input(3);
+  const bool packed_zeros = zeros && !is_float(builder.dtype(*zeros));
+  if (zeros) zeros = rows(*zeros, packed_zeros ? ceil_div(blocks * bits, 8) : blocks);
+  const ValueId weight = builder.compute({depth, columns}, [&](const Indices& i) {
+    const Indices group = {i[1], floor_div(i[0], block)};
+    Scalar zero = integer(DType::I32, 1 << (bits - 1));
+    if (zeros) {
+      zero = packed_zeros ? unpacked(builder, *zeros, group[0], group[1], bits)
+                          : builder.at(*zeros, group);
+    }
+    const Scalar steps =
+        cast(DType::F32, unpacked(builder, packed, i[1], i[0], bits)) - cast(DType::F32, zero);
+    return cast(builder.dtype(a), steps * cast(DType::F32, builder.at(scales, group)));
+  });
+  return with_column_bias(call, ops::matmul(builder, a, weight), 5);
+}
+
+/// `factor` times the int32 `sums` times the scales at two positions, in float32.
+ValueId scaled_sums(Call& call, ValueId sums, size_t a_scale, size_t b_scale, double factor = 1) {
+  const Indices& shape = call.builder().shape(sums);
+  const ValueIds operands = {sums, lined_up(call, a_scale, shape, 0),
+                             lined_up(call, b_scale, shape, 0)};
+  return ops::elementwise(call.builder(), operands, [&](const ops::Scalars& s) {
+    const auto real = [&](size_t i) { return cast(DType::F32, s[i]); };
+    return real(0) * (number(DType::F32, factor) * real(1) * real(2));
+  });
+}
+
+ValueId import_integer_to_float(Call& call) {
+  Builder& builder = call.builder();
+  const ValueId a = centred(call, 0, 4, 1);
+  const ValueId sums = ops::matmul(builder, a, centred(call, 1, 5, 0));
+  const DType dtype = builder.dtype(call.float_input(2));
+  return with_column_bias(call, ops::cast(builder, scaled_sums(call, sums, 2, 3), dtype), 6);
+}
+
+ValueId import_dynamic_matmul(Call& call) {
+  const Items a = call.delegate_all("DynamicQuantizeLinear", {call.item(0)});
+  return call.apply("com.microsoft.MatMulIntegerToFloat",
+                    {a[0], call.item(1), a[1], call.item(2), a[2], call.item(3), call.item(4)});
+}
+
+/// The float32 values of the input at `position`, which its scale and its zero point follow.
+ValueId dequantized(Call& call, size_t position) {
+  const Scalar scale = cast(DType::F32, per_tensor(call, position + 1));
+  const Scalar zero = call.has_input(position + 2)
+                          ? cast(DType::I32, per_tensor(call, position + 2))
+                          : integer(DType::I32, 0);
+  return ops::elementwise(call.builder(), call.integer_input(position), [&](const Scalar& x) {
+    return cast(DType::F32, cast(DType::I32, x) - zero) * scale;
+  });
+}
+
+/// Quantises by the scale at `position` and the zero point after it. Without a zero point, the
+/// result has the type of the input `like`.
+ValueId requantized(Call& call, ValueId real, size_t position, size_t like = 0) {
+  Builder& builder = call.builder();
+  const Scalar scale = cast(DType::F32, per_tensor(call, position));
+  const Scalar zero = call.has_input(position + 1) ? per_tensor(call, position + 1)
+                                                   : integer(builder.dtype(call.input(like)), 0);
+  if (!is_integer(zero.dtype())) call.fail("the zero point of its result must be an integer");
+  return ops::elementwise(builder, real,
+                          [&](const Scalar& x) { return quantized(x / scale, zero); });
+}
+
+ValueId import_quantized_gemm(Call& call) {
+  const ops::Product options{call.flag("transA"), call.flag("transB")};
+  call.input(0, 2);
+  call.input(3, 2);
+  per_tensor(call, 1);
+  if (call.has_input(2)) per_tensor(call, 2);
+  const ValueId a = centred(call, 0, 2, 0);
+  const ValueId b = centred(call, 3, 5, options.transpose_b ? 1 : 0);
+  const ValueId sums = with_column_bias(call, ops::matmul(call.builder(), a, b, options), 6);
+  const ValueId real = scaled_sums(call, sums, 1, 4, call.real("alpha", 1));
+  return call.has_input(7) ? requantized(call, real, 7) : real;
+}
+
+template <ScalarOp op>
+ValueId import_quantized_binary(Call& call) {
+  const ValueId a = dequantized(call, 0);
+  return requantized(call, ops::binary(call.builder(), op, a, dequantized(call, 3)), 6);
+}
+
+/// The operator `name` of one input, with this node's attributes, between its two quantisations.
+ValueId quantized_unary(Call& call, const char* name) {
+  return requantized(call, call.delegate(name, {dequantized(call, 0)}), 3);
+}
+
+/// `layer` of `x`, which is given it with channels first even if `x` has them last.
+ValueId in_layout(Builder& builder, ValueId x, bool channels_last,
+                  const std::function<ValueId(ValueId)>& layer) {
+  if (!channels_last) return layer(x);
+  ops::require_min_rank(builder, x, 3, "the input");
+  ops::Axes to_first = ops::axes_from(0, builder.rank(x) - 1);
+  to_first.insert(to_first.begin() + 1, -1);
+  ops::Axes to_last = ops::axes_from(2, builder.rank(x));
+  to_last.insert(to_last.begin(), 0);
+  to_last.push_back(1);
+  return ops::permute(builder, layer(ops::permute(builder, x, to_first)), to_last);
+}
+
+ValueId quantized_pool(Call& call, const char* name) {
+  const ValueId real = in_layout(call.builder(), dequantized(call, 0), call.flag("channels_last"),
+                                 [&](ValueId x) { return call.delegate(name, {x}); });
+  return requantized(call, real, 3);
+}
+
+ValueId import_quantized_conv(Call& call) {
+  return in_layout(call.builder(), call.input(0), call.flag("channels_last"), [&](ValueId x) {
+    Items inputs = {x};
+    for (size_t i = 1; i <= 8; ++i) inputs.push_back(call.item(i));
+    return call.delegate("QLinearConv", inputs);
+  });
+}
+
+ValueId import_nhwc_max_pool(Call& call) {
+  return in_layout(call.builder(), call.input(0), true,
+                   [&](ValueId x) { return call.delegate("MaxPool", {x}); });
+}
+
+ValueId import_quantized_concat(Call& call) {
+  Items parts;
+  for (size_t i = 2; i < call.input_count(); i += 3) parts.emplace_back(dequantized(call, i));
+  return requantized(call, call.delegate("Concat", parts), 0, 2);
+}
+
+ValueId import_quantized_where(Call& call) {
+  const ValueId real =
+      call.apply("Where", {call.item(0), dequantized(call, 1), dequantized(call, 4)});
+  return requantized(call, real, 7, 1);
+}
+
+ValueId import_quantized_softmax(Call& call) {
+  const Attributes attributes = {{"axis", call.integer("axis", -1)}};
+  const ValueId real =
+      call.apply("Softmax", {dequantized(call, 0)}, attributes, call.integer("opset"));
+  return requantized(call, real, 3);
+}
+
+/// The float32 weights [directions, gates, depth] of a quantised input [directions, depth, gates].
+/// Its scale, and the zero point after that, have an entry for each direction or for each gate too.
+ValueId lstm_weights(Call& call, size_t position, size_t scale) {
+  Builder& builder = call.builder();
+  const Indices& shape = builder.shape(call.input(position, 3));
+  const auto parameter = [&](size_t at) {
+    const bool per_gate = builder.rank(call.input(at)) == 2;
+    return ops::expand_dims(builder, lined_up(call, at, {shape[0], shape[2]}, per_gate ? 0 : 1),
+                            {-1});
+  };
+  const ValueIds operands = {ops::permute(builder, call.integer_input(position), {0, 2, 1}),
+                             parameter(scale), parameter(scale + 1)};
+  return ops::elementwise(builder, operands, [](const ops::Scalars& s) {
+    return (cast(DType::F32, s[0]) - cast(DType::F32, s[2])) * cast(DType::F32, s[1]);
+  });
+}
+
+Items import_dynamic_lstm(Call& call) {
+  Items inputs = {call.item(0), lstm_weights(call, 1, 8), lstm_weights(call, 2, 10)};
+  for (size_t i = 3; i < 8; ++i) inputs.push_back(call.item(i));
+  return call.delegate_all("LSTM", inputs);
+}
+
+}  // namespace
+
+void add_microsoft_quantized_operators(OperatorTable& table) {
+  table.add("com.microsoft.MatMulNBits", import_matmul_n_bits).limits =
+      "The weight is expanded to the input's type. No `g_idx`.";
+  table.add("com.microsoft.MatMulIntegerToFloat", import_integer_to_float);
+  table.add("com.microsoft.DynamicQuantizeMatMul", import_dynamic_matmul);
+  table.add("com.microsoft.DynamicQuantizeLSTM", import_dynamic_lstm).limits =
+      "The weights are expanded to float32, and the input and the state are not quantised.";
+  table.add("com.microsoft.QGemm", import_quantized_gemm);
+  table.add("com.microsoft.QLinearAdd", import_quantized_binary<ScalarOp::Add>);
+  table.add("com.microsoft.QLinearMul", import_quantized_binary<ScalarOp::Mul>);
+  table.add("com.microsoft.QLinearSigmoid",
+            [](Call& call) { return quantized_unary(call, "Sigmoid"); });
+  table.add("com.microsoft.QLinearLeakyRelu",
+            [](Call& call) { return quantized_unary(call, "LeakyRelu"); });
+  table.add("com.microsoft.QLinearAveragePool",
+            [](Call& call) { return quantized_pool(call, "AveragePool"); });
+  table.add("com.microsoft.QLinearGlobalAveragePool",
+            [](Call& call) { return quantized_pool(call, "GlobalAveragePool"); });
+  table.add("com.microsoft.QLinearSoftmax", import_quantized_softmax);
+  table.add("com.microsoft.QLinearConcat", import_quantized_concat);
+  table.add("com.microsoft.QLinearWhere", import_quantized_where);
+  table.add("com.microsoft.QLinearConv", import_quantized_conv);
+  table.add("com.microsoft.NhwcMaxPool", import_nhwc_max_pool);
+}
+
+}  // namespace insitu::onnx
