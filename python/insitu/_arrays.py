@@ -12,6 +12,12 @@ from insitu._errors import Error
 
 Array: TypeAlias = npt.NDArray[Any]
 
+# By their names in ml_dtypes, with ONNX's number for each. Compiled code has them as uint8.
+NARROW_TYPES = {
+    "float8_e4m3fn": 17, "float8_e4m3fnuz": 18, "float8_e5m2": 19, "float8_e5m2fnuz": 20,
+    "uint4": 21, "int4": 22, "float4_e2m1fn": 23, "float8_e8m0fnu": 24, "uint2": 25, "int2": 26,
+}  # fmt: skip
+
 
 def _from_dlpack(value: Any) -> Array:
     try:
@@ -44,9 +50,13 @@ def listed(results: Mapping[str, Any], names: Iterable[str]) -> list[Any]:
 
 
 def bfloat16() -> np.dtype[Any]:
+    return ml_dtype("bfloat16")
+
+
+def ml_dtype(name: str) -> np.dtype[Any]:
     try:
         import ml_dtypes
     except ImportError as error:
-        raise Error("NumPy needs the package ml_dtypes to hold a bfloat16 tensor") from error
-    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        raise Error(f"NumPy needs the package ml_dtypes to hold a {name} tensor") from error
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
     return dtype

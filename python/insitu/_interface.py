@@ -1,7 +1,8 @@
 """What an ONNX model declares, and how values that are not plain tensors reach its code.
 
 Compiled code has only tensors, so a sequence `xs` is `xs[0]`, `xs[1]` and so on. Each length of a
-sequence, presence of an optional and set of overridden initializers needs code of its own.
+sequence, presence of an optional and set of overridden initializers needs code of its own. A
+tensor of a narrow type, such as float8 or int4, passes as its bits, a byte for each element.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from insitu import _core
-from insitu._arrays import Array, as_array
+from insitu._arrays import NARROW_TYPES, Array, as_array, ml_dtype
 from insitu._errors import Error
 
 Shape: TypeAlias = tuple[int | str | None, ...]
@@ -27,6 +28,13 @@ class Declared(NamedTuple):
     kind: str
     dtype: str | None
     shape: Shape | None
+
+
+def _codes(name: str, value: Any, dtype: str) -> Array:
+    array = as_array(name, value)
+    if array.dtype.name != dtype:
+        raise Error(f"input {name!r} is {array.dtype.name}, but the model takes {dtype}")
+    return array.view("uint8")
 
 
 class Interface(NamedTuple):
@@ -47,6 +55,9 @@ class Interface(NamedTuple):
     def flatten(self, inputs: Mapping[str, Any]) -> tuple[Feed, dict[str, Any]]:
         """Which code a call needs, and its tensors."""
         tensors = dict(inputs)
+        for name, _, dtype, _ in (*self.inputs, *self.overridable):
+            if dtype in NARROW_TYPES and name in tensors:
+                tensors[name] = _codes(name, tensors[name], dtype)
         feed: dict[str, tuple[int, ...] | None] = {}
         overridden = [value for value in self.overridable if value.name in inputs]
         for name, kind, _, _ in overridden + [v for v in self.inputs if v.kind != "tensor"]:
@@ -69,10 +80,11 @@ class Interface(NamedTuple):
     def gather(self, tensors: dict[str, Array]) -> dict[str, Any]:
         """The model's outputs, from those of its code."""
         results: dict[str, Any] = {}
-        for name, kind, _, _ in self.outputs:
+        for name, kind, dtype, _ in self.outputs:
             keys = (f"{name}[{i}]" for i in itertools.count())
             if name in tensors:
-                results[name] = tensors[name]
+                tensor = tensors[name]
+                results[name] = tensor.view(ml_dtype(dtype)) if dtype in NARROW_TYPES else tensor
             elif parts := [tensors[key] for key in itertools.takewhile(tensors.__contains__, keys)]:
                 results[name] = parts
             elif kind not in ("tensor", ""):  # An absent tensor is carried.

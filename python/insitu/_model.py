@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from insitu import _core
-from insitu._arrays import Array
+from insitu._arrays import NARROW_TYPES, Array
 from insitu._cache import Cache, compile_with_cache
 from insitu._errors import Error
 from insitu._explanation import Explanation
@@ -37,7 +37,8 @@ def _ports(rows: Sequence[tuple[Any, ...]], declared: Sequence[Declared]) -> lis
     ports = {}
     for name, kind, dtype, _ in declared:
         if kind in ("tensor", "") and name in tensors:
-            ports[name] = tensors[name]
+            port = tensors[name]
+            ports[name] = port._replace(dtype=dtype) if dtype in NARROW_TYPES else port
             continue
         dtype = dtype or getattr(tensors.get(f"{name}[0]"), "dtype", "")
         for wrapper in reversed((kind if kind not in ("tensor", "") else "sequence").split()):
@@ -124,7 +125,10 @@ class Model:
         )
         self.inputs = _ports(core.inputs, interface.inputs)
         self.outputs = _ports(core.outputs, interface.outputs)
-        self._has_only_tensors = all(port.dtype.isalnum() for port in self.inputs + self.outputs)
+        self._has_only_plain_tensors = all(
+            port.dtype.isalnum() and port.dtype not in NARROW_TYPES
+            for port in self.inputs + self.outputs
+        )
         self._overridable = frozenset(value.name for value in interface.overridable)
 
     @property
@@ -153,7 +157,7 @@ class Model:
     ) -> dict[str, Any]:
         """An output goes straight into its array in `buffers` if it can, and is then that array."""
         core = self._core
-        is_plain = self._has_only_tensors and self._overridable.isdisjoint(inputs)
+        is_plain = self._has_only_plain_tensors and self._overridable.isdisjoint(inputs)
         if not is_plain:
             core, inputs = self._variant_for(inputs)
         results = core.run(

@@ -220,18 +220,6 @@ class Scope final : public Surroundings {
   std::unordered_map<std::string, const TensorProto*> initializers_;
 };
 
-/// The code gives a narrow output as bytes, so only the declaration tells what they mean.
-void require_declared_codes(const Session& session, const GraphProto& graph, const Items& items) {
-  for (size_t i = 0; i < items.size(); ++i) {
-    const auto* value = std::get_if<ValueId>(&items[i]);
-    if (value == nullptr || !session.narrow_types.contains(*value)) continue;
-    const int64_t type = session.narrow_types.at(*value)->element_type;
-    if (graph.outputs[i].element_type == type) continue;
-    fail("the output '{}' is {}, and must be declared so", graph.outputs[i].name,
-         element_type_name(type));
-  }
-}
-
 TensorType input_type(Builder& builder, const ValueInfo& input, const ImportOptions& options) {
   TensorType type{declared_dtype(input, "input"), {}};
   if (!input.shape) fail("the input '{}' has no shape; it needs at least a rank", input.name);
@@ -256,6 +244,9 @@ TensorType input_type(Builder& builder, const ValueInfo& input, const ImportOpti
 ValueId add_input(Session& session, const ValueInfo& input, const ImportOptions& options) {
   const TensorType type = input_type(session.builder, input, options);
   const ValueId value = session.builder.input(input.name, type);
+  if (const NarrowType* narrow = find_narrow_type(input.element_type)) {
+    session.narrow_types[value] = narrow;
+  }
   session.input_sizes.insert(type.shape.begin(), type.shape.end());
   if (!options.known_inputs.contains(input.name)) session.unknown_inputs[input.name] = type;
   return value;
@@ -282,7 +273,7 @@ Item add_fed_input(Session& session, const ValueInfo& input, const ImportOptions
 }
 
 /// The graph's outputs for one of the model's, by name.
-std::vector<std::pair<std::string, ValueId>> output_tensors(const Builder& builder,
+std::vector<std::pair<std::string, ValueId>> output_tensors(const Session& session,
                                                             const ValueInfo& output,
                                                             const Item& item) {
   std::vector<std::pair<std::string, ValueId>> tensors;
@@ -297,9 +288,16 @@ std::vector<std::pair<std::string, ValueId>> output_tensors(const Builder& build
     fail("the output '{}' is empty in a way that its declared type does not tell", output.name);
   }
   for (const auto& [name, value] : tensors) {
-    if (output.element_type != 0 && dtype_of(output.element_type) != builder.dtype(value)) {
+    const DType dtype = session.builder.dtype(value);
+    if (const auto codes = session.narrow_types.find(value); codes != session.narrow_types.end()) {
+      // The code gives bytes, so only the declaration tells what they mean.
+      if (output.element_type == codes->second->element_type) continue;
+      fail("the output '{}' is {}, and must be declared so", name,
+           element_type_name(codes->second->element_type));
+    }
+    if (output.element_type != 0 && dtype_of(output.element_type) != dtype) {
       fail("the output '{}' is declared as {}, but is {}", name,
-           element_type_name(output.element_type), to_string(builder.dtype(value)));
+           element_type_name(output.element_type), to_string(dtype));
     }
   }
   return tensors;
@@ -335,14 +333,13 @@ Graph import_model(const ModelProto& model, const std::string& path, const Impor
   }
 
   const Items items = scope.run({});
-  require_declared_codes(session, model.graph, items);
   ValueIds outputs;
   std::vector<std::string> names;
   std::set<std::string> seen;
   for (size_t i = 0; i < items.size(); ++i) {
     const ValueInfo& output = model.graph.outputs[i];
     if (!seen.insert(output.name).second) continue;
-    for (const auto& [name, value] : output_tensors(builder, output, items[i])) {
+    for (const auto& [name, value] : output_tensors(session, output, items[i])) {
       const auto has_name = [&name = name](const ValueInfo& other) { return other.name == name; };
       if (name != output.name &&
           std::any_of(model.graph.outputs.begin(), model.graph.outputs.end(), has_name)) {

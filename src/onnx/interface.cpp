@@ -3,13 +3,20 @@
 #include <set>
 
 #include "onnx/import.h"
+#include "onnx/narrow.h"
 #include "onnx/wire.h"
 
 namespace insitu::onnx {
 namespace {
 
+/// A tensor of a narrow type passes as its codes.
+std::optional<DType> passed_dtype(const ValueInfo& info) {
+  const bool is_narrow = info.kind == "tensor" && find_narrow_type(info.element_type) != nullptr;
+  return is_narrow ? DType::U8 : dtype_of(info.element_type);
+}
+
 OnnxInterface::Tensor declared_tensor(const ValueInfo& info) {
-  OnnxInterface::Tensor tensor{info.name, dtype_of(info.element_type).value_or(DType::F32)};
+  OnnxInterface::Tensor tensor{info.name, passed_dtype(info).value_or(DType::F32)};
   for (const Dimension& dimension : info.shape.value_or(std::vector<Dimension>())) {
     tensor.dim_names.push_back(dimension.value ? "" : size_name(info, tensor.shape.size()));
     tensor.shape.push_back(dimension.value.value_or(-1));
@@ -35,7 +42,7 @@ DType declared_dtype(const ValueInfo& info, const char* role) {
   if (info.kind.empty()) fail("the {} '{}' has no type", role, info.name);
   static const std::set<std::string> kinds = {"tensor", "sequence", "optional",
                                               "optional sequence"};
-  const std::optional<DType> dtype = dtype_of(info.element_type);
+  const std::optional<DType> dtype = passed_dtype(info);
   if (!dtype || !kinds.contains(info.kind)) {
     fail("the {} '{}' has the type {}, which is not supported", role, info.name,
          kinds.contains(info.kind) ? element_type_name(info.element_type) : info.kind);

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "onnx/narrow.h"
 #include "python/bindings.h"
 
 namespace insitu::python {
@@ -51,6 +52,12 @@ ModelSource with_feed(ModelSource source, const nb::tuple& rows) {
   return source;
 }
 
+nb::object dtype_name(int64_t element_type) {
+  if (const auto* narrow = onnx::find_narrow_type(element_type)) return to_str(narrow->numpy_name);
+  const std::optional<DType> dtype = onnx::dtype_of(element_type);
+  return dtype ? nb::object(to_str(to_string(*dtype))) : nb::none();
+}
+
 /// Rows of name, kind, dtype and shape, with None for what is not declared.
 nb::list rows_of(const std::vector<onnx::ValueInfo>& values) {
   nb::list rows;
@@ -61,9 +68,8 @@ nb::list rows_of(const std::vector<onnx::ValueInfo>& values) {
                    : size.name.empty() ? nb::none()
                                        : nb::object(to_str(size.name)));
     }
-    const std::optional<DType> dtype = onnx::dtype_of(value.element_type);
     rows.append(nb::make_tuple(to_str(value.name), to_str(value.kind),
-                               dtype ? nb::object(to_str(to_string(*dtype))) : nb::none(),
+                               dtype_name(value.element_type),
                                value.shape ? nb::object(nb::tuple(shape)) : nb::none()));
   }
   return rows;

@@ -1,5 +1,7 @@
 """Float8 and the types of under 8 bits, against ml_dtypes and ONNX Runtime."""
 
+import pickle
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -136,3 +138,23 @@ def test_codes_are_never_taken_for_numbers(nodes):
 def test_a_narrow_output_must_be_declared():
     with pytest.raises(insitu.Error, match="'y' is int4, and must be declared so"):
         insitu.compile(parse("g (float[4] x) => (uint8[4] y) { y = Cast<to = 22>(x) }"))
+
+
+@pytest.mark.parametrize(("name", "spelt"), [("int4", "int4"), ("float8_e5m2", "float8e5m2")])
+def test_narrow_inputs_and_outputs(name, spelt):
+    model = parse(f"g ({spelt}[n,4] x) => ({spelt}[4,n] y) {{ y = Transpose(x) }}")
+    x = every_code(name).reshape(-1, 4)[::-1]
+    session = insitu.InferenceSession(model.SerializeToString())
+    assert session.get_inputs()[0].type == session.get_outputs()[0].type == f"tensor({spelt})"
+    program = pickle.loads(pickle.dumps(session.model))
+    for y in (session.run(None, {"x": x})[0], program.run({"x": x})["y"]):
+        assert (y.dtype, y.tobytes()) == (x.dtype, x.T.tobytes())
+    with pytest.raises(insitu.Error, match=f"is uint8, but the model takes {name}"):
+        program.run({"x": x.view(np.uint8)})
+
+
+def test_an_artifact_takes_and_gives_codes(tmp_path):
+    model = parse("g (int4[3] x) => (float8e5m2[3] y) { y = Cast<to = 19>(x) }")
+    insitu.compile(model).save(tmp_path / "cast.insitu")
+    y = insitu.load(tmp_path / "cast.insitu").run({"x": np.uint8([1, 8, 15])})["y"]
+    assert y.view("float8_e5m2").tolist() == [1, -8, -1]

@@ -81,7 +81,7 @@ def check(name, model, inputs, results):
 
 def is_in_scope(model):
     """Whether every input and output holds tensors of a type that insitu has."""
-    kinds = re.compile(r"BOOL|U?INT(8|16|32|64)|B?FLOAT(16)?|DOUBLE")
+    kinds = re.compile(r"BOOL|U?INT\d+|B?FLOAT\w*|DOUBLE")
     types = [tensor_type(x.type).elem_type for x in [*model.graph.input, *model.graph.output]]
     return all(kinds.fullmatch(onnx.TensorProto.DataType.Name(kind)) for kind in types)
 
@@ -112,7 +112,7 @@ def test_every_node_test_is_right_or_refused_in_the_interpreter():
             right += runs_right(name, interpreted)
         except Exception as error:
             raise AssertionError(name) from error
-    assert right >= 1540
+    assert right >= 1704
 
 
 @pytest.mark.parametrize("name", [n for n in NAMES if zlib.crc32(n.encode()) % SAMPLE_ONE_IN == 0])

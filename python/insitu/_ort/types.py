@@ -5,18 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from insitu._arrays import bfloat16
+from insitu._arrays import NARROW_TYPES, ml_dtype
 from insitu._ort.errors import Misuse
 
 # TensorProto.DataType.
 ELEMENT_TYPES = {
     "float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7,
     "bool": 9, "float16": 10, "float64": 11, "uint32": 12, "uint64": 13, "bfloat16": 16,
+    **NARROW_TYPES,
 }  # fmt: skip
 _NAMES = {number: name for name, number in ELEMENT_TYPES.items()}
 _SPELLINGS = {
     "float32": "tensor(float)",
     "float64": "tensor(double)",
+    "float8_e4m3fn": "tensor(float8e4m3fn)",
+    "float8_e4m3fnuz": "tensor(float8e4m3fnuz)",
+    "float8_e5m2": "tensor(float8e5m2)",
+    "float8_e5m2fnuz": "tensor(float8e5m2fnuz)",
+    "float8_e8m0fnu": "tensor(float8e8m0)",
+    "float4_e2m1fn": "tensor(float4e2m1)",
     "sequence": "seq",
     "optional": "optional",
 }
@@ -33,5 +40,5 @@ def numpy_type(element_type: Any) -> np.dtype[Any]:
         if element_type not in _NAMES:
             raise Misuse(f"ONNX's element type {element_type} is not supported")
         element_type = _NAMES[element_type]
-    is_bfloat16 = isinstance(element_type, str) and element_type == "bfloat16"
-    return bfloat16() if is_bfloat16 else np.dtype(element_type)
+    is_foreign = isinstance(element_type, str) and element_type in ("bfloat16", *NARROW_TYPES)
+    return ml_dtype(element_type) if is_foreign else np.dtype(element_type)
