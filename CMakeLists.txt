@@ -42,6 +42,10 @@ set_source_files_properties(src/runtime/sort_keys.cpp src/runtime/suppress_boxes
 set_source_files_properties(src/transform/cpu/flush_weights.cpp PROPERTIES
                             COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
+# A compile spends much of its time in these.
+set_source_files_properties(src/index/index.cpp src/index/bounds.cpp src/schedule/tiling.cpp
+                            PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+
 insitu_layer(support USES insitu_fmt Threads::Threads)
 insitu_layer(runtime USES support Threads::Threads ${CMAKE_DL_LIBS})
 insitu_layer(index USES support)

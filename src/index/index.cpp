@@ -94,6 +94,25 @@ std::optional<Index> substitute_changed(const Index& a, const Replacer& replacer
   return polynomial::join_remainders(Index(constant, std::move(terms)));
 }
 
+/// a + b * factor, by merging their sorted terms.
+Index add_multiple(const Index& a, const Index& b, int64_t factor) {
+  std::span<const Term> left = a.terms();
+  std::span<const Term> right = b.terms();
+  std::vector<Term> terms;
+  while (!left.empty() || !right.empty()) {
+    int order = left.empty() ? 1 : right.empty() ? -1 : compare_products(left[0].atoms, right[0].atoms);
+    int64_t coefficient = checked_add(order <= 0 ? left[0].coefficient : 0,
+                                      order >= 0 ? checked_multiply(right[0].coefficient, factor) : 0);
+    if (coefficient != 0) {
+      terms.reserve(terms.empty() ? left.size() + right.size() : 0);
+      terms.push_back({coefficient, (order <= 0 ? left : right)[0].atoms});
+    }
+    if (order <= 0) left = left.subspan(1);
+    if (order >= 0) right = right.subspan(1);
+  }
+  return {checked_add(a.constant_term(), checked_multiply(b.constant_term(), factor)), std::move(terms)};
+}
+
 int64_t evaluate_atom(const AtomNode& atom,
                       const std::function<int64_t(const AtomNode&)>& value_of) {
   if (is_variable(atom)) return value_of(atom);
@@ -170,8 +189,15 @@ Index::Index(int64_t constant, std::vector<Term> terms) : constant_(constant) {
   for (Term& term : terms) {
     if (term.atoms.size() > 1) std::sort(term.atoms.begin(), term.atoms.end(), atom_before);
   }
-  std::sort(terms.begin(), terms.end(),
-            [](const Term& a, const Term& b) { return compare_products(a.atoms, b.atoms) < 0; });
+  auto is_before = [](const Term& a, const Term& b) { return compare_products(a.atoms, b.atoms) < 0; };
+  auto is_out_of_place = [&](const Term& a, const Term& b) { return !is_before(a, b); };
+  auto is_trivial = [](const Term& term) { return term.atoms.empty() || term.coefficient == 0; };
+  // Most arithmetic leaves the terms as they should be.
+  if (std::ranges::none_of(terms, is_trivial) && std::ranges::adjacent_find(terms, is_out_of_place) == terms.end()) {
+    if (!terms.empty()) terms_ = std::make_shared<const std::vector<Term>>(std::move(terms));
+    return;
+  }
+  std::sort(terms.begin(), terms.end(), is_before);
   std::vector<Term> merged;
   merged.reserve(terms.size());
   for (Term& term : terms) {
@@ -263,13 +289,15 @@ Index operator+(const Index& a, const Index& b) {
   if (b == 0) return a;
   int64_t constant = checked_add(a.constant_term(), b.constant_term());
   if (a.is_constant() && b.is_constant()) return constant;
-  std::vector<Term> terms(a.terms().begin(), a.terms().end());
-  terms.insert(terms.end(), b.terms().begin(), b.terms().end());
-  return {constant, std::move(terms)};
+  return add_multiple(a, b, 1);
 }
 
 Index operator-(const Index& a) { return a * -1; }
-Index operator-(const Index& a, const Index& b) { return a + -b; }
+
+Index operator-(const Index& a, const Index& b) {
+  if (b.is_constant()) return a + checked_multiply(b.constant_term(), -1);
+  return add_multiple(a, b, -1);
+}
 
 Index operator*(const Index& a, const Index& b) {
   if (a == 1) return b;

@@ -111,6 +111,10 @@ NestModel::NestModel(const Piece& piece, const Index& destination, const Address
   shape_.lanes = machine::lanes_for(piece.body.dtype(), target);
   if (reduction_ && reduction_->args[0]->is_product()) read_panels(reduction_);
   find_contiguous_axes(piece);
+  for (size_t i = 2; i < accesses_.size(); ++i) {
+    accesses_[i].repeats_previous = accesses_[i].guarded == accesses_[i - 1].guarded &&
+                                    (accesses_[i].position - accesses_[i - 1].position).is_constant();
+  }
   shape_.unrolled = selector_axes(piece);
   std::erase_if(shape_.unrolled, [&](size_t axis) { return !spanned[axis]; });
   choose_direction(piece, spanned);
@@ -183,10 +187,13 @@ double NestModel::try_direction(const Indices& lane_axes, bool reducing) {
   Indices coordinates = delinearize(flat, extents);
   double inner = inner_operations_;
   double outer = outer_operations_;
+  const Access* previous = nullptr;
   for (Access& access : accesses_) {
     access.follows_lanes = false;
     access.cost = 1;
-    if (uses_any(access.position, lane_axes)) {
+    if (access.repeats_previous) {
+      std::tie(access.follows_lanes, access.cost) = std::tie(previous->follows_lanes, previous->cost);
+    } else if (uses_any(access.position, lane_axes)) {
       Index position = substitute(access.position, lane_axes, coordinates);
       auto affine = as_affine(position, {lane});
       access.follows_lanes = !affine || affine->strides[0] != 0;
@@ -199,6 +206,7 @@ double NestModel::try_direction(const Indices& lane_axes, bool reducing) {
       }
     }
     (access.reduced ? inner : outer) += access.cost;
+    previous = &access;
   }
   int64_t count = std::max<int64_t>(estimate_(product(extents)), 1);
   // A partial vector needs masks, which cost about as much again.
@@ -363,11 +371,19 @@ double NestModel::tile_cycles(int64_t rows, int64_t vectors) const {
          kLoopExitCycles;
 }
 
-NestModel::RegisterTile NestModel::best_tile(const std::vector<int64_t>& extents) const {
-  int64_t rows = product_at(extents, shape_.rows);
-  int64_t columns = product_at(extents, shape_.columns);
-  auto repeats = static_cast<double>(product_at(extents, shape_.outer));
-  if (!shape_.unrolled.empty()) repeats *= 3;  // The points share most of their formulas.
+double NestModel::cycles(const std::vector<int64_t>& extents) const {
+  // Unrolled points share most of their formulas.
+  return best_tile(extents).cycles * static_cast<double>(product_at(extents, shape_.outer)) *
+         (shape_.unrolled.empty() ? 1 : 3);
+}
+
+const NestModel::RegisterTile& NestModel::best_tile(const std::vector<int64_t>& extents) const {
+  auto [entry, fresh] = best_tiles_.try_emplace({product_at(extents, shape_.rows), product_at(extents, shape_.columns)});
+  if (fresh) entry->second = search_tiles(entry->first.first, entry->first.second);
+  return entry->second;
+}
+
+NestModel::RegisterTile NestModel::search_tiles(int64_t rows, int64_t columns) const {
   RegisterTile best{.cycles = std::numeric_limits<double>::infinity()};
   bool in_threes = ceil_divide(columns, shape_.lanes) == 3 || shape_.panel == 3 * shape_.lanes;
   for (int64_t vectors : {1, 2, 3, 4, 8}) {
@@ -395,14 +411,13 @@ NestModel::RegisterTile NestModel::best_tile(const std::vector<int64_t>& extents
       } else if (rows % count != 0) {
         cycles = (cycles + across(count)) * kUnevenRows;
       }
-      cycles *= repeats;
       if (cycles < best.cycles) best = {count, vectors, cycles};
     }
   }
   if (std::isinf(best.cycles)) return {};
   // The first rows to use a panel wait for it to reach the nearest cache.
   if (!shape_.rows.empty())
-    best.cycles += repeats * depth_ * static_cast<double>(columns * shared_bytes_) /
+    best.cycles += depth_ * static_cast<double>(columns * shared_bytes_) /
                    machine::kPrivateCacheBandwidth;
   return best;
 }

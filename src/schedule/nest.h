@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <vector>
 
 #include "schedule/schedule.h"
@@ -25,7 +26,7 @@ class NestModel {
   NestModel(const Piece& piece, const Index& destination, const Addresser& address,
             const std::vector<bool>& spanned, const Target& target, const Estimator& estimate);
 
-  double cycles(const std::vector<int64_t>& extents) const { return best_tile(extents).cycles; }
+  double cycles(const std::vector<int64_t>& extents) const;
   tile::LoopNest schedule(const std::vector<int64_t>& extents) const;
   /// Which axes are rows, columns and so on, with no register tile yet.
   const tile::LoopNest& shape() const { return shape_; }
@@ -42,6 +43,7 @@ class NestModel {
     bool guarded = false;
     /// An axis with a vector's worth of points, along which a load is contiguous.
     std::optional<size_t> contiguous_axis;
+    bool repeats_previous = false;  ///< It moves as the load before it does, a constant away.
     bool follows_rows = false;
     bool follows_lanes = false;
     double cost = 1;  ///< Load slots for one vector.
@@ -65,7 +67,9 @@ class NestModel {
   /// In a transposition, makes the innermost loop use up the cache lines that the lanes touch.
   void follow_strided_access(const Piece& piece);
   double tile_cycles(int64_t rows, int64_t vectors) const;
-  RegisterTile best_tile(const std::vector<int64_t>& extents) const;
+  /// For one trip of the outer loops.
+  const RegisterTile& best_tile(const std::vector<int64_t>& extents) const;
+  RegisterTile search_tiles(int64_t rows, int64_t columns) const;
 
   const Target& target_;
   Estimator estimate_;
@@ -77,6 +81,7 @@ class NestModel {
   double inner_operations_ = 0;
   double outer_operations_ = 0;
   int64_t shared_bytes_ = 0;  ///< Of an element of the operand that the rows share.
+  mutable std::map<std::pair<int64_t, int64_t>, RegisterTile> best_tiles_;  ///< By rows and columns.
   Indices axes_;
   bool has_function_ = false;  ///< Such as exp.
   bool rows_slide_ = false;    ///< Neighbouring rows read the same vectors, as in a stencil.

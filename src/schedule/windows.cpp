@@ -101,25 +101,35 @@ void add_reads(const Kernel& kernel, const Scalar& body, const RangeFinder& find
     Indices shape = kernel.type_of(source).shape;
     for (size_t d = 0; d < shape.size(); ++d) window[d] = tidy(join(window[d], more[d]), shape[d]);
   };
+  // A transform's loads take few values in each dimension, so each is bounded once.
+  std::map<Source, std::vector<Indices>> seen;
   std::map<Source, Box> windows;
   visit(body, [&](const Scalar& node) {
     if (!node->is_load() || node->source.kind == Source::Kind::Result) return;
-    Box read;
-    for (const Index& dimension : kernel.type_of(node->source).shape) {
-      read.push_back(
-          tidy(node->op == ScalarOp::Load ? finder.of(node->indices[read.size()]) : std::nullopt,
-               dimension));
+    Indices shape = kernel.type_of(node->source).shape;
+    auto [window, is_first] = windows.try_emplace(node->source, shape.size());
+    std::vector<Indices>& indices = seen.try_emplace(node->source, shape.size()).first->second;
+    for (size_t d = 0; d < shape.size(); ++d) {
+      Range read{0, shape[d]};
+      if (node->op == ScalarOp::Load) {
+        if (std::ranges::count(indices[d], node->indices[d]) > 0) continue;
+        indices[d].push_back(node->indices[d]);
+        read = tidy(finder.of(node->indices[d]), shape[d]);
+      }
+      Range& range = window->second[d];
+      range = is_first ? read : tidy(join(range, read), shape[d]);
     }
-    if (auto [entry, first] = windows.try_emplace(node->source, read); !first)
-      widen(entry->second, node->source, read);
   });
   for (const auto& read : windows) {
     auto [begin, end] = needs.equal_range(read.first);
     auto same = std::find_if(begin, end, [&](const auto& need) {
       return read.first.kind == Source::Kind::Local || need.second.window == read.second;
     });
-    if (same == end) same = needs.emplace(read.first, Need{read.second});
-    widen(same->second.window, read.first, read.second);
+    if (same == end) {
+      same = needs.emplace(read.first, Need{read.second});
+    } else {
+      widen(same->second.window, read.first, read.second);
+    }
     same->second.lead = std::max(same->second.lead, lead);
   }
 }
