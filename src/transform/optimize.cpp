@@ -11,6 +11,7 @@ const std::vector<Pass>& optimization_passes() {
       {"skip-padding", passes::skip_padding},
       {"fuse", passes::fuse},
       {"defer-division", passes::defer_division},
+      {"pool-first", passes::pool_first},
       {"layout", passes::layout},
       {"split-reductions", passes::split_reductions},
       {"winograd", passes::winograd},

@@ -35,6 +35,11 @@ void fuse(Graph& graph, const OptimizeOptions& options);
 /// The powers e are divided by their count, so that the product stays as finite as it was.
 void defer_division(Graph& graph, const OptimizeOptions& options);
 
+/// Pools the data of a pointwise convolution or a matrix product, in place of its results.
+///
+///   sum[r](sum[c](x[2 i + r, c] * w[c, o]))   =>   p[i, c] = sum[r](x[2 i + r, c]);  sum[c](p * w)
+void pool_first(Graph& graph, const OptimizeOptions& options);
+
 /// Orders each value's dimensions, and each reduction's axes, so that loops run along memory.
 ///
 ///   y[n, o, h, w] = sum(x[n, c, h + r, w + s] * ...)   =>   y[n, h, w, o] = sum(x[n, h + r, w + s,

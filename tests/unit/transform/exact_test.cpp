@@ -109,6 +109,14 @@ Sample products() {
   return net.finish({ops::matmul(net.b, ops::unary(net.b, ScalarOp::Tanh, both), other)});
 }
 
+Sample pooled_convolution() {
+  Network net;
+  const ValueId x = net.input({net.b.input_size("batch"), 12, 9, 7}, {2, 12, 9, 7});
+  const ValueId y =
+      ops::add_bias(net.b, net.convolve(x, net.weights({5, 12, 1, 1}), 0), net.weights({5}));
+  return net.finish({ops::average_pool(net.b, y, {{3, 2}, {.strides = {3, 2}}}, false)});
+}
+
 Sample long_reductions() {
   Network net;
   const ValueId x = net.input({70'000}, {70'000});
@@ -161,6 +169,7 @@ constexpr std::array kCases = {
     Case{"LargeTiles", large_tiles, "winograd", ", 6, 6, 24]"},
     Case{"DilatedConvolution", dilated_convolution, "skip-padding", ".tap"},
     Case{"Products", products, "pack", ".packed"},
+    Case{"PooledConvolution", pooled_convolution, "pool-first", ".pooled"},
     Case{"LongReductions", long_reductions, "split-reductions", ".partial"},
     Case{"Attention", attention, "defer-division", "div("},
     Case{"AttentionWithAnEmptyRow", attention_with_an_empty_row, "defer-division", "div("},
