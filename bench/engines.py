@@ -5,7 +5,8 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -34,19 +35,19 @@ def flushing_subnormals() -> Iterator[None]:
         LIBM.fesetenv(before)
 
 
-def onnx_runtime(model: Path, threads: int) -> Engine:
+def onnx_runtime(model: Path, threads: int, flushes: bool = True) -> Engine:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    options.add_session_config_entry("session.set_denormal_as_zero", str(int(flushes)))
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     return lambda inputs: session.run(None, inputs)
 
 
-def open_vino(model: Path, threads: int) -> Engine:
+def open_vino(model: Path, threads: int, flushes: bool = True) -> Engine:
     # Without its telemetry package, OpenVINO reports nothing to anyone.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
@@ -55,7 +56,7 @@ def open_vino(model: Path, threads: int) -> Engine:
         "INFERENCE_NUM_THREADS": threads,
         "INFERENCE_PRECISION_HINT": "f32",
         "PERFORMANCE_HINT": "LATENCY",
-        "CPU_DENORMALS_OPTIMIZATION": True,
+        "CPU_DENORMALS_OPTIMIZATION": flushes,
         "ENABLE_HYPER_THREADING": True,  # Or two threads of one core would count as one.
         "ENABLE_CPU_PINNING": False,  # It would pin the thread that calls the other engines too.
     }
@@ -65,24 +66,44 @@ def open_vino(model: Path, threads: int) -> Engine:
     )
 
 
-PEERS: dict[str, Callable[[Path, int], Engine]] = {
+PEERS: dict[str, Callable[[Path, int, bool], Engine]] = {
     "onnxruntime": onnx_runtime,
     "openvino": open_vino,
 }
 
 
+@dataclass
+class Peer:
+    run: Engine
+    flushes: bool
+
+    def __call__(self, inputs: Arrays) -> list[npt.NDArray[Any]]:
+        return self.run(inputs)
+
+    def mode(self) -> AbstractContextManager[None]:
+        return flushing_subnormals() if self.flushes else nullcontext()
+
+
+def load_peer(name: str, model: Path, threads: int, inputs: Arrays, flushes: bool) -> Peer:
+    with flushing_subnormals() if flushes else nullcontext():
+        peer = Peer(PEERS[name](model, threads, flushes), flushes)
+        peer(inputs)
+    return peer
+
+
 def load_peers(names: list[str], model: Path, threads: int, inputs: Arrays) -> dict[str, Engine]:
     """Those of the named peers that can run the model. The others are reported."""
-    engines = {}
+    engines: dict[str, Engine] = {}
     for name in names:
-        try:
-            with flushing_subnormals():
-                engine = PEERS[name](model, threads)
-                engine(inputs)
-        except RuntimeError as error:
-            print(f"{name} cannot run {model}: {' '.join(str(error).split())}", file=sys.stderr)
+        # OpenVINO gets the shape arithmetic of some transformers wrong while it flushes.
+        for flushes in (True, False):
+            try:
+                engines[name] = load_peer(name, model, threads, inputs, flushes)
+                break
+            except RuntimeError as error:
+                reason = " ".join(str(error).split())
         else:
-            engines[name] = engine
+            print(f"{name} cannot run {model}: {reason}", file=sys.stderr)
     return engines
 
 

@@ -4,7 +4,7 @@ import statistics
 import time
 from contextlib import nullcontext
 
-from engines import PEERS, Arrays, Engine, flushing_subnormals
+from engines import PEERS, Arrays, Engine, Peer
 
 # Long enough for the last engine's threads to stop spinning.
 SETTLE_SECONDS = 0.12
@@ -12,11 +12,11 @@ SETTLE_SECONDS = 0.12
 Milliseconds = dict[str, float]
 
 
-def median_milliseconds(name: str, engine: Engine, inputs: Arrays, seconds: float) -> float:
+def median_milliseconds(engine: Engine, inputs: Arrays, seconds: float) -> float:
     """To four digits, as it is printed."""
     time.sleep(SETTLE_SECONDS)
     times: list[float] = []
-    with flushing_subnormals() if name in PEERS else nullcontext():
+    with engine.mode() if isinstance(engine, Peer) else nullcontext():
         engine(inputs)
         deadline = time.perf_counter() + seconds
         while len(times) < 3 or time.perf_counter() < deadline:
@@ -34,7 +34,7 @@ def speed_up(times: Milliseconds) -> float:
 def race(engines: dict[str, Engine], inputs: Arrays, rounds: int, seconds: float) -> Milliseconds:
     """The times of the round whose speed-up is the median, so that it follows from them."""
     results = [
-        {name: median_milliseconds(name, run, inputs, seconds) for name, run in engines.items()}
+        {name: median_milliseconds(run, inputs, seconds) for name, run in engines.items()}
         for _ in range(rounds)
     ]
     return sorted(results, key=speed_up)[(rounds - 1) // 2]
