@@ -9,6 +9,8 @@ namespace {
 
 using machine::kCacheLine;
 
+constexpr int64_t kMostSlack = 16;
+
 Index align(const Index& bytes) { return ceil_div(bytes, kCacheLine) * kCacheLine; }
 
 /// When a buffer is in use, in statements.
@@ -150,7 +152,10 @@ Index place_buffers(tile::Program& program, const Kernel& kernel, const Piece& p
         break;
       }
       auto misfit = [&](const Slot& each) { return std::abs(estimate(each.bytes - bytes)); };
-      if (slot.busy_until < life.first && (chosen == nullptr || misfit(slot) < misfit(*chosen)))
+      // A small buffer would keep a large slot from the next large one.
+      bool is_in_scale = estimate(slot.bytes) <= kMostSlack * estimate(bytes);
+      if (is_in_scale && slot.busy_until < life.first &&
+          (chosen == nullptr || misfit(slot) < misfit(*chosen)))
         chosen = &slot;
     }
     if (chosen == nullptr) chosen = &slots.emplace_back();

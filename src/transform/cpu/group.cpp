@@ -15,15 +15,17 @@ namespace {
 constexpr size_t kMostStages = 14;
 /// A join for memory saves at least this share of the peak, and may cost this share of that in
 /// time.
-constexpr double kLeastSaving = 0.04;
+constexpr double kLeastSaving = 0.03;
 constexpr double kTimeForMemory = 0.5;
 /// The same for smaller tiles, which are for memory alone.
-constexpr double kTimeForScratch = 0.25;
+constexpr double kTimeForScratch = 0.4;
 /// A value that was made to be a stage often pays as one only with the next join.
 constexpr double kCreditForFirstJoin = 1.15;
+/// The share of the estimated peak from which a step may turn out to be the real one.
+constexpr double kNearPeak = 0.75;
 constexpr int kMostMemoryRounds = 48;
 /// Working memory that is not worth any time, in memory units.
-constexpr double kNegligibleUnits = 3;
+constexpr double kNegligibleUnits = 2;
 /// In cycles for each byte of memory that sets the size of the arena.
 constexpr double kLowestPrice = 0.25;
 constexpr double kHighestPrice = 0.5;
@@ -119,7 +121,9 @@ class Grouper {
     for (int round = 0; round < kMostMemoryRounds; ++round) {
       LiveBytes live = live_bytes(block);
       if (live.peak() < kNegligibleUnits * machine::memory_unit(target_)) break;
-      if (!join_for_memory(block, live) && !shrink_scratch(block, live)) break;
+      if (join_for_memory(block, live) || shrink_scratch(block, live)) continue;
+      shrink_near_peak(block, live);
+      break;
     }
   }
 
@@ -219,10 +223,8 @@ class Grouper {
     double goal = before.peak() * (1 - kLeastSaving);
     size_t highs = before.steps_above(goal);
     if (after.peak() > before.peak() || after.steps_above(goal) >= highs) return 0;
-    double total = 0;
-    for (const auto& [value, cost] : costs_) total += cost.cycles;
     double saving = std::max(1 - after.peak() / before.peak(), kLeastSaving);
-    return saving * time_for_memory - added_cycles / total * static_cast<double>(highs);
+    return saving * time_for_memory - added_cycles / total_cycles() * static_cast<double>(highs);
   }
 
   /// Makes the join at the peak of memory that saves the most, if it costs the whole block a much
@@ -252,22 +254,59 @@ class Grouper {
     return best.has_value();
   }
 
-  /// Gives the kernel at the peak of memory smaller tiles, on like terms. Returns whether it did.
-  bool shrink_scratch(Block& block, const LiveBytes& before) {
-    Node& node = block.nodes[before.peak_step()];
+  /// Gives the kernel at a step smaller tiles, if `is_worth` the change from its old cost, which it
+  /// is asked with the new cost in force. Returns whether it did.
+  bool shrink(Node& node, double bytes,
+              const std::function<bool(const Cost&, const Cost&)>& is_worth) {
     if (node.kernel() == nullptr || !node.kernel()->is_plain()) return false;
     Cost old_cost = cost_of(node);
-    double budget = old_cost.scratch_bytes - kLeastSaving * before.peak();
     Node tighter = node;
-    tighter.kernel()->scratch_budget = static_cast<int64_t>(budget) / target_.threads;
+    tighter.kernel()->scratch_budget =
+        static_cast<int64_t>(old_cost.scratch_bytes - bytes) / target_.threads;
     if (tighter.kernel()->scratch_budget <= 0) return false;
     Cost& cost = costs_[node.results[0]] = forecast(tighter);
-    if (merit_of(before, live_bytes(block), kTimeForScratch, cost.cycles - old_cost.cycles) <= 0) {
+    if (!is_worth(old_cost, cost)) {
       cost = old_cost;
       return false;
     }
     node.op = std::move(tighter.op);
     return true;
+  }
+
+  /// Gives the kernel at the peak of memory smaller tiles, on the terms of a join.
+  bool shrink_scratch(Block& block, const LiveBytes& before) {
+    return shrink(block.nodes[before.peak_step()], kLeastSaving * before.peak(),
+                  [&](const Cost& old_cost, const Cost& cost) {
+                    return merit_of(before, live_bytes(block), kTimeForScratch,
+                                    cost.cycles - old_cost.cycles) > 0;
+                  });
+  }
+
+  /// The planner often does better than this estimate at its peak, so a step close behind may set
+  /// the arena's size.
+  void shrink_near_peak(Block& block, const LiveBytes& live) {
+    double near = kNearPeak * live.peak();
+    double price = kTimeForScratch * total_cycles() / live.peak();
+    for (size_t step = 0; step < block.nodes.size(); ++step) {
+      Node& node = block.nodes[step];
+      if (live.at(step) <= near || node.kernel() == nullptr || !node.kernel()->is_plain()) continue;
+      double besides = live.at(step) - cost_of(node).scratch_bytes;
+      auto is_worth = [&](const Cost& old_cost, const Cost& cost) {
+        // The other steps that are as high each need such a change.
+        auto highs = static_cast<double>(live.steps_above(besides + old_cost.scratch_bytes - 1));
+        double saved = old_cost.scratch_bytes - cost.scratch_bytes;
+        return saved > 0 && (cost.cycles - old_cost.cycles) * highs < saved * price;
+      };
+      while (besides + cost_of(node).scratch_bytes > near &&
+             shrink(node, kLeastSaving * live.peak(), is_worth)) {
+      }
+    }
+  }
+
+  double total_cycles() const {
+    double total = 0;
+    for (const auto& [value, cost] : costs_) total += cost.cycles;
+    return total;
   }
 
   void commit(ValueId value, Node joined) {

@@ -21,15 +21,18 @@ bool may_overwrite(const Kernel& kernel, ValueId value) {
   return found;
 }
 
-/// Whether the node lays its operands side by side, each whole.
-bool is_concat(const Editor& editor, const Node& node) {
-  if (node.kernel() == nullptr || node.kernel()->pieces.size() < 2) return false;
-  Index bytes = 0;
+/// The operands that the node copies whole, if it lays its pieces side by side.
+ValueIds parts_of_concat(const Editor& editor, const Node& node) {
+  if (node.kernel() == nullptr || node.kernel()->pieces.size() < 2) return {};
+  ValueIds parts;
+  Index written = 0;
   for (const Piece& piece : node.kernel()->pieces) {
-    if (!reads_operand(piece.body)) return false;
-    bytes = bytes + editor.type(value_read(piece.body)).byte_count();
+    Index points = product(extents_of(piece.axes));
+    written = written + points;
+    if (reads_operand(piece.body) && editor.type(value_read(piece.body)).element_count() == points)
+      parts.push_back(value_read(piece.body));
   }
-  return bytes == editor.type(node.results[0]).byte_count();
+  return written == editor.type(node.results[0]).element_count() ? parts : ValueIds();
 }
 
 /// For each value that the planner is likely to build inside a concat's result, that result.
@@ -37,8 +40,8 @@ std::map<ValueId, ValueId> hosts_in(const Editor& editor, const Block& block) {
   std::map<ValueId, ValueId> hosts;
   auto host_of = [&](ValueId value) { return hosts.contains(value) ? hosts.at(value) : value; };
   for (auto node = block.nodes.rbegin(); node != block.nodes.rend(); ++node) {
-    if (!is_concat(editor, *node)) continue;
-    const ValueIds& parts = node->operands;
+    ValueIds parts = parts_of_concat(editor, *node);
+    if (parts.empty()) continue;
     ValueId host = host_of(parts[0]);
     if (std::all_of(parts.begin(), parts.end(), [&](ValueId p) { return host_of(p) == host; })) {
       // A later concat has laid these parts side by side already.

@@ -15,6 +15,7 @@ class LiveBytes {
   LiveBytes(const Editor& editor, const Block& block,
             const std::function<double(const Node&)>& scratch_of);
 
+  double at(size_t step) const { return bytes_[step]; }
   double peak() const { return bytes_[peak_step_]; }
   /// The position of the node that runs at the peak.
   size_t peak_step() const { return peak_step_; }
