@@ -299,8 +299,8 @@ class MoveFinder::Probe {
     // It combines several elements, unless a condition leaves just one of them.
     if (terms > 1 && !chooses && has_load_over(term, x->indices) && !is_position)
       return new_variable(x.dtype());
-    if ((expansions_ += std::min(terms, kMostExpansions + 1)) > kMostExpansions)
-      return give_up(x.dtype());
+    expansions_ += std::clamp<int64_t>(terms, 0, kMostExpansions + 1);
+    if (expansions_ > kMostExpansions) return give_up(x.dtype());
     const Point extents = sample_values(extents_of(x->indices));
     Scalar total = identity(x->reducer, term.dtype());
     for (int64_t k = 0; k < terms; ++k) {

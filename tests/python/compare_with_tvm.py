@@ -5,11 +5,13 @@ usage: compare_with_tvm.py [COUNT_OF_GENERATED_PROGRAMS [FIRST_SEED]]
 
 import collections
 import itertools
+import multiprocessing
 import re
 import subprocess
 import sys
 import tempfile
 import warnings
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,7 @@ import insitu
 CASES = Path(__file__).resolve().parents[1] / "cases"
 # Only LLVM's own passes depend on this level, and they take most of a build's time.
 TARGET = tvm.target.Target({"kind": "llvm", "opt-level": 0})
+BATCH = 25
 TVM_ERRORS = (RuntimeError, ValueError, TypeError, AssertionError)
 
 
@@ -181,15 +184,32 @@ def case(path):
     return Program(text, inputs)
 
 
-def report(title, programs, count=None, thorough_every=1):
+def compare_seeds(seeds):
+    return [compare(generate(seed), thorough=seed % 20 == 0) for seed in seeds]
+
+
+def compare_apart(seeds):
+    """In a process of their own, so that a crash is reported and loses no other result."""
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+            return process.submit(compare_seeds, seeds).result()
+    except (BrokenProcessPool, insitu.Error) as error:
+        if len(seeds) > 1:
+            return [compare_apart([seed])[0] for seed in seeds]
+        return [collections.Counter({"programs": 1, f"FAULT: {error}": 1})]
+
+
+def generated(first):
+    for start in itertools.count(first, BATCH):
+        seeds = range(start, start + BATCH)
+        yield from zip((f"seed {seed}" for seed in seeds), compare_apart(seeds), strict=True)
+
+
+def report(title, results, count=None):
     """Stops once `count` programs have been judged."""
     total = collections.Counter()
-    for name, program in programs:
+    for name, seen in results:
         print(name, file=sys.stderr, flush=True)
-        try:
-            seen = compare(program, thorough=total["programs"] % thorough_every == 0)
-        except insitu.Error as error:
-            seen = collections.Counter({"programs": 1, f"FAULT: {error}": 1})
         total.update(seen)
         for line in faults(seen):
             print(f"{name}: {line}", flush=True)
@@ -201,8 +221,8 @@ def report(title, programs, count=None, thorough_every=1):
 
 if __name__ == "__main__":
     wanted = int(sys.argv[1]) if len(sys.argv) > 1 else 200
-    seeds = itertools.count(int(sys.argv[2]) if len(sys.argv) > 2 else 0)
-    generated = ((f"seed {seed}", generate(seed)) for seed in seeds)
-    failed = report("generated programs", generated, wanted, thorough_every=20)
-    failed |= report("cases", ((path.stem, case(path)) for path in sorted(CASES.glob("*.relax"))))
+    first_seed = int(sys.argv[2]) if len(sys.argv) > 2 else 0
+    failed = report("generated programs", generated(first_seed), wanted)
+    paths = sorted(CASES.glob("*.relax"))
+    failed |= report("cases", ((path.stem, compare(case(path))) for path in paths))
     sys.exit(failed)

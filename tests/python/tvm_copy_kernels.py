@@ -22,8 +22,10 @@ def linearize(indices, shape):
 def walk(random, shape):
     """The extents of loops v0, v1, ..., and indices over them that meet each element once."""
     if random.random() < 0.2:
-        count = math.prod(shape)
-        return [count], delinearize(random.choice(["v0", f"{count - 1} - v0"]), shape)
+        # Never backwards: TVM simplifies the remainders of `n - v0` wrongly, and then leaves
+        # elements unwritten or stores out of bounds.
+        by_rows, by_columns = delinearize("v0", shape), delinearize("v0", shape[::-1])[::-1]
+        return [math.prod(shape)], random.choice([by_rows, by_columns])
     extents, indices = [], []
     for n in shape:
         v, inner = f"v{len(extents)}", f"v{len(extents) + 1}"
