@@ -11,6 +11,17 @@ namespace {
 
 constexpr size_t kMostVariants = 32;
 
+/// Fixing every size of the inputs settles whatever was assumed of them.
+std::string remedy_for(const BrokenAssumption& broken, const Program& program) {
+  std::map<std::string, int64_t> dims;
+  for (const Program::Size& size : program.sizes) {
+    if (size.from_input) dims[size.name] = broken.sizes.at(size.name);
+  }
+  if (dims.empty()) return "";
+  return fmt::format("; {}compile with {}", broken.has_run ? "unless data decides it, " : "",
+                     spell_dims(dims));
+}
+
 }  // namespace
 
 Model::Model(ModelSource source, CompileOptions options, WeightCheck check)
@@ -56,14 +67,21 @@ const std::shared_ptr<const Executable>& Model::executable() const {
 std::shared_ptr<const Executable> Model::run(std::span<const Argument> arguments,
                                              std::vector<Tensor>& outputs, CallOptions options) {
   if (options.random == nullptr) options.random = &random_;
-  if (needs_) return variant_for_values(arguments)->run(arguments, outputs, options);
+  if (needs_) return variant_for_inputs(arguments)->run(arguments, outputs, options);
   try {
     call(executable_, arguments, outputs, options);
     return executable_;
-  } catch (const BrokenAssumption&) {
-    const std::shared_ptr<Model> fixed = variant_for_sizes(arguments);
-    if (!fixed) throw;
-    return fixed->run(arguments, outputs, options);
+  } catch (const SizeConflict& conflict) {
+    const std::shared_ptr<Model> apart = variant_for_names(conflict, arguments);
+    try {
+      return apart->run(arguments, outputs, options);
+    } catch (const Error& error) {
+      if (typeid(error) != typeid(Error)) throw;
+      throw Error(fmt::format("{}\n  {}", error.message(), conflict.message()), error.place());
+    }
+  } catch (const BrokenAssumption& broken) {
+    if (broken.random) options.random_state = broken.random;
+    return variant_without(broken, arguments)->run(arguments, outputs, options);
   }
 }
 
@@ -74,38 +92,66 @@ std::shared_ptr<Model> Model::traced() {
   return variant("trace", [](CompileOptions& options) { options.trace = true; });
 }
 
-std::shared_ptr<Model> Model::variant_for_values(std::span<const Argument> arguments) {
-  const std::vector<Argument> ordered = in_order(declared_.inputs, arguments);
-  std::string key;
-  std::map<std::string, Tensor> known;
-  for (const std::string& name : needs_.value().inputs) {
-    const Tensor tensor = ordered[find_port(declared_.inputs, name, "input")].to_tensor();
-    key += type_text(tensor.dtype, tensor.shape);
-    key.append(reinterpret_cast<const char*>(tensor.data), tensor.byte_count());
-    if (!options_.import.known_inputs.contains(name)) known.emplace(name, tensor);
+std::shared_ptr<Model> Model::variant_for_inputs(std::span<const Argument> arguments) {
+  const NeedsInputValues& needs = needs_.value();
+  for (const Argument& argument : arguments) find_port(declared_.inputs, argument.name, "input");
+  for (const std::string& name : needs.inputs) {
+    const Program::Port& input = declared_.inputs[find_port(declared_.inputs, name, "input")];
+    const auto argument = std::ranges::find(arguments, name, &Argument::name);
+    if (argument == arguments.end()) fail_missing(input);
+    if (!needs.ranks_suffice && !options_.import.input_dims.contains(name))
+      check_argument(input, *argument);
   }
-  if (known.empty()) throw NeedsInputValues(needs_.value());
-  return variant(key, [&](CompileOptions& options) { options.import.known_inputs.merge(known); });
+  const std::optional<ImportOptions> informed = with_inputs(options_.import, needs, arguments);
+  if (!informed) throw NeedsInputValues(needs);
+  return variant(*informed);
 }
 
-std::shared_ptr<Model> Model::variant_for_sizes(std::span<const Argument> arguments) {
-  const Program& program = executable_->program();
-  if (source_.format == ModelSource::Format::Artifact || !program.carries.empty()) return nullptr;
-  const std::vector<Argument> ordered = in_order(program.signature.inputs, arguments);
-  std::string key;
-  std::map<std::string, int64_t> dims;
-  for (size_t input = 0; input < ordered.size(); ++input) {
-    key += type_text(ordered[input].dtype, ordered[input].shape);
-    for (size_t axis = 0; axis < ordered[input].shape.size(); ++axis) {
-      const int64_t size = program.signature.inputs[input].shape[axis].size;
-      if (size >= 0) dims[program.sizes[size].name] = ordered[input].shape[axis];
-    }
+std::shared_ptr<Model> Model::variant_for_names(const SizeConflict& conflict,
+                                                std::span<const Argument> arguments) {
+  // In Relax, one name is a promise that the sizes are equal.
+  if (source_.format != ModelSource::Format::Onnx || obstacle(false, arguments) != nullptr) {
+    throw SizeConflict(conflict);
   }
-  if (dims.empty()) return nullptr;
-  return variant(key, [&](CompileOptions& options) {
-    for (const auto& [name, extent] : dims) options.import.max_dims.erase(name);
-    options.import.dims.merge(dims);
-  });
+  const std::vector<Program::Port>& inputs = signature().inputs;
+  const std::optional<ImportOptions> apart =
+      with_sizes_apart(options_.import, inputs, in_order(inputs, arguments));
+  if (!apart) throw SizeConflict(conflict);
+  return variant(*apart);
+}
+
+std::shared_ptr<Model> Model::variant_without(const BrokenAssumption& broken,
+                                              std::span<const Argument> arguments) {
+  if (const char* reason = obstacle(broken.has_run, arguments)) {
+    throw BrokenAssumption(
+        fmt::format("{}\n  this call needs another compile, but {}{}", broken.message(), reason,
+                    remedy_for(broken, executable_->program())),
+        broken.place());
+  }
+  const std::optional<ImportOptions> revised = assumptions().revise(options_.import, broken);
+  if (!revised) throw BrokenAssumption(broken);
+  return variant(*revised);
+}
+
+const char* Model::obstacle(bool has_run, std::span<const Argument> arguments) const {
+  if (source_.format == ModelSource::Format::Artifact) return "an artifact holds no source";
+  if (!executable_->program().carries.empty()) return "the model carries a state";
+  const std::vector<Program::Port>& inputs = signature().inputs;
+  const bool overwrote =
+      has_run && std::ranges::any_of(arguments, [&](const Argument& argument) {
+        return argument.writable && inputs[find_port(inputs, argument.name, "input")].donated;
+      });
+  return overwrote ? "it may have overwritten a donated input" : nullptr;
+}
+
+const Assumptions& Model::assumptions() {
+  const std::lock_guard lock(variants_mutex_);
+  if (!assumptions_) assumptions_.emplace(import_source(source_, options_.import));
+  return *assumptions_;
+}
+
+std::shared_ptr<Model> Model::variant(const ImportOptions& import) {
+  return variant(variant_key(import), [&](CompileOptions& options) { options.import = import; });
 }
 
 std::shared_ptr<Model> Model::variant(const std::string& key,

@@ -7,6 +7,7 @@
 
 #include "driver/options.h"
 #include "driver/source.h"
+#include "driver/variants.h"
 #include "runtime/artifact.h"
 #include "runtime/call.h"
 
@@ -14,8 +15,8 @@ namespace insitu {
 
 /// A model that is ready to be called, from any number of threads.
 ///
-/// Usually that is one Executable. But where the values of inputs decide the model's structure, or
-/// the sizes of a call break an assumption, it compiles a variant for that call and keeps it.
+/// Usually that is one Executable. But where inputs decide the model's structure, or a call breaks
+/// an assumption, it compiles a variant for that call and keeps it. A variant is a Model too.
 class Model {
  public:
   /// Compiles the source, or loads it if it is an artifact.
@@ -37,9 +38,15 @@ class Model {
 
  private:
   void load(Program program);
-  std::shared_ptr<Model> variant_for_values(std::span<const Argument> arguments);
-  /// Null if no size is left to fix.
-  std::shared_ptr<Model> variant_for_sizes(std::span<const Argument> arguments);
+  std::shared_ptr<Model> variant_for_inputs(std::span<const Argument> arguments);
+  std::shared_ptr<Model> variant_for_names(const SizeConflict& conflict,
+                                           std::span<const Argument> arguments);
+  std::shared_ptr<Model> variant_without(const BrokenAssumption& broken,
+                                         std::span<const Argument> arguments);
+  /// Why this call cannot move to a variant, or null if it can.
+  const char* obstacle(bool has_run, std::span<const Argument> arguments) const;
+  const Assumptions& assumptions();
+  std::shared_ptr<Model> variant(const ImportOptions& import);
   std::shared_ptr<Model> variant(const std::string& key,
                                  const std::function<void(CompileOptions&)>& adjust);
 
@@ -52,6 +59,7 @@ class Model {
   RandomSequence random_;  ///< Its variants share it.
 
   std::mutex variants_mutex_;
+  std::optional<Assumptions> assumptions_;  ///< Read when a call first breaks one.
   std::list<std::pair<std::string, std::shared_ptr<Model>>> variants_;  ///< Last used first.
 };
 

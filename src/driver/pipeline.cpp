@@ -6,6 +6,7 @@
 #include "check/checker.h"
 #include "driver/assemble.h"
 #include "driver/tiles.h"
+#include "driver/variants.h"
 #include "emit/codegen.h"
 #include "emit/link.h"
 #include "emit/target.h"
@@ -53,6 +54,16 @@ void mark_donated_and_carried(Graph& graph, const CompileOptions& options) {
   }
 }
 
+/// A verdict must hold for every call, but a graph with a guessed branch stands for only some.
+void require_no_guess(const Graph& graph) {
+  for_each_node(graph.body, [](const Node& node) {
+    const auto* requirement = std::get_if<Require>(&node.op);
+    if (requirement != nullptr && requirement->message == kOtherBranch) {
+      fail_at(node.place, "branches that differ in rank can be run, but not checked");
+    }
+  });
+}
+
 std::vector<Pass> chosen_passes(const CompileOptions& options) {
   const std::vector<Pass>& all = optimization_passes();
   if (!options.passes) return options.opt_level > 0 ? all : std::vector<Pass>();
@@ -77,6 +88,17 @@ void verify_after(const Pass& pass, const Graph& graph) {
   }
 }
 
+std::vector<std::pair<std::string, Tensor>> interpret_graph(const Graph& graph,
+                                                            std::span<const Argument> arguments) {
+  std::vector<Tensor> inputs;
+  for (const Argument& argument : arguments) inputs.push_back(argument.to_tensor());
+  std::vector<std::pair<std::string, Tensor>> outputs;
+  for (const Tensor& result : interpret(graph, inputs)) {
+    outputs.emplace_back(graph.output_names.at(outputs.size()), result.clone());
+  }
+  return outputs;
+}
+
 }  // namespace
 
 Target target_of(const CompileOptions& options) {
@@ -91,6 +113,8 @@ Graph read_graph(const ModelSource& source, const CompileOptions& options, ReadF
     check_requests(graph);
     require_constant_values(graph);
   }
+  if (source.format == ModelSource::Format::Relax && purpose == ReadFor::Checking)
+    require_no_guess(graph);
   return graph;
 }
 
@@ -100,12 +124,9 @@ Graph read_graph(const ModelSource& source, CompileOptions& options,
     try {
       return read_graph(source, options, purpose);
     } catch (const NeedsInputValues& needs) {
-      const size_t known = options.import.known_inputs.size();
-      for (const Argument& argument : arguments) {
-        if (std::count(needs.inputs.begin(), needs.inputs.end(), argument.name) == 0) continue;
-        options.import.known_inputs.emplace(argument.name, argument.to_tensor());
-      }
-      if (options.import.known_inputs.size() == known) throw;
+      std::optional<ImportOptions> informed = with_inputs(options.import, needs, arguments);
+      if (!informed) throw;
+      options.import = std::move(*informed);
     }
   }
 }
@@ -161,17 +182,25 @@ Program compile_graph(Graph graph, const CompileOptions& options,
 std::vector<std::pair<std::string, Tensor>> interpret_source(const ModelSource& source,
                                                              CompileOptions options,
                                                              std::span<const Argument> arguments) {
-  Graph graph = read_graph(source, options, arguments);
-  std::vector<Tensor> inputs;
-  for (const Argument& argument : in_order(signature_of(graph).inputs, arguments)) {
-    inputs.push_back(argument.to_tensor());
+  while (true) {
+    Graph graph = read_graph(source, options, arguments);
+    const std::vector<Program::Port> ports = signature_of(graph).inputs;
+    const std::vector<Argument> ordered = in_order(ports, arguments);
+    std::optional<ImportOptions> revised;
+    if (source.format == ModelSource::Format::Onnx)
+      revised = with_sizes_apart(options.import, ports, ordered);
+    if (!revised) {
+      const Assumptions assumptions(graph);
+      optimize_graph(graph, target_of(options), options);
+      try {
+        return interpret_graph(graph, ordered);
+      } catch (const BrokenAssumption& broken) {
+        revised = assumptions.revise(options.import, broken);
+        if (!revised) throw;
+      }
+    }
+    options.import = std::move(*revised);
   }
-  optimize_graph(graph, target_of(options), options);
-  std::vector<std::pair<std::string, Tensor>> outputs;
-  for (const Tensor& result : interpret(graph, inputs)) {
-    outputs.emplace_back(graph.output_names.at(outputs.size()), result.clone());
-  }
-  return outputs;
 }
 
 }  // namespace insitu

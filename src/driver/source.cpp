@@ -8,9 +8,12 @@
 
 #include "relax/import.h"
 #include "runtime/artifact.h"
+#include "support/interruption.h"
 
 namespace insitu {
 namespace {
+
+constexpr int kMostReadings = 64;
 
 std::string in_lower_case(std::string_view text) {
   std::string lower(text);
@@ -66,6 +69,18 @@ const std::string& path_to_read(const ModelSource& source) {
           "the model must be compiled again for this call, but its file has changed or gone");
 }
 
+Graph run_reader(const ModelSource& source, const ImportOptions& options) {
+  if (source.format == ModelSource::Format::Artifact) {
+    fail_at({.file = source.name}, "this needs the model's source, not a compiled artifact");
+  }
+  if (source.format == ModelSource::Format::Relax) {
+    return import_relax(source.bytes.view, source.name, options, source.constants);
+  }
+  if (!source.path.empty()) return import_onnx_file(path_to_read(source), options, source.feed);
+  return import_onnx_bytes(std::as_bytes(std::span(source.bytes.view)), options, source.bytes.owner,
+                           source.feed);
+}
+
 }  // namespace
 
 ModelSource source_from_bytes(Bytes bytes, std::string name) {
@@ -86,16 +101,30 @@ ModelSource open_source(const std::string& path) {
   return source;
 }
 
+// A wrong guess shows as a fault further on, where a tensor has a rank that does not suit its
+// reader. So the guesses are searched, the last first, for those with which the whole model reads.
 Graph import_source(const ModelSource& source, const ImportOptions& options) {
-  if (source.format == ModelSource::Format::Artifact) {
-    fail_at({.file = source.name}, "this needs the model's source, not a compiled artifact");
+  std::exception_ptr first_failure;
+  std::vector<Guess> path;
+  std::vector<bool> reversed;
+  for (int attempt = 0; attempt < kMostReadings; ++attempt) {
+    ImportOptions chosen = options;
+    for (const Guess& guess : path) chosen.assumed[guess.condition] = guess.taken ? 1 : 0;
+    chosen.guesses = &path;
+    try {
+      return run_reader(source, chosen);
+    } catch (const Error&) {
+      if (!first_failure) first_failure = std::current_exception();
+    }
+    reversed.resize(path.size());
+    while (!reversed.empty() && reversed.back()) reversed.pop_back();
+    if (reversed.empty()) break;
+    path.resize(reversed.size());
+    path.back().taken = !path.back().taken;
+    reversed.back() = true;
+    allow_interruption();
   }
-  if (source.format == ModelSource::Format::Relax) {
-    return import_relax(source.bytes.view, source.name, options, source.constants);
-  }
-  if (!source.path.empty()) return import_onnx_file(path_to_read(source), options, source.feed);
-  return import_onnx_bytes(std::as_bytes(std::span(source.bytes.view)), options, source.bytes.owner,
-                           source.feed);
+  std::rethrow_exception(first_failure);
 }
 
 OnnxInterface declared_interface(const ModelSource& source) {

@@ -126,6 +126,18 @@ struct Builder::State {
     return symbol.size;
   }
 
+  /// The value, and all that it is computed from.
+  std::set<ValueId> values_behind(ValueId value) {
+    std::set<ValueId> seen;
+    for (ValueIds stack{value}; !stack.empty();) {
+      const ValueId next = stack.back();
+      stack.pop_back();
+      const Node* node = seen.insert(next).second ? definition(next) : nullptr;
+      if (node != nullptr) append_reads(*node, stack);
+    }
+    return seen;
+  }
+
   /// Appends what a node reads, itself or in its blocks, and the sources of the sizes it uses.
   void append_reads(const Node& root, ValueIds& reads) const {
     const auto append = [&](const Node& node) {
@@ -321,12 +333,36 @@ void Builder::require_at_most(const Index& left, const Index& right, std::string
   require({Require::Relation::AtMost, left, right, std::move(message)});
 }
 
+bool Builder::is_required_equal(const Index& a, const Index& b) const {
+  return a == b ||
+         std::any_of(state_->open.begin(), state_->open.end(), [&](const OpenBlock& open) {
+           return open.required.contains({Require::Relation::Equal, a, b}) ||
+                  open.required.contains({Require::Relation::Equal, b, a});
+         });
+}
+
+bool Builder::guess(const Index& condition, bool usual) {
+  if (condition.is_constant()) return condition != 0;
+  ImportOptions& options = state_->options;
+  const auto [entry, is_new] = options.assumed.try_emplace(to_string(condition), usual ? 1 : 0);
+  if (is_new && options.guesses != nullptr) options.guesses->push_back({entry->first, usual});
+  require({Require::Relation::Equal, condition, entry->second, kOtherBranch, true});
+  return entry->second != 0;
+}
+
 Index Builder::bind_size(ValueId scalar, std::optional<Index> bound, int64_t typical) {
   ensure(type(scalar) == TensorType{DType::I64, {}}, "a size is bound to an int64 scalar");
   Index size = state_->add_symbol(
       "size", {.origin = Symbol::Origin::Data, .bound = std::move(bound), .typical = typical});
   state_->size_sources[size.name()] = scalar;
   add({.op = BindSize{size}, .operands = {scalar}}, {});
+  const std::map<std::string, int64_t>& assumed = state_->options.assumed;
+  if (const auto value = assumed.find(size.name()); value != assumed.end()) {
+    require({Require::Relation::Equal, size, value->second,
+             "a size or a condition that decides the model's structure changes within a call",
+             true});
+    return value->second;
+  }
   return provably_at_most(size, 0) ? 0 : size;
 }
 
@@ -363,18 +399,29 @@ std::optional<Indices> Builder::try_elements(ValueId value) {
 }
 
 std::vector<std::string> Builder::inputs_behind(ValueId value) {
-  std::set<ValueId> seen;
-  for (ValueIds stack{value}; !stack.empty();) {
-    const ValueId next = stack.back();
-    stack.pop_back();
-    const Node* node = seen.insert(next).second ? definition(next) : nullptr;
-    if (node != nullptr) state_->append_reads(*node, stack);
-  }
+  const std::set<ValueId> seen = state_->values_behind(value);
   std::vector<std::string> names;
   for (const ValueId input : state_->open.front().block.parameters) {
     if (seen.contains(input)) names.push_back(state_->draft(input).value.name);
   }
   return names;
+}
+
+std::string Builder::remedy_for(const Index& size) {
+  return remedy_for(compute({}, [&](const Indices&) { return index_value(size); }));
+}
+
+std::string Builder::remedy_for(ValueId value) {
+  if (!inputs_behind(value).empty()) return "";
+  std::map<std::string, int64_t> dims;
+  for (const ValueId source : state_->values_behind(value)) {
+    const Node* node = definition(source);
+    if (node == nullptr || node->kernel() == nullptr) continue;
+    for (const Index& size : sizes_of(*node->kernel())) {
+      if (state_->input_sizes.contains(size.name())) dims[size.name()] = -1;
+    }
+  }
+  return dims.empty() ? "" : "; compile with " + spell_dims(dims);
 }
 
 Graph Builder::finish(ValueIds outputs, std::vector<std::string> names) {

@@ -62,8 +62,12 @@ class Builder {
   void require(Require requirement);
   void require_equal(const Index& left, const Index& right, std::string message);
   void require_at_most(const Index& left, const Index& right, std::string message);
+  /// Whether the two are the same, or were required to be in this block or one around it.
+  bool is_required_equal(const Index& a, const Index& b) const;
+  /// Takes a condition of 0 or 1 to be as the options assume, or else `usual`. Each call tests it.
+  bool guess(const Index& condition, bool usual);
   /// A new size that takes the value of an int64 scalar when the program runs. Schedules are
-  /// chosen for its `typical` value.
+  /// chosen for its `typical` value. It is a constant if the options assume one.
   Index bind_size(ValueId scalar, std::optional<Index> bound = {},
                   int64_t typical = Symbol().typical);
   /// A new size for a Loop's `trip`.
@@ -80,6 +84,10 @@ class Builder {
   std::optional<Indices> try_elements(ValueId value);
   /// The names of the inputs whose contents, not only whose shapes, the value depends on.
   std::vector<std::string> inputs_behind(ValueId value);
+  /// "; compile with dims=...", to end a refusal with, if fixing sizes of the inputs would make
+  /// `size`, or the contents of `value`, known. Otherwise empty.
+  std::string remedy_for(const Index& size);
+  std::string remedy_for(ValueId value);
 
   /// Verifies the graph and hands it over.
   Graph finish(ValueIds outputs, std::vector<std::string> names);

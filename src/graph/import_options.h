@@ -10,6 +10,15 @@
 
 namespace insitu {
 
+/// The message of the requirement that a guessed branch is the one that a call takes.
+constexpr const char* kOtherBranch = "the call takes a branch that was not compiled";
+
+/// A branch that a reader chose with nothing to go by.
+struct Guess {
+  std::string condition;
+  bool taken = false;
+};
+
 /// What a reader needs besides the model.
 struct ImportOptions {
   std::string entry = "main";
@@ -17,6 +26,12 @@ struct ImportOptions {
   std::map<std::string, int64_t> max_dims;  ///< Sizes to bound.
   /// Inputs to take for constants. They stay in the signature.
   std::map<std::string, Tensor> known_inputs;
+  /// A name for each dimension of an ONNX input, which gives its rank. An empty one is as declared.
+  std::map<std::string, std::vector<std::string>> input_dims;
+  /// The values to assume for sizes that data decides and for conditions, by how they are spelt.
+  /// Each call tests them, so a wrong one never gives a wrong result.
+  std::map<std::string, int64_t> assumed;
+  std::vector<Guess>* guesses = nullptr;  ///< If given, each guess is appended.
 };
 
 /// The model's structure depends on the values of these inputs: read it again with them known.
@@ -26,6 +41,10 @@ class NeedsInputValues : public Error {
       : Error(std::move(message), std::move(place)), inputs(std::move(names)) {}
 
   std::vector<std::string> inputs;
+  bool ranks_suffice = false;  ///< They declare no rank, and belong in `input_dims`.
 };
+
+/// "dims={'n': 1} (--dim n=1)". A negative value is left for the user to choose.
+std::string spell_dims(const std::map<std::string, int64_t>& dims);
 
 }  // namespace insitu

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "kernel/interpreter.h"
+#include "runtime/call.h"
 #include "runtime/random.h"
 
 namespace insitu {
@@ -101,11 +102,14 @@ class GraphInterpreter {
     return {};
   }
 
-  Tensors run(const Require& require, const Node& /*node*/, const Tensors& /*operands*/) const {
+  Tensors run(const Require& require, const Node& node, const Tensors& /*operands*/) const {
     const int64_t left = evaluate(require.left, sizes_);
     const int64_t right = evaluate(require.right, sizes_);
     if (require.relation == Require::Relation::Equal ? left == right : left <= right) return {};
-    throw Error(describe_failure(require, left, right));
+    if (!require.assumed) throw Error(describe_failure(require, left, right));
+    BrokenAssumption broken(describe_failure(require, left, right), node.place);
+    broken.sizes = sizes_;
+    throw BrokenAssumption(broken);
   }
 
   Tensors run(const If& branch, const Node& /*node*/, const Tensors& operands) {

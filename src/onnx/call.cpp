@@ -4,6 +4,8 @@
 
 #include "onnx/narrow.h"
 #include "onnx/table.h"
+#include "onnx/values.h"
+#include "ops/loop.h"
 #include "ops/shape.h"
 #include "support/suggest.h"
 
@@ -89,7 +91,7 @@ Item Call::item(size_t position) {
 ValueId Call::as_tensor(const Item& item) const {
   if (const auto* value = std::get_if<ValueId>(&item)) return *value;
   fail("found {} where only a tensor is supported",
-       std::holds_alternative<ValueIds>(item) ? "a sequence" : "an empty optional");
+       std::holds_alternative<std::monostate>(item) ? "an empty optional" : "a sequence");
 }
 
 const NarrowType* Call::narrow_type(size_t position) const {
@@ -144,6 +146,12 @@ ValueIds Call::all_inputs() {
 
 ValueIds Call::sequence(size_t position) {
   const Item found = item(position);
+  if (const auto* stack = std::get_if<Stack>(&found)) {
+    ValueIds rows(fixed_size(*this, builder_.shape(stack->rows)[0], "the length of its sequence"));
+    for (int64_t i = 0; i < std::ssize(rows); ++i)
+      rows[i] = ops::row_at(builder_, stack->rows, 0, i);
+    return rows;
+  }
   if (!std::holds_alternative<ValueIds>(found)) fail("input {} must be a sequence", position);
   return std::get<ValueIds>(found);
 }

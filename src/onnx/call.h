@@ -9,9 +9,14 @@
 
 namespace insitu::onnx {
 
-/// What a name stands for: nothing (an input left out, or an empty optional), a tensor, or a
-/// sequence whose length is known.
-using Item = std::variant<std::monostate, ValueId, ValueIds>;
+/// A sequence of any length, whose tensors have one shape and are the rows of one more.
+struct Stack {
+  ValueId rows;
+};
+
+/// What a name stands for: nothing (an input left out, or an empty optional), a tensor, a
+/// sequence whose length is known, or a Stack.
+using Item = std::variant<std::monostate, ValueId, ValueIds, Stack>;
 using Items = std::vector<Item>;
 using Integers = std::vector<int64_t>;
 
@@ -78,6 +83,7 @@ class Call {
   std::optional<ValueId> optional_input(size_t position);
   /// At least one.
   ValueIds all_inputs();
+  /// Its length must be known.
   ValueIds sequence(size_t position);
   /// The element of an input that has only one.
   Scalar scalar(size_t position) { return only_element(input(position)); }

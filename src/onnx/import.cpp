@@ -220,9 +220,39 @@ class Scope final : public Surroundings {
   std::unordered_map<std::string, const TensorProto*> initializers_;
 };
 
+/// The input, with the rank and the names of sizes that the options give it.
+ValueInfo with_given_dims(ValueInfo input, const ImportOptions& options) {
+  const auto given = options.input_dims.find(input.name);
+  if (given == options.input_dims.end()) return input;
+  std::vector<Dimension> shape = input.shape.value_or(std::vector<Dimension>());
+  shape.resize(given->second.size());
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (!given->second[axis].empty()) shape[axis].name = given->second[axis];
+  }
+  input.shape = std::move(shape);
+  return input;
+}
+
+void require_ranks(const GraphProto& graph, const Scope& scope, const ImportOptions& options,
+                   const OnnxFeed& feed, const Place& place) {
+  std::vector<std::string> names;
+  for (const ValueInfo& input : graph.inputs) {
+    if (input.kind != "tensor" || feed.contains(input.name) || scope.is_initializer(input.name) ||
+        with_given_dims(input, options).shape)
+      continue;
+    declared_dtype(input, "input");
+    names.push_back(input.name);
+  }
+  if (names.empty()) return;
+  NeedsInputValues needs(names, fmt::format("the model declares no rank for {}", list_names(names)),
+                         place);
+  needs.ranks_suffice = true;
+  throw NeedsInputValues(needs);
+}
+
 TensorType input_type(Builder& builder, const ValueInfo& input, const ImportOptions& options) {
   TensorType type{declared_dtype(input, "input"), {}};
-  if (!input.shape) fail("the input '{}' has no shape; it needs at least a rank", input.name);
+  ensure(input.shape.has_value(), "each input has a rank");
   if (input.shape->size() > kMaxRank) {
     fail("the input '{}' has rank {}, over the limit of {}", input.name, input.shape->size(),
          kMaxRank);
@@ -242,7 +272,7 @@ TensorType input_type(Builder& builder, const ValueInfo& input, const ImportOpti
 }
 
 ValueId add_input(Session& session, const ValueInfo& input, const ImportOptions& options) {
-  const TensorType type = input_type(session.builder, input, options);
+  const TensorType type = input_type(session.builder, with_given_dims(input, options), options);
   const ValueId value = session.builder.input(input.name, type);
   if (const NarrowType* narrow = find_narrow_type(input.element_type)) {
     session.narrow_types[value] = narrow;
@@ -278,6 +308,10 @@ std::vector<std::pair<std::string, ValueId>> output_tensors(const Session& sessi
                                                             const Item& item) {
   std::vector<std::pair<std::string, ValueId>> tensors;
   if (const auto* value = std::get_if<ValueId>(&item)) tensors.emplace_back(output.name, *value);
+  if (const auto* stack = std::get_if<Stack>(&item)) {
+    fail("the output '{}' is a sequence, whose length must be fixed{}", output.name,
+         session.builder.remedy_for(session.builder.shape(stack->rows)[0]));
+  }
   const auto* sequence = std::get_if<ValueIds>(&item);
   for (size_t i = 0; sequence != nullptr && i < sequence->size(); ++i) {
     tensors.emplace_back(element_name(output.name, i), (*sequence)[i]);
@@ -322,6 +356,7 @@ Graph import_model(const ModelProto& model, const std::string& path, const Impor
   opsets.try_emplace("com.microsoft", 1);
   const Frame frame{opsets};
   Scope scope(session, frame, model.graph, nullptr);
+  require_ranks(model.graph, scope, options, feed, {.file = path});
   for (const ValueInfo& input : model.graph.inputs) {
     const bool is_fed = feed.contains(input.name);
     if (scope.is_initializer(input.name) && !is_fed) continue;

@@ -31,7 +31,7 @@ double real_at(const Tensor& tensor, int64_t position) {
                                 : static_cast<double>(integer_at(tensor, position));
 }
 
-void ask_for_inputs(Call& call, ValueId value, std::string_view what, bool floats_too) {
+void ask_for_inputs(const Call& call, ValueId value, std::string_view what, bool floats_too) {
   std::vector<std::string> names;
   for (const std::string& name : call.builder().inputs_behind(value)) {
     const std::optional<TensorType> type = call.surroundings().unknown_input(name);
@@ -60,8 +60,7 @@ Tensor known_tensor(Call& call, ValueId value, std::string_view what) {
   list_length(call, value, what);
   if (std::optional<Tensor> tensor = call.builder().try_constant(value)) return *tensor;
   ask_for_inputs(call, value, what, true);
-  call.fail("its {} must be known before the model runs; if sizes decide that, fix them (--dim)",
-            what);
+  call.fail("its {} must be known before the model runs{}", what, call.builder().remedy_for(value));
 }
 
 void require_integers(const Call& call, ValueId value, std::string_view what) {
@@ -241,8 +240,11 @@ Tensor tensor_of(const std::vector<float>& items, bool is_scalar) {
 }
 
 int64_t fixed_size(const Call& call, const Index& size, std::string_view what) {
-  if (!size.is_constant()) call.fail("{} must be fixed, but is {}", what, to_string(size));
-  return size.constant_term();
+  if (size.is_constant()) return size.constant_term();
+  const ValueId value = ops::full(call.builder(), {}, index_value(size));
+  ask_for_inputs(call, value, "sizes", false);
+  call.fail("{} must be fixed, but is {}{}", what, to_string(size),
+            call.builder().remedy_for(value));
 }
 
 }  // namespace insitu::onnx

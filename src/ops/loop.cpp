@@ -5,19 +5,6 @@
 
 namespace insitu::ops {
 
-Block build_block(Builder& builder, const std::vector<TensorType>& parameter_types,
-                  const std::function<ValueIds(const ValueIds&)>& contents) {
-  const ValueIds parameters = builder.begin_block(parameter_types);
-  ValueIds results;
-  try {
-    results = contents(parameters);
-  } catch (const Error&) {
-    builder.end_block({});
-    throw;
-  }
-  return builder.end_block(std::move(results));
-}
-
 ValueIds counted_loop(Builder& builder, const Index& trips, const ValueIds& initial,
                       const std::function<ValueIds(const Index& trip, const ValueIds&)>& body) {
   const ValueId go_on = full(builder, {}, integer(DType::Bool, 1));

@@ -2,14 +2,9 @@
 
 #include <functional>
 
-#include "graph/builder.h"
+#include "ops/block.h"
 
 namespace insitu::ops {
-
-/// The block whose results `contents` computes from its parameters. If that throws, the block is
-/// dropped and the builder stays usable.
-Block build_block(Builder& builder, const std::vector<TensorType>& parameter_types,
-                  const std::function<ValueIds(const ValueIds&)>& contents);
 
 /// Gives the carried tensors after `trips` trips of `body`, which takes the number of the trip and
 /// their values, and gives their next values, of the same types.

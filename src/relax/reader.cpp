@@ -1,5 +1,6 @@
 #include "relax/reader.h"
 
+#include "ops/branch.h"
 #include "ops/creation.h"
 #include "ops/movement.h"
 #include "relax/literals.h"
@@ -298,23 +299,37 @@ void Reader::run_if(const Statement& statement) {
     fail("an if needs an else, and both branches must end by assigning the same variable");
   }
   const ValueId condition = condition_of(statement.value);
-  auto [then_block, then_value] = run_branch(statement.body, ".then");
-  auto [else_block, else_value] = run_branch(statement.otherwise, ".else");
-  const ValueId* next = then_block.results.data();
+  Object then_value;
+  Object else_value;
+  const auto both = [&] {
+    If branches;
+    std::tie(branches.then_block, then_value) = run_branch(statement.body, ".then");
+    std::tie(branches.else_block, else_value) = run_branch(statement.otherwise, ".else");
+    set_origin("if", statement.at);
+    return branches;
+  };
+  If branches = both();
+  const ValueId* next = branches.then_block.results.data();
   merge_branches(then_value, else_value, next);
 
-  set_origin("if", statement.at);
-  std::vector<TensorType> types;
-  for (size_t i = 0; i < then_block.results.size(); ++i) {
-    types.push_back(builder_.type(then_block.results[i]));
-    const TensorType& other_type = builder_.type(else_block.results[i]);
-    if (types.back() != other_type) {
-      fail("branches of different types are not supported: one gives {}, and the other {}",
-           to_string(types.back()), to_string(other_type));
-    }
+  const std::vector<TensorType> a = ops::types_of(builder_, branches.then_block.results);
+  const std::vector<TensorType> b = ops::types_of(builder_, branches.else_block.results);
+  for (size_t i = 0; i < a.size(); ++i) {
+    // A trace holds each binding once, with one type.
+    if (trace_ == nullptr ? a[i].dtype == b[i].dtype : a[i] == b[i]) continue;
+    fail("branches of different types are not supported: one gives {}, and the other {}",
+         to_string(a[i]), to_string(b[i]));
   }
-  const ValueIds results =
-      builder_.add({If{std::move(then_block), std::move(else_block)}, {condition}}, types);
+  // A branch that is taken not to run stays in the graph, so that its in-place calls are judged.
+  const std::optional<bool> taken = ops::branches_agree(builder_, branches)
+                                        ? std::nullopt
+                                        : std::optional(ops::guess_branch(builder_, condition));
+  const auto fitted = [&](If blocks) {
+    if (taken) ops::stub_other_branch(builder_, blocks, *taken);
+    return blocks;
+  };
+  const ValueIds results = ops::add_branches(builder_, condition, fitted(std::move(branches)),
+                                             [&] { return fitted(both()); });
   next = results.data();
   bind(*target, merge_branches(then_value, else_value, next), {});
 }

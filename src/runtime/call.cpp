@@ -102,8 +102,8 @@ void Call::bind_dimension(size_t size, int64_t extent, int64_t input) {
       return binder < 0 ? ""
                         : fmt::format(" in input '{}'", program_.signature.inputs[binder].name);
     };
-    fail("size '{}' is {}{}, but {}{}", program_.sizes[size].name, bound,
-         where(frame_->binders[size]), extent, where(input));
+    throw SizeConflict(fmt::format("size '{}' is {}{}, but {}{}", program_.sizes[size].name, bound,
+                                   where(frame_->binders[size]), extent, where(input)));
   }
   frame_->sizes[size] = extent;
   frame_->binders[size] = input;
@@ -242,7 +242,9 @@ void Call::run(void* workspace) {
   builtin_context_.threads = context_.threads;
   if ((program_.builtins & bit_of(Builtin::RandomState)) != 0) {
     builtin_context_.random =
-        (options_.random != nullptr ? *options_.random : executable_.random()).next();
+        options_.random_state
+            ? *options_.random_state
+            : (options_.random != nullptr ? *options_.random : executable_.random()).next();
   }
   const ScopedFloatMode mode(FloatMode::standard(options_.flush_subnormals));
   std::optional<ShadowMemory> shadow;
@@ -311,8 +313,13 @@ void Call::throw_fault(bool preparing) const {
   std::string text = fault.text;
   replace_all(text, "{0}", std::to_string(context_.fault_left));
   replace_all(text, "{1}", std::to_string(context_.fault_right));
-  if (fault.assumed && preparing) throw BrokenAssumption(text, fault.place);
-  throw Error(text, fault.place);
+  if (!fault.assumed) throw Error(text, fault.place);
+  BrokenAssumption broken(text, fault.place);
+  for (size_t i = 0; i < program_.sizes.size(); ++i)
+    broken.sizes[program_.sizes[i].name] = frame_->sizes[i];
+  broken.has_run = !preparing;
+  if (broken.has_run) broken.random = builtin_context_.random;
+  throw BrokenAssumption(broken);
 }
 
 void Call::launch(abi::Context* context, abi::Task task, const int64_t* arguments, int64_t tiles,

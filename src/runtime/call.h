@@ -4,6 +4,8 @@
 #include <csetjmp>
 #include <exception>
 #include <functional>
+#include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -15,9 +17,18 @@
 
 namespace insitu {
 
-/// The sizes of a call break something that the compiler assumed, before anything was written.
-/// The model may still be valid at those sizes.
+/// A call breaks something that the compiler assumed. The model may still be valid for it.
 class BrokenAssumption : public Error {
+ public:
+  using Error::Error;
+
+  std::map<std::string, int64_t> sizes;  ///< By name. One that was not bound yet is 0.
+  bool has_run = false;                  ///< Kernels ran first, and may have written.
+  std::optional<RandomState> random;     ///< What those kernels drew from.
+};
+
+/// A call gives different extents to dimensions of one name.
+class SizeConflict : public Error {
  public:
   using Error::Error;
 };
@@ -42,6 +53,8 @@ struct CallOptions {
   RandomSequence* random = nullptr;
   /// Any thread may set it, and the call then fails before its next kernel. See Call::run.
   const std::atomic<bool>* terminate = nullptr;
+  /// Lets a call that starts again draw the same numbers.
+  std::optional<RandomState> random_state;
 };
 
 /// One call of an Executable, in the order of its methods. It allocates only to copy an argument

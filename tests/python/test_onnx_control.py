@@ -76,17 +76,6 @@ def test_an_input_chooses_between_ranks():
     np.testing.assert_array_equal(program.run({"c": NO, "x": x})["y"], -x)
 
 
-def test_data_cannot_choose_between_ranks():
-    model = parse("""
-        g (float[n] x) => (y) {
-          top = ReduceMax<keepdims = 0>(x)  c = IsNaN(top)
-          y = If(c) <then_branch = a () => (r) { r = Neg(top) },
-                     else_branch = b () => (r) { r = Neg(x) }>
-        }""")
-    with pytest.raises(insitu.Error, match=r"If: branches that give float32\[\] and float32\[n\]"):
-        insitu.compile(model)
-
-
 def test_carried_values_swap():
     model = parse("""
         g (int64 trips, bool go, float[n] a, float[n] b)
@@ -126,15 +115,14 @@ GROWING = """
     }}"""
 
 
-def test_a_loop_whose_tensor_grows_is_unrolled():
+def test_a_tensor_grows_for_a_count_that_is_fed():
     model = parse(GROWING.format(declared="int64 trips", trips=""))
     assert_as_onnx_runtime(model, *({"x": normal(2), "trips": np.array(n)} for n in (0, 3)))
 
 
-def test_a_growing_tensor_needs_a_known_count_of_trips():
+def test_a_tensor_grows_for_a_count_that_is_a_size():
     model = parse(GROWING.format(declared="float[n] other", trips="trips = Size(other)"))
-    with pytest.raises(insitu.Error, match="changes its shape from trip to trip"):
-        insitu.compile(model)
+    assert_as_onnx_runtime(model, *({"x": normal(2), "other": normal(n)} for n in (0, 3)))
 
 
 def test_a_loop_fills_a_sequence():

@@ -188,7 +188,7 @@ FAULTS = [
         "closures are not supported",
     ),
     (module("if R.sum(x):\n    a = x\nreturn a"), "needs an else"),
-    (module("if R.sum(x):\n    a = x\nelse:\n    a = R.sum(x)\nreturn a"), "different types"),
+    (module("if R.sum(x):\n    a = x\nelse:\n    a = R.less(x, x)\nreturn a"), "different types"),
     (module("a = x"), "must end with a return"),
     (module("return x", "x"), "4:14: .*the input x needs a dtype and a shape"),
     (module("return x", 'x: R.Tensor((4,), "float8")'), '"float8" is not supported'),

@@ -1,54 +1,34 @@
 #include "onnx/operators/blocks.h"
 
-#include <algorithm>
-
 #include "ops/creation.h"
-#include "ops/loop.h"
 
 namespace insitu::onnx {
-
-void extend_block(Builder& builder, Block& block, const std::vector<TensorType>& parameter_types,
-                  const std::function<ValueIds(const ValueIds&)>& contents) {
-  Block more = ops::build_block(builder, parameter_types, contents);
-  block.parameters.insert(block.parameters.end(), more.parameters.begin(), more.parameters.end());
-  std::move(more.nodes.begin(), more.nodes.end(), std::back_inserter(block.nodes));
-  block.results = std::move(more.results);
-}
-
-bool uses_inner_size(const Block& block, const Indices& shape) {
-  return std::any_of(block.nodes.begin(), block.nodes.end(), [&](const Node& node) {
-    const auto* bind = std::get_if<BindSize>(&node.op);
-    return bind != nullptr && std::any_of(shape.begin(), shape.end(),
-                                          [&](const Index& size) { return size.uses(bind->size); });
-  });
-}
-
-ValueId restate_shape(Builder& builder, ValueId x, const Indices& shape, const char* message) {
-  if (builder.shape(x) == shape) return x;
-  if (builder.rank(x) != shape.size()) builder.fail("{}", message);
-  for (size_t d = 0; d < shape.size(); ++d) {
-    builder.require_equal(builder.shape(x)[d], shape[d], message);
-  }
-  return builder.compute(shape, [&](const Indices& i) { return builder.at(x, i); });
-}
-
-int64_t at_ordinary_sizes(const Index& x) {
-  static constexpr int64_t kOrdinarySize = 128;
-  return evaluate(x, [](const AtomNode& size) {
-    return std::min(kOrdinarySize, size.at_most.value_or(kOrdinarySize));
-  });
-}
-
-std::vector<TensorType> types_of(const Builder& builder, const ValueIds& values) {
-  std::vector<TensorType> types;
-  for (const ValueId value : values) types.push_back(builder.type(value));
-  return types;
-}
 
 ValueIds as_tensors(const Call& call, const Items& items) {
   ValueIds values;
   for (const Item& item : items) values.push_back(call.as_tensor(item));
   return values;
+}
+
+bool is_one_tensor(const Item& item) {
+  return std::holds_alternative<ValueId>(item) || std::holds_alternative<Stack>(item);
+}
+
+ValueIds tensors_in(const Call& call, const Items& items) {
+  ValueIds values;
+  for (const Item& item : items) {
+    const auto* stack = std::get_if<Stack>(&item);
+    values.push_back(stack != nullptr ? stack->rows : call.as_tensor(item));
+  }
+  return values;
+}
+
+Items with_tensors(const Items& kinds, const ValueIds& tensors) {
+  Items items(tensors.begin(), tensors.end());
+  for (size_t i = 0; i < kinds.size(); ++i) {
+    if (std::holds_alternative<Stack>(kinds[i])) items[i] = Stack{tensors[i]};
+  }
+  return items;
 }
 
 ValueId as_condition(const Call& call, ValueId x) {

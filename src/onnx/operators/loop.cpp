@@ -6,6 +6,7 @@
 #include "onnx/table.h"
 #include "onnx/values.h"
 #include "ops/creation.h"
+#include "ops/growing_loop.h"
 #include "ops/movement.h"
 #include "ops/shape.h"
 
@@ -14,12 +15,16 @@ namespace {
 
 constexpr int64_t kMaxUnrolledTrips = 4096;
 constexpr const char* kShapeChanges =
-    "a tensor that changes its shape from trip to trip is not supported in a loop that cannot be "
-    "unrolled";
+    "a stacked output, or a state of a Scan, must keep its shape from trip to trip";
 
-/// Takes the carried tensors, of which the first says whether to go on. Gives their next values,
-/// and then a row of each output that is stacked over the trips.
-using TripBody = std::function<ValueIds(const Index& trip, const ValueIds& carried)>;
+using ops::TripBody;
+using ops::types_of;
+
+/// The body gives a carried tensor another shape, or the loop carries a sequence.
+class ShapeChanges : public Error {
+ public:
+  explicit ShapeChanges(const Error& error) : Error(error) {}
+};
 
 /// A graph Loop in the making.
 class LoopDraft {
@@ -36,7 +41,7 @@ class LoopDraft {
       for (size_t i = 0; i < next.size(); ++i) {
         ops::require_same_dtype(builder_, {carried[i], next[i]});
         if (grows(types[i], builder_.type(next[i]))) call_.fail("{}", kShapeChanges);
-        next[i] = restate_shape(builder_, next[i], types[i].shape, kShapeChanges);
+        next[i] = ops::restate_shape(builder_, next[i], types[i].shape, kShapeChanges);
       }
       return next;
     });
@@ -67,7 +72,7 @@ class LoopDraft {
     ValueIds stacks;
     for (const ValueId row : rows_) {
       Indices shape = builder_.shape(row);
-      if (uses_inner_size(loop_.body, shape)) {
+      if (ops::uses_inner_size(loop_.body, shape)) {
         call_.fail("a stacked output whose shape depends on data is not supported");
       }
       for (Index& size : shape) size = substitute(size, {loop_.trip}, {0});
@@ -77,7 +82,7 @@ class LoopDraft {
     carry_also(stacks, [&](ValueIds next) {
       for (size_t i = 0; i < next.size(); ++i) {
         const Indices shape = ops::removed(builder_.shape(next[i]), 0);
-        const ValueId row = restate_shape(builder_, rows_[i], shape, kShapeChanges);
+        const ValueId row = ops::restate_shape(builder_, rows_[i], shape, kShapeChanges);
         next[i] = ops::with_row(builder_, next[i], 0, loop_.trip, row);
       }
       return next;
@@ -90,16 +95,17 @@ class LoopDraft {
   bool grows(const TensorType& before, const TensorType& after) const {
     const Index growth =
         substitute(after.element_count() - before.element_count(), {loop_.trip}, {0});
-    return provably_nonnegative(growth) && at_ordinary_sizes(growth) > 0;
+    return provably_nonnegative(growth) && ops::at_ordinary_sizes(growth) > 0;
   }
 
   void carry_also(const ValueIds& initial, const std::function<ValueIds(const ValueIds&)>& step) {
     initial_.insert(initial_.end(), initial.begin(), initial.end());
-    extend_block(builder_, loop_.body, types_of(builder_, initial), [&](const ValueIds& carried) {
-      ValueIds results = loop_.body.results;
-      for (const ValueId next : step(carried)) results.push_back(next);
-      return results;
-    });
+    ops::extend_block(builder_, loop_.body, types_of(builder_, initial),
+                      [&](const ValueIds& carried) {
+                        ValueIds results = loop_.body.results;
+                        for (const ValueId next : step(carried)) results.push_back(next);
+                        return results;
+                      });
   }
 
   Call& call_;
@@ -112,7 +118,7 @@ class LoopDraft {
 
 ValueId always(Builder& builder) { return ops::full(builder, {}, integer(DType::Bool, 1)); }
 
-/// ONNX's Loop, as a graph Loop if its carried values allow that, and otherwise unrolled.
+/// ONNX's Loop, as a graph Loop or unrolled.
 class LoopImporter {
  public:
   explicit LoopImporter(Call& call)
@@ -131,13 +137,13 @@ class LoopImporter {
   Items import() {
     Items results;
     try {
-      const ValueIds values = roll();
-      results.assign(values.begin(), values.end());
+      results = roll_with_fixed_shapes();
+    } catch (const ShapeChanges&) {
+      results = import_changing();
     } catch (const NeedsInputValues&) {
       throw;
     } catch (const Error&) {
-      call_.restore_origin();
-      std::optional<Items> unrolled = unroll();
+      std::optional<Items> unrolled = unroll(Ask::ForInputs);
       if (!unrolled) throw;
       results = std::move(*unrolled);
     }
@@ -146,6 +152,9 @@ class LoopImporter {
   }
 
  private:
+  /// Whether the model may be compiled for the values of small inputs.
+  enum class Ask : uint8_t { Nothing, ForInputs };
+
   /// Exporters declare these as scalars or as vectors of one element.
   ValueId as_declared(size_t input, const Scalar& value) {
     const auto& shape = body_.inputs[input].shape;
@@ -162,37 +171,139 @@ class LoopImporter {
     return next;
   }
 
-  ValueIds roll() {
+  Items roll_with_fixed_shapes() {
+    const auto refuse = [&] { throw ShapeChanges(builder_.error(kShapeChanges)); };
+    for (const Item& item : initial_) {
+      if (!std::holds_alternative<ValueId>(item)) refuse();
+    }
     const ValueIds initial = as_tensors(call_, initial_);
+    return with_tensors(
+        {}, roll(initial, [&](const Index& number, const ValueIds& carried) {
+          ValueIds next = as_tensors(call_, trip(number, with_tensors({}, carried)));
+          for (size_t i = 0; i < carried.size(); ++i) {
+            const auto same = [&](const Index& a, const Index& b) {
+              return builder_.is_required_equal(a, b);
+            };
+            if (!std::ranges::equal(builder_.shape(carried[i]), builder_.shape(next[i]), same))
+              refuse();
+          }
+          return next;
+        }));
+  }
+
+  /// Unrolling comes first where it needs only constants, since it keeps every size known.
+  Items import_changing() {
+    call_.restore_origin();
+    bool unrolls = false;
+    ops::build_block(builder_, {}, [&](const ValueIds&) {
+      unrolls = unroll(Ask::Nothing).has_value();
+      return ValueIds();
+    });
+    if (std::optional<Items> unrolled = unrolls ? unroll(Ask::Nothing) : std::nullopt)
+      return *unrolled;
+    try {
+      return roll_growing();
+    } catch (const NeedsInputValues&) {
+      throw;
+    } catch (const Error& error) {
+      if (std::optional<Items> unrolled = unroll(Ask::ForInputs)) return *unrolled;
+      if (std::optional<Items> rolled = roll_testing_shapes()) return *rolled;
+      throw Error(error.message() + builder_.remedy_for(most_trips_), error.place());
+    }
+  }
+
+  /// For a body that needs fixed sizes, and may keep them though that is not evident.
+  std::optional<Items> roll_testing_shapes() {
+    try {
+      return with_tensors(
+          {}, roll(as_tensors(call_, initial_), [&](const Index& number, const ValueIds& carried) {
+            return as_tensors(call_, trip(number, with_tensors({}, carried)));
+          }));
+    } catch (const Error&) {
+      return {};
+    }
+  }
+
+  /// The first carried values, with each sequence as a Stack.
+  Items stacked_initial() {
+    Items initial = initial_;
+    for (size_t i = 0; i < initial.size(); ++i) {
+      const auto* list = std::get_if<ValueIds>(&initial_[i]);
+      if (list == nullptr) continue;
+      initial[i] = Stack{list->empty() ? empty_stack(i) : ops::stack(builder_, *list, 0)};
+    }
+    return initial;
+  }
+
+  /// No rows, of the type that a trip adds to the sequence that is carried at `position`.
+  ValueId empty_stack(size_t position) {
+    const Index number = builder_.trip_size();
+    const Block block = ops::build_block(builder_, {}, [&](const ValueIds&) {
+      const Item next = trip(number, initial_)[position];
+      if (const auto* stack = std::get_if<Stack>(&next)) return ValueIds{stack->rows};
+      const auto* list = std::get_if<ValueIds>(&next);
+      if (list == nullptr || list->empty())
+        call_.fail("no trip adds to a sequence that it carries");
+      return ValueIds{ops::stack(builder_, *list, 0)};
+    });
+    const Indices shape = ops::replaced(builder_.shape(block.results[0]), 0, 0);
+    const auto varies = [&](const Index& size) { return size.uses(number); };
+    if (ops::uses_inner_size(block, shape) || std::ranges::any_of(shape, varies)) {
+      call_.fail("{}", kRaggedStack);
+    }
+    return ops::full(builder_, shape, insitu::number(builder_.dtype(block.results[0]), 0));
+  }
+
+  Items roll_growing() {
+    const Items kinds = stacked_initial();
+    const ValueIds initial = tensors_in(call_, kinds);
     const TripBody body = [&](const Index& number, const ValueIds& carried) {
-      return as_tensors(call_, trip(number, {carried.begin(), carried.end()}));
+      Items next = trip(number, with_tensors(kinds, carried));
+      for (size_t i = 0; i < kinds.size(); ++i) {
+        const auto* list = std::get_if<ValueIds>(&next[i]);
+        if (list != nullptr) next[i] = Stack{ops::stack(builder_, *list, 0)};
+        if (next[i].index() != kinds[i].index()) call_.fail("a carried value changes its kind");
+      }
+      return tensors_in(call_, next);
     };
+    const ValueIds results = ops::growing_loop(
+        builder_, most_trips_from(initial[0]), initial, body,
+        [&](const ValueIds& first, const TripBody& padded) {
+          return LoopDraft(call_, first, padded).run(most_trips_);
+        },
+        [&](const ValueIds& first, const TripBody& padded) { return roll(first, padded); });
+    return with_tensors(kinds, results);
+  }
+
+  Scalar most_trips_from(ValueId first_condition) const {
+    return select(builder_.at(first_condition, {}), builder_.at(most_trips_, {}), index_value(0));
+  }
+
+  ValueIds roll(const ValueIds& initial, const TripBody& body) {
     LoopDraft draft(call_, initial, body);
     if (!draft.has_rows()) return draft.run(most_trips_);
-    if (draft.never_stops()) {
-      const Scalar trips =
-          select(builder_.at(initial[0], {}), builder_.at(most_trips_, {}), index_value(0));
-      return draft.run_stacking(as_size(builder_, trips));
-    }
+    if (draft.never_stops())
+      return draft.run_stacking(as_size(builder_, most_trips_from(initial[0])));
     // The stacks must be sized before they are filled, so the loop runs twice.
     const Index trips = builder_.bind_size(draft.count_trips(most_trips_));
     return LoopDraft(call_, initial, body).run_stacking(trips);
   }
 
-  std::optional<double> known(ValueId value) {
+  std::optional<double> known(ValueId value, Ask ask) {
     const std::optional<double> found = constant_real(builder_, value);
-    if (!found) prefer_known(call_, value, "count of trips");
+    if (!found && ask == Ask::ForInputs) prefer_known(call_, value, "count of trips");
     return found;
   }
 
   /// Gives nothing unless the count of trips is known and modest.
-  std::optional<Items> unroll() {
-    const std::optional<double> limit = known(most_trips_);
+  std::optional<Items> unroll(Ask ask) {
+    call_.restore_origin();
+    const std::optional<double> limit = known(most_trips_, ask);
     if (!limit) return {};
     Items carried = initial_;
     std::vector<ValueIds> rows(body_.outputs.size() - carried.size());
     for (int64_t number = 0; static_cast<double>(number) < *limit; ++number) {
-      const std::optional<double> go_on = known(call_.as_tensor(carried[0]));
+      const std::optional<double> go_on = known(call_.as_tensor(carried[0]), ask);
       if (go_on == 0.0) break;
       if (!go_on || number == kMaxUnrolledTrips) return {};
       carried = trip(number, carried);
@@ -312,8 +423,10 @@ Items import_scan(Call& call) {
 
 void add_loop_operators(OperatorTable& table) {
   table.add("Loop", [](Call& call) { return LoopImporter(call).import(); }).limits =
-      "One that carries a sequence, or a tensor that changes shape, is unrolled, and needs a known "
-      "count of at most 4,096 trips. One that has scan outputs and may stop early runs twice.";
+      "One that carries a sequence, or a tensor that changes shape, is unrolled if its count is a "
+      "constant of at most 4,096 trips. Otherwise the tensor must keep its rank, and the "
+      "sequence's "
+      "tensors must have one shape. One that has scan outputs and may stop early runs twice.";
   table.add("Scan", import_scan).limits = "`sequence_lens` of opset 8 is refused.";
 }
 

@@ -3,10 +3,11 @@
 #include "onnx/values.h"
 #include "ops/creation.h"
 #include "ops/indexing.h"
+#include "ops/loop.h"
 #include "ops/movement.h"
 #include "ops/shape.h"
 
-// Sequences and optionals exist only while the model is imported, as lists of tensors.
+// Sequences and optionals exist only while the model is imported, as lists of tensors or as Stacks.
 namespace insitu::onnx {
 namespace {
 
@@ -22,10 +23,81 @@ int64_t sequence_position(Call& call, size_t input, const ValueIds& sequence, in
   return position;
 }
 
+/// The rows of the first input, if that is a Stack.
+std::optional<ValueId> stacked_input(Call& call) {
+  const Item item = call.item(0);
+  const auto* stack = std::get_if<Stack>(&item);
+  return stack != nullptr ? std::optional(stack->rows) : std::nullopt;
+}
+
+/// The position that input `input` gives in a Stack of `length`, in [0, limit].
+Index stack_position(Call& call, size_t input, const Index& length, const Index& limit) {
+  const Scalar given = cast(DType::I64, call.scalar(input));
+  const Index position = as_size(
+      call.builder(), select(less(given, index_value(0)), given + index_value(length), given));
+  call.builder().require_at_most(position, limit, "the position is outside the sequence");
+  return position;
+}
+
+ValueId rows_between(Builder& builder, ValueId rows, const Index& first, const Index& end) {
+  return builder.compute(ops::replaced(builder.shape(rows), 0, end - first), [&](const Indices& i) {
+    return builder.at(rows, ops::replaced(i, 0, first + i[0]));
+  });
+}
+
+Stack insert_into_stack(Call& call, ValueId rows) {
+  Builder& builder = call.builder();
+  const Index length = builder.shape(rows)[0];
+  const ValueId row =
+      ops::expand_dims(builder,
+                       ops::restate_shape(builder, call.input(1),
+                                          ops::removed(builder.shape(rows), 0), kRaggedStack),
+                       {0});
+  if (!call.has_input(2)) return {ops::concat(builder, {rows, row}, 0)};
+  const Index at = stack_position(call, 2, length, length);
+  return {ops::concat(
+      builder, {rows_between(builder, rows, 0, at), row, rows_between(builder, rows, at, length)},
+      0)};
+}
+
+Stack erase_from_stack(Call& call, ValueId rows) {
+  Builder& builder = call.builder();
+  const Index length = builder.shape(rows)[0];
+  builder.require_at_most(1, length, "the sequence is empty");
+  const Index at = call.has_input(1) ? stack_position(call, 1, length, length - 1) : length - 1;
+  return {ops::concat(
+      builder, {rows_between(builder, rows, 0, at), rows_between(builder, rows, at + 1, length)},
+      0)};
+}
+
+/// `x`, with dimension `from` moved so that it becomes dimension `to`.
+ValueId move_axis(Builder& builder, ValueId x, size_t from, size_t to) {
+  ops::Axes order = ops::axes_from(0, builder.rank(x));
+  order.erase(order.begin() + static_cast<int64_t>(from));
+  order.insert(order.begin() + static_cast<int64_t>(to), static_cast<int64_t>(from));
+  return ops::permute(builder, x, order);
+}
+
+ValueId concat_stack(Call& call, ValueId rows) {
+  Builder& builder = call.builder();
+  const Index length = builder.shape(rows)[0];
+  const Indices shape = ops::removed(builder.shape(rows), 0);
+  builder.require_at_most(1, length, "the sequence is empty");
+  const bool new_axis = call.flag("new_axis");
+  const size_t axis =
+      ops::resolve_axis(builder, call.integer("axis"), shape.size() + (new_axis ? 1 : 0));
+  const ValueId stacked = move_axis(builder, rows, 0, axis);
+  if (new_axis) return stacked;
+  return ops::reshape(builder, stacked, ops::replaced(shape, axis, length * shape[axis]));
+}
+
 ValueId import_sequence_at(Call& call) {
   Builder& builder = call.builder();
+  if (const std::optional<ValueId> rows = stacked_input(call)) {
+    return ops::take(builder, *rows, ops::full(builder, {}, call.scalar(1)), 0);
+  }
   const ValueIds sequence = call.sequence(0);
-  const std::vector<TensorType> types = types_of(builder, sequence);
+  const std::vector<TensorType> types = ops::types_of(builder, sequence);
   const bool uniform = !types.empty() && types == std::vector(types.size(), types[0]);
   if (uniform && !constant_real(builder, call.input(1))) {
     return ops::take(builder, ops::stack(builder, sequence, 0),
@@ -35,6 +107,8 @@ ValueId import_sequence_at(Call& call) {
 }
 
 Items import_sequence_insert(Call& call) {
+  if (const std::optional<ValueId> rows = stacked_input(call))
+    return {insert_into_stack(call, *rows)};
   ValueIds sequence = call.sequence(0);
   const int64_t end = std::ssize(sequence);
   const int64_t position = call.has_input(2) ? sequence_position(call, 2, sequence, end) : end;
@@ -43,6 +117,8 @@ Items import_sequence_insert(Call& call) {
 }
 
 Items import_sequence_erase(Call& call) {
+  if (const std::optional<ValueId> rows = stacked_input(call))
+    return {erase_from_stack(call, *rows)};
   ValueIds sequence = call.sequence(0);
   if (sequence.empty()) call.fail("the sequence is empty");
   const int64_t last = std::ssize(sequence) - 1;
@@ -59,10 +135,15 @@ Items import_split_to_sequence(Call& call) {
   if (call.has_input(1) && builder.rank(call.input(1)) > 0) {
     return {ops::split(builder, x, axis, sizes_in(call, call.input(1), "sizes"))};
   }
-  const int64_t whole =
-      fixed_size(call, builder.shape(x)[ops::resolve_axis(builder, axis, builder.rank(x))],
-                 "a dimension that decides the length of a sequence");
+  const size_t along = ops::resolve_axis(builder, axis, builder.rank(x));
   const int64_t step = call.has_input(1) ? known_integer(call, call.input(1), "size") : 1;
+  if (step == 1 && !builder.shape(x)[along].is_constant()) {
+    const ValueId rows = move_axis(builder, x, along, 0);
+    return {Stack{keeps_axis ? ops::expand_dims(builder, rows, {static_cast<int64_t>(along) + 1})
+                             : rows}};
+  }
+  const int64_t whole = fixed_size(call, builder.shape(x)[along],
+                                   "a dimension that decides the length of a sequence");
   if (step < 1 || whole / step > kMaxSequenceLength) {
     call.fail("{} elements cannot be split into parts of {}", whole, step);
   }
@@ -76,6 +157,7 @@ Items import_split_to_sequence(Call& call) {
 }
 
 ValueId import_concat_from_sequence(Call& call) {
+  if (const std::optional<ValueId> rows = stacked_input(call)) return concat_stack(call, *rows);
   const ValueIds parts = call.sequence(0);
   if (parts.empty()) call.fail("the sequence is empty");
   return (call.flag("new_axis") ? ops::stack : ops::concat)(call.builder(), parts,
@@ -113,14 +195,16 @@ void add_sequence_operators(OperatorTable& table) {
   });
   table.add("SequenceConstruct", [](Call& call) { return Items{call.all_inputs()}; });
   table.add("SequenceLength", [](Call& call) {
-    return ops::from_indices(call.builder(), {std::ssize(call.sequence(0))}, {});
+    const std::optional<ValueId> rows = stacked_input(call);
+    const Index length = rows ? call.builder().shape(*rows)[0] : std::ssize(call.sequence(0));
+    return ops::from_indices(call.builder(), {length}, {});
   });
   table.add("SequenceAt", import_sequence_at);
   table.add("SequenceInsert", import_sequence_insert);
   table.add("SequenceErase", import_sequence_erase);
-  table.add("SequenceMap", import_sequence_map);
+  table.add("SequenceMap", import_sequence_map).limits = "The length must be fixed.";
   table.add("SplitToSequence", import_split_to_sequence).limits =
-      "The count of parts must not depend on a symbolic size.";
+      "A symbolic dimension can be split only into parts of 1, or by a list of sizes.";
   table.add("ConcatFromSequence", import_concat_from_sequence);
   table.add("Optional", [](Call& call) {
     call.ignore("type");

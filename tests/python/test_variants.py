@@ -1,0 +1,298 @@
+"""Structure that only a call decides: ranks, branches, sizes of 1, and loops that grow."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+from onnx_models import (
+    assert_as_onnx_runtime,
+    assert_close,
+    floats,
+    from_onnx_runtime,
+    normal,
+    parse,
+)
+
+import insitu
+
+YES, NO = np.array(True), np.array(False)
+
+
+def artifact_of(model, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.insitu")
+        insitu.compile(model, **options).save(path)
+        return insitu.load(path.read_bytes())
+
+
+def assert_one_artifact_serves(model, *calls, **options):
+    """An artifact has no variants, so this shows that a single compile is right for each call."""
+    loaded = artifact_of(model, **options)
+    for inputs in calls:
+        assert_close(list(loaded.run(inputs).values()), from_onnx_runtime(model, inputs))
+
+
+def test_a_branch_is_guessed_so_that_the_rest_of_the_model_reads():
+    model = parse("""
+        g (float[batch,4,frames] x) => (y) <int64[1] zero = {0}, int64[1] one = {1},
+                                            int64[1] two = {2}> {
+          last = Shape<start = 2>(x)  c = Equal(last, one)
+          squeezed = If(c) <then_branch = a () => (r) { r = Squeeze(x, two) },
+                            else_branch = b () => (r) { r = Identity(x) }>
+          step = Unsqueeze(squeezed, zero)  y = LSTM<hidden_size = 3>(step, w, u)
+        }""")
+    for name, width in (("w", 4), ("u", 3)):
+        model.graph.initializer.append(numpy_helper.from_array(normal(1, 12, width), name))
+    assert_one_artifact_serves(model, {"x": normal(1, 4, 1)}, {"x": normal(3, 4, 1)})
+    with pytest.raises(insitu.Error, match="LSTM: input 0 must have rank 3"):
+        insitu.compile(model).run({"x": normal(1, 4, 2)})
+
+
+def test_data_chooses_between_ranks_twice():
+    model = parse("""
+        g (float[n] x) => (y, z) <float zero = {0}> {
+          top = ReduceMax<keepdims = 0>(x)  c = Greater(top, zero)
+          y = If(c) <then_branch = a () => (r) { r = Neg(top) },
+                     else_branch = b () => (r) { r = Neg(x) }>
+          sum = ReduceSum<keepdims = 0>(x)  d = Greater(sum, zero)
+          z = If(d) <then_branch = a () => (r) { r = Abs(x) },
+                     else_branch = b () => (r) { r = Abs(sum) }>
+        }""")
+    calls = ([1, 2], [1, -2, -3], [-1, -2], [3], [-1])
+    assert_as_onnx_runtime(model, *({"x": floats(x)} for x in calls))
+
+
+def test_a_size_of_one_broadcasts_inside_a_branch():
+    model = parse("""
+        g (float[n,4] x, float[m,4] z, bool c) => (y) {
+          y = If(c) <then_branch = a () => (r) { r = Add(x, z) },
+                     else_branch = b () => (r) { r = Neg(x) }>
+        }""")
+    sizes = [(3, 1, YES), (5, 1, YES), (1, 2, YES), (3, 3, YES), (3, 2, NO)]
+    calls = [{"x": normal(n, 4), "z": normal(m, 4), "c": c} for n, m, c in sizes]
+    assert_as_onnx_runtime(model, *calls)
+    with pytest.raises(insitu.Error, match="do not broadcast"):
+        insitu.compile(model).run(calls[-1] | {"c": YES})
+
+
+MATCHES = """
+    g (float[n] x, float[m] z) => (y) <float zero = {{0}}> {{
+      keep = Greater(x, zero)  {rest}
+    }}"""
+SQUEEZED_MATCHES = MATCHES.format(
+    rest="at = NonZero(keep)  rows = Transpose(at)  y = Squeeze(rows)"
+)
+
+
+def test_a_size_that_data_decides_broadcasts():
+    model = parse(MATCHES.format(rest="kept = Compress(x, keep)  y = Add(kept, z)"))
+    calls = [([1, -1, 2], 2), ([1, -1, -2], 3), ([1, 3, 2], 1), ([-1, -3], 1)]
+    assert_as_onnx_runtime(model, *({"x": floats(x), "z": normal(m)} for x, m in calls))
+
+
+def test_a_single_match_is_squeezed():
+    calls = ([1, 2, -1], [-1, 1, -1], [-1, -1], [-1, -1, -1, 5])
+    assert_as_onnx_runtime(
+        parse(SQUEEZED_MATCHES), *({"x": floats(x), "z": normal(1)} for x in calls)
+    )
+
+
+def test_a_call_that_starts_again_draws_the_same_numbers():
+    program = insitu.compile(
+        parse("""
+        g (float[2] x) => (y, noise) <float zero = {0}> {
+          noise = RandomNormalLike(x)  keep = Greater(noise, zero)
+          kept = Compress(noise, keep)  y = Squeeze(kept)
+        }""")
+    )
+    insitu.set_seed(1)
+    results = [program.run({"x": normal(2)}) for _ in range(30)]
+    assert {result["y"].shape for result in results} == {(), (0,), (2,)}
+    for result in results:
+        np.testing.assert_array_equal(result["y"], result["noise"][result["noise"] > 0].squeeze())
+
+
+def test_a_call_does_not_start_again_on_a_donated_input():
+    program = insitu.compile(parse(SQUEEZED_MATCHES), donate=["x"])
+    with pytest.raises(insitu.Error, match="may have overwritten a donated input"):
+        program.run({"x": floats([1, -1]), "z": normal(1)})
+
+
+def test_one_name_for_two_sizes():
+    model = parse("""
+        g (float[batch,sequence,4] x, float[batch,sequence,4] memory) => (y) {
+          keys = Transpose<perm = [0, 2, 1]>(memory)  y = MatMul(x, keys)
+        }""")
+    sizes = [(1, 6), (3, 3), (5, 2)]
+    assert_as_onnx_runtime(
+        model, *({"x": normal(2, a, 4), "memory": normal(2, b, 4)} for a, b in sizes)
+    )
+    bounded = insitu.compile(model, max_dims={"sequence": 4})
+    with pytest.raises(insitu.Error, match="at most 4"):
+        bounded.run({"x": normal(2, 1, 4), "memory": normal(2, 6, 4)})
+    with pytest.raises(insitu.Error, match=r"(?s)broadcast.*'batch' is 2 in input 'x', but 3"):
+        bounded.run({"x": normal(2, 1, 4), "memory": normal(3, 1, 4)})
+
+
+def test_inputs_with_no_rank():
+    model = parse("g (float[] x, int64[] axes) => (y) { y = ReduceSum(x, axes) }")
+    shapes = [(2, 3), (4, 5), (3,)]
+    assert_as_onnx_runtime(
+        model, *({"x": normal(*shape), "axes": np.array([0])} for shape in shapes)
+    )
+    with pytest.raises(insitu.Error, match="input 'axes' is missing"):
+        insitu.compile(model).run({"x": normal(2)})
+
+
+LOOPS = {
+    "appends until a condition": """
+        y = Loop("", go, x) <body = b (int64 i, bool on, float[] p) => (bool still, float[] q) {
+          top = ReduceMax(p, zero)  row = Add(top, unit)  q = Concat<axis = 0>(p, row)
+          most = ReduceMax<keepdims = 0>(q)  still = Less(most, limit) }>""",
+    "appends on every trip": """
+        y = Loop(n, go, x) <body = b (int64 i, bool on, float[] p) => (bool still, float[] q) {
+          still = Identity(on)  row = ReduceMean(p, zero)  q = Concat<axis = 0>(p, row) }>""",
+    "grows in two dimensions and stacks": """
+        grown, sums = Loop(n, go, x) <body = b (int64 i, bool on, float[] p)
+            => (bool still, float[] q, float sum) {
+          t = Transpose(p)  row = ReduceMax(t, zero)  q = Concat<axis = 0>(row, t)
+          sum = ReduceSum<keepdims = 0>(q)  still = Less(sum, limit) }>
+        total = ReduceSum<keepdims = 0>(sums)  y = Add(grown, total)""",
+    "shrinks": """
+        y = Loop(n, go, x) <body = b (int64 i, bool on, float[] p) => (bool still, float[] q) {
+          low = ReduceMin<keepdims = 0>(p, one)  least = ReduceMin<keepdims = 0>(p)
+          keep = Greater(low, least)  q = Compress<axis = 0>(p, keep)
+          size = Size(q)  still = Greater(size, two) }>""",
+    "appends to a sequence": """
+        empty = SequenceEmpty()
+        all = Loop(n, go, empty) <body = b (int64 i, bool on, seq(float[]) s)
+            => (bool still, seq(float[]) t) {
+          still = Identity(on)  row = Gather(x, i)  h = Tanh(row)  t = SequenceInsert(s, h) }>
+        y = ConcatFromSequence<axis = 1, new_axis = 1>(all)""",
+    "edits a sequence on some trips": """
+        rows = SplitToSequence(x)
+        all = Loop(n, go, rows) <body = b (int64 i, bool on, seq(float[]) s)
+            => (bool still, seq(float[]) t) {
+          still = Identity(on)  row = SequenceAt(rows, i)  sum = ReduceSum<keepdims = 0>(row)
+          c = Less(sum, unit)
+          t = If(c) <then_branch = a () => (r) { h = Neg(row)  r = SequenceInsert(s, h, i) },
+                     else_branch = b () => (r) {
+                       longer = SequenceInsert(s, row)  r = SequenceErase(longer, i) }> }>
+        y = ConcatFromSequence<axis = 1>(all)""",
+}
+
+
+def loop_model(text):
+    return parse(f"""
+        g (float[rows,2] x) => (float[] y)
+        <bool go = {{1}}, float limit = {{80}}, float unit = {{1}}, int64 first = {{0}},
+         int64 two = {{2}}, int64[1] zero = {{0}}, int64[1] one = {{1}}> {{
+          shape = Shape(x)  n = Gather(shape, first)  {text}
+        }}""")
+
+
+@pytest.mark.parametrize("options", [{}, {"opt_level": 0, "reuse": False}, {"sanitize": True}])
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_loop_changes_what_it_carries(name, options):
+    calls = [{"x": normal(1, 2)}, {"x": normal(5, 2) + 75}, {"x": normal(40, 2)}]
+    assert_one_artifact_serves(loop_model(LOOPS[name]), *calls, **options)
+
+
+def test_a_sequence_of_many_shapes_needs_a_fixed_count():
+    model = loop_model("""
+        empty = SequenceEmpty()
+        all = Loop(n, go, empty) <body = b (int64 i, bool on, seq(float[]) s)
+            => (bool still, seq(float[]) t) {
+          still = Identity(on)  end = Unsqueeze(i, zero)  part = Slice(x, zero, end)
+          t = SequenceInsert(s, part) }>
+        y = ConcatFromSequence<axis = 0>(all)""")
+    with pytest.raises(insitu.Error, match=r"one shape; compile with dims=\{'rows': N\}"):
+        insitu.compile(model)
+    assert_one_artifact_serves(model, {"x": normal(3, 2)}, dims={"rows": 3})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "parts = SplitToSequence(x, two)  y = SequenceAt(parts, first)",
+        "axis = Mod(n, two)  axes = Unsqueeze(axis, zero)  y = ReduceSum(x, axes)",
+    ],
+)
+def test_a_refusal_names_the_size_to_fix(text):
+    with pytest.raises(insitu.Error, match=r"dims=\{'rows': N\} \(--dim rows=N\)"):
+        insitu.compile(loop_model(text))
+    assert_one_artifact_serves(loop_model(text), {"x": normal(3, 2)}, dims={"rows": 3})
+
+
+def test_an_artifact_names_the_sizes_to_fix():
+    model = parse("g (float[n] x, float[m] z) => (y) { y = Add(x, z) }")
+    with pytest.raises(insitu.Error, match=r"compile with dims=\{'m': 1, 'n': 3\}"):
+        artifact_of(model).run({"x": normal(3), "z": normal(1)})
+
+
+RELAX = """
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor(("n", 4), "float32"), c: R.Tensor((), "bool")):
+        if c:
+            out = {then}
+        else:
+            out = R.negative(x)
+        result = R.abs(out)
+        return result
+"""
+
+
+@pytest.mark.parametrize(
+    ("then", "expected"),
+    [
+        ("R.concat((x, x), axis=0)", lambda x: np.concatenate([x, x])),
+        ("R.max(x, axis=0)", lambda x: x.max(0)),
+        ("R.unique(x)", np.unique),
+    ],
+)
+def test_relax_branches_of_different_shapes(then, expected):
+    program = insitu.compile(RELAX.format(then=then), poison=True)
+    for x in (normal(3, 4), normal(1, 4)):
+        for c, right in ((YES, expected(x)), (NO, -x)):
+            np.testing.assert_array_equal(
+                program.run({"x": x, "c": c})["output0"], abs(right), strict=True
+            )
+
+
+def overwriting_after(then):
+    """Its else branch gives the input itself, and the result is then written in place."""
+    return f"""
+@I.ir_module
+class Module:
+    @T.prim_func(private=True, s_tir=True)
+    def negate(a: T.Buffer((4,), "float32")):
+        for i in range(4):
+            with T.sblock("negate"):
+                vi = T.axis.remap("S", [i])
+                a[vi] = -a[vi]
+
+    @R.function
+    def main(x: R.Tensor((4,), "float32"), c: R.Tensor((), "bool")):
+        cls = Module
+        if c:
+            out = {then}
+        else:
+            out = x
+        flat = R.reshape(out, R.shape([4]))
+        result = R.call_tir_inplace(cls.negate, (flat,), [0], R.Tensor((4,), "float32"))
+        return result
+"""
+
+
+@pytest.mark.parametrize(
+    ("then", "status", "message"),
+    [("R.unique(x)", 3, "may not overwrite"), ("R.stack((R.exp(x),))", 1, "but not checked")],
+)
+def test_an_alias_through_a_branch_is_never_called_safe(command, tmp_path, then, status, message):
+    path = tmp_path / "model.relax"
+    path.write_text(overwriting_after(then))
+    assert message in command("check", path, status=status).stderr
