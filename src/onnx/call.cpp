@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "onnx/narrow.h"
+#include "onnx/sequences.h"
 #include "onnx/table.h"
 #include "onnx/values.h"
 #include "ops/loop.h"
@@ -146,10 +147,10 @@ ValueIds Call::all_inputs() {
 
 ValueIds Call::sequence(size_t position) {
   const Item found = item(position);
-  if (const auto* stack = std::get_if<Stack>(&found)) {
-    ValueIds rows(fixed_size(*this, builder_.shape(stack->rows)[0], "the length of its sequence"));
-    for (int64_t i = 0; i < std::ssize(rows); ++i)
-      rows[i] = ops::row_at(builder_, stack->rows, 0, i);
+  if (const std::optional<Index> length = held_length(builder_, found)) {
+    ValueIds rows(fixed_size(*this, *length, "the length of its sequence"));
+    const ValueId all = rows_of(builder_, found);
+    for (int64_t i = 0; i < std::ssize(rows); ++i) rows[i] = ops::row_at(builder_, all, 0, i);
     return rows;
   }
   if (!std::holds_alternative<ValueIds>(found)) fail("input {} must be a sequence", position);

@@ -14,9 +14,16 @@ struct Stack {
   ValueId rows;
 };
 
+/// A sequence of any length, whose tensors differ in one dimension and are joined along it.
+struct Joined {
+  ValueId whole;
+  ValueId ends;  ///< An int64 vector of where each tensor ends in `whole`.
+  size_t axis = 0;
+};
+
 /// What a name stands for: nothing (an input left out, or an empty optional), a tensor, a
-/// sequence whose length is known, or a Stack.
-using Item = std::variant<std::monostate, ValueId, ValueIds, Stack>;
+/// sequence whose length is known, or one of the two forms above.
+using Item = std::variant<std::monostate, ValueId, ValueIds, Stack, Joined>;
 using Items = std::vector<Item>;
 using Integers = std::vector<int64_t>;
 

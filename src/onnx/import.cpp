@@ -5,6 +5,7 @@
 
 #include "onnx/interface.h"
 #include "onnx/narrow.h"
+#include "onnx/sequences.h"
 #include "onnx/survey.h"
 #include "onnx/table.h"
 #include "onnx/widen_float16.h"
@@ -93,6 +94,7 @@ class Scope final : public Surroundings {
  private:
   /// An initializer becomes a constant when it is first read.
   const Item* find(const std::string& name, const Place& place) {
+    if (unpacked_.contains(name)) items_.erase(name);
     if (const auto found = items_.find(name); found != items_.end()) return &found->second;
     const auto stored = initializers_.find(name);
     if (stored == initializers_.end())
@@ -105,6 +107,7 @@ class Scope final : public Surroundings {
     if (const NarrowType* narrow = find_narrow_type(stored->second->element_type)) {
       session_.narrow_types[value] = narrow;
     }
+    if (session_.builder.definition(value) != nullptr) unpacked_.insert(name);
     define(name, value, place);
     return &items_.at(name);
   }
@@ -218,6 +221,8 @@ class Scope final : public Surroundings {
   Indices path_;
   std::unordered_map<std::string, Item> items_;
   std::unordered_map<std::string, const TensorProto*> initializers_;
+  /// Initializers that a node unpacks. Its block may end, so each reader gets a node of its own.
+  std::set<std::string> unpacked_;
 };
 
 /// The input, with the rank and the names of sizes that the options give it.
@@ -308,9 +313,9 @@ std::vector<std::pair<std::string, ValueId>> output_tensors(const Session& sessi
                                                             const Item& item) {
   std::vector<std::pair<std::string, ValueId>> tensors;
   if (const auto* value = std::get_if<ValueId>(&item)) tensors.emplace_back(output.name, *value);
-  if (const auto* stack = std::get_if<Stack>(&item)) {
+  if (const std::optional<Index> length = held_length(session.builder, item)) {
     fail("the output '{}' is a sequence, whose length must be fixed{}", output.name,
-         session.builder.remedy_for(session.builder.shape(stack->rows)[0]));
+         session.builder.remedy_for(*length));
   }
   const auto* sequence = std::get_if<ValueIds>(&item);
   for (size_t i = 0; sequence != nullptr && i < sequence->size(); ++i) {

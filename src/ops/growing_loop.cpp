@@ -139,17 +139,19 @@ class PaddedLoop {
       padded.push_back(size_value(builder_, size));
     }
     return runner(padded, [&](const Index& trip, const ValueIds& carried) {
-      const ValueIds old = cropped(carried);
+      const ValueIds old = cropped(carried, false);
       return repadded(carried, old, body(trip, old));
     });
   }
 
-  /// The values without their padding and their sizes.
-  ValueIds cropped(ValueIds values) {
+  /// The values without their padding and their sizes. A known step ends at its capacity.
+  ValueIds cropped(ValueIds values, bool is_last) {
     const auto first = values.begin() + std::ssize(initial_);
     Indices sizes;
     for (size_t k = 0; k < varying_.size(); ++k) {
-      sizes.push_back(builder_.bind_size(values[initial_.size() + k], capacities_[k]));
+      sizes.push_back(is_last && varying_[k].step
+                          ? capacities_[k]
+                          : builder_.bind_size(values[initial_.size() + k], capacities_[k]));
     }
     values.erase(first, first + std::ssize(varying_));
     const std::vector<TensorType> types = types_with(builder_, initial_, varying_, sizes);
@@ -194,7 +196,10 @@ class PaddedLoop {
 
 Indices bind_sizes(Builder& builder, const ValueIds& scalars) {
   Indices sizes;
-  for (const ValueId scalar : scalars) sizes.push_back(builder.bind_size(scalar));
+  for (const ValueId scalar : scalars) {
+    const std::optional<Indices> known = builder.try_elements(scalar);
+    sizes.push_back(known ? known->at(0) : builder.bind_size(scalar));
+  }
   return sizes;
 }
 
@@ -242,7 +247,7 @@ ValueIds growing_loop(Builder& builder, const Scalar& trips, const ValueIds& ini
   if (!all_known)
     capacities = find_capacities(builder, initial, varying, capacities, body, rehearse);
   PaddedLoop loop(builder, initial, varying, bind_sizes(builder, capacities));
-  return loop.cropped(loop.run(body, run));
+  return loop.cropped(loop.run(body, run), true);
 }
 
 }  // namespace insitu::ops

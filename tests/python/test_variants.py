@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from onnx_models import (
     assert_as_onnx_runtime,
     assert_close,
@@ -171,6 +171,24 @@ LOOPS = {
             => (bool still, seq(float[]) t) {
           still = Identity(on)  row = Gather(x, i)  h = Tanh(row)  t = SequenceInsert(s, h) }>
         y = ConcatFromSequence<axis = 1, new_axis = 1>(all)""",
+    "appends parts of many lengths": """
+        empty = SequenceEmpty()
+        all = Loop(n, go, empty) <body = b (int64 i, bool on, seq(float[]) s)
+            => (bool still, seq(float[]) t) {
+          still = Identity(on)  row = Gather(x, i)  keep = Less(row, unit)
+          part = Compress<axis = 1>(x, keep)  t = SequenceInsert(s, part) }>
+        whole = ConcatFromSequence<axis = 1>(all)  head = SequenceAt(all, first)
+        back = Constant<value_int = -1>()  tail = SequenceAt(all, back)
+        y = Concat<axis = 1>(tail, whole, head)""",
+    "appends a tensor that grows, on some trips": """
+        start = SequenceConstruct(x)
+        last, all = Loop(n, go, x, start) <body = b (int64 i, bool on, float[] p, seq(float[]) s)
+            => (bool still, float[] q, seq(float[]) t) {
+          still = Identity(on)  row = ReduceMin(p, zero)  q = Concat<axis = 0>(p, row)
+          odd = Mod(i, two)  c = Greater(odd, first)
+          t = If(c) <then_branch = a () => (r) { r = Identity(s) },
+                     else_branch = b () => (r) { r = SequenceInsert(s, q) }> }>
+        y = ConcatFromSequence<axis = 0>(all)""",
     "edits a sequence on some trips": """
         rows = SplitToSequence(x)
         all = Loop(n, go, rows) <body = b (int64 i, bool on, seq(float[]) s)
@@ -200,17 +218,44 @@ def test_a_loop_changes_what_it_carries(name, options):
     assert_one_artifact_serves(loop_model(LOOPS[name]), *calls, **options)
 
 
-def test_a_sequence_of_many_shapes_needs_a_fixed_count():
-    model = loop_model("""
-        empty = SequenceEmpty()
-        all = Loop(n, go, empty) <body = b (int64 i, bool on, seq(float[]) s)
-            => (bool still, seq(float[]) t) {
-          still = Identity(on)  end = Unsqueeze(i, zero)  part = Slice(x, zero, end)
-          t = SequenceInsert(s, part) }>
-        y = ConcatFromSequence<axis = 0>(all)""")
-    with pytest.raises(insitu.Error, match=r"one shape; compile with dims=\{'rows': N\}"):
+PREFIXES = """
+    empty = SequenceEmpty()
+    all = Loop(n, go, empty) <body = b (int64 i, bool on, seq(float[]) s)
+        => (bool still, seq(float[]) t) {{
+      still = Identity(on)  end = Unsqueeze(i, zero)  part = Slice(x, zero, end)
+      {part}  t = SequenceInsert(s, kept) }}>
+    {rest}"""
+
+
+def test_tensors_of_many_lengths_cannot_be_stacked():
+    rest = "y = ConcatFromSequence<axis = 0, new_axis = 1>(all)"
+    program = insitu.compile(loop_model(PREFIXES.format(part="kept = Neg(part)", rest=rest)))
+    assert program.run({"x": normal(1, 2)})["y"].shape == (1, 0, 2)
+    with pytest.raises(insitu.Error, match="must have one shape"):
+        program.run({"x": normal(3, 2)})
+
+
+def test_a_sequence_that_varies_in_two_dimensions_needs_a_fixed_count():
+    square = "turned = Transpose(part)  kept = MatMul(part, turned)"
+    model = loop_model(PREFIXES.format(part=square, rest="y = SequenceAt(all, two)"))
+    with pytest.raises(insitu.Error, match=r"one dimension; compile with dims=\{'rows': N\}"):
         insitu.compile(model)
     assert_one_artifact_serves(model, {"x": normal(3, 2)}, dims={"rows": 3})
+
+
+def test_a_loop_that_adds_the_same_on_each_trip_has_a_symbolic_size():
+    program = insitu.compile(loop_model(LOOPS["appends on every trip"]))
+    assert program.outputs[0].shape == ("2 * rows", 2)
+
+
+def test_both_branches_read_a_packed_initializer():
+    model = parse("""
+        g (bool c, float s) => (y) {
+          y = If(c) <then_branch = a () => (r) { r = DequantizeLinear(w, s) },
+                     else_branch = b () => (r) { t = DequantizeLinear(w, s)  r = Neg(t) }>
+        }""")
+    model.graph.initializer.append(helper.make_tensor("w", TensorProto.INT4, [3], [1, -2, 7]))
+    assert_as_onnx_runtime(model, *({"c": c, "s": floats(2)} for c in (YES, NO)))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "onnx/operators/blocks.h"
+#include "onnx/sequences.h"
 #include "onnx/table.h"
 #include "onnx/values.h"
 
@@ -20,20 +21,30 @@ Items inline_branch(Call& call, bool taken) {
 std::optional<Items> import_both_branches(Call& call, ValueId condition) {
   Builder& builder = call.builder();
   std::array<Items, 2> items;
+  const auto is_held = [&](const Item& item) {
+    return std::holds_alternative<ValueId>(item) || held_length(builder, item);
+  };
+  // Each branch gives its sequences in the form that the other last gave, if that is more general.
   const auto block = [&](bool taken) {
     return ops::build_block(builder, {}, [&](const ValueIds&) {
-      const Items& given = items.at(taken ? 0 : 1) = inline_branch(call, taken);
-      return std::ranges::all_of(given, is_one_tensor) ? tensors_in(call, given) : ValueIds();
+      const Items& others = items.at(taken ? 1 : 0);
+      Items& given = items.at(taken ? 0 : 1) = inline_branch(call, taken);
+      for (size_t i = 0; i < std::min(given.size(), others.size()); ++i) {
+        if (held_length(builder, others[i])) given[i] = held_like(builder, given[i], others[i]);
+      }
+      return std::ranges::all_of(given, is_held) ? tensors_in(call, given) : ValueIds();
     });
   };
   const auto both = [&] { return If{block(true), block(false)}; };
+  const auto same_forms = [&] {
+    return std::ranges::equal(items[0], items[1], {}, &Item::index, &Item::index);
+  };
   If branches = both();
   if (items[0].size() != items[1].size()) {
     call.fail("its branches give {} and {} outputs", items[0].size(), items[1].size());
   }
-  for (size_t i = 0; i < items[0].size(); ++i) {
-    if (!is_one_tensor(items[0][i]) || items[0][i].index() != items[1][i].index()) return {};
-  }
+  if (!same_forms()) branches.then_block = block(true);
+  if (!same_forms() || !std::ranges::all_of(items[0], is_held)) return {};
   const std::vector<TensorType> a = ops::types_of(builder, branches.then_block.results);
   const std::vector<TensorType> b = ops::types_of(builder, branches.else_block.results);
   for (size_t i = 0; i < a.size(); ++i) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "onnx/operators/blocks.h"
+#include "onnx/sequences.h"
 #include "onnx/table.h"
 #include "onnx/values.h"
 #include "ops/creation.h"
@@ -24,6 +25,16 @@ using ops::types_of;
 class ShapeChanges : public Error {
  public:
   explicit ShapeChanges(const Error& error) : Error(error) {}
+};
+
+/// The body gives a carried sequence in a more general form than it takes it in.
+class FormChanges : public Error {
+ public:
+  FormChanges(const Error& error, size_t carried, Item given)
+      : Error(error), position(carried), form(std::move(given)) {}
+
+  size_t position;
+  Item form;
 };
 
 /// A graph Loop in the making.
@@ -224,45 +235,55 @@ class LoopImporter {
     }
   }
 
-  /// The first carried values, with each sequence as a Stack.
-  Items stacked_initial() {
-    Items initial = initial_;
-    for (size_t i = 0; i < initial.size(); ++i) {
-      const auto* list = std::get_if<ValueIds>(&initial_[i]);
-      if (list == nullptr) continue;
-      initial[i] = Stack{list->empty() ? empty_stack(i) : ops::stack(builder_, *list, 0)};
-    }
-    return initial;
-  }
-
   /// No rows, of the type that a trip adds to the sequence that is carried at `position`.
-  ValueId empty_stack(size_t position) {
-    const Index number = builder_.trip_size();
+  Stack empty_stack(size_t position) {
+    const Index trip_number = builder_.trip_size();
     const Block block = ops::build_block(builder_, {}, [&](const ValueIds&) {
-      const Item next = trip(number, initial_)[position];
-      if (const auto* stack = std::get_if<Stack>(&next)) return ValueIds{stack->rows};
-      const auto* list = std::get_if<ValueIds>(&next);
-      if (list == nullptr || list->empty())
-        call_.fail("no trip adds to a sequence that it carries");
-      return ValueIds{ops::stack(builder_, *list, 0)};
+      const Item next = held_like(builder_, trip(trip_number, initial_)[position], {});
+      if (const auto* joined = std::get_if<Joined>(&next)) return ValueIds{joined->whole};
+      if (const auto* stack = std::get_if<Stack>(&next))
+        return ValueIds{ops::row_at(builder_, stack->rows, 0, 0)};
+      call_.fail("no trip adds to a sequence that it carries");
     });
-    const Indices shape = ops::replaced(builder_.shape(block.results[0]), 0, 0);
-    const auto varies = [&](const Index& size) { return size.uses(number); };
-    if (ops::uses_inner_size(block, shape) || std::ranges::any_of(shape, varies)) {
-      call_.fail("{}", kRaggedStack);
+    Indices shape = builder_.shape(block.results[0]);
+    int varying = 0;
+    for (Index& size : shape) {
+      if (!size.uses(trip_number) && !ops::uses_inner_size(block, {size})) continue;
+      size = 0;
+      if (++varying > 1) call_.fail("{}", kRaggedSequence);
     }
-    return ops::full(builder_, shape, insitu::number(builder_.dtype(block.results[0]), 0));
+    const Scalar zero = number(builder_.dtype(block.results[0]), 0);
+    return {ops::full(builder_, ops::inserted(shape, 0, 0), zero)};
   }
 
   Items roll_growing() {
-    const Items kinds = stacked_initial();
+    Items initial = initial_;
+    for (size_t i = 0; i < initial.size(); ++i) {
+      const auto* list = std::get_if<ValueIds>(&initial_[i]);
+      initial[i] =
+          list != nullptr && list->empty() ? empty_stack(i) : held_like(builder_, initial_[i], {});
+    }
+    while (true) {
+      try {
+        return roll_growing(initial);
+      } catch (const FormChanges& change) {
+        initial[change.position] = held_like(builder_, initial[change.position], change.form);
+      }
+    }
+  }
+
+  Items roll_growing(const Items& kinds) {
     const ValueIds initial = tensors_in(call_, kinds);
     const TripBody body = [&](const Index& number, const ValueIds& carried) {
       Items next = trip(number, with_tensors(kinds, carried));
       for (size_t i = 0; i < kinds.size(); ++i) {
-        const auto* list = std::get_if<ValueIds>(&next[i]);
-        if (list != nullptr) next[i] = Stack{ops::stack(builder_, *list, 0)};
-        if (next[i].index() != kinds[i].index()) call_.fail("a carried value changes its kind");
+        next[i] = held_like(builder_, next[i], kinds[i]);
+        if (next[i].index() == kinds[i].index()) continue;
+        const Error error = builder_.error("a carried value changes its kind");
+        if (std::holds_alternative<Stack>(kinds[i]) && std::holds_alternative<Joined>(next[i])) {
+          throw FormChanges(error, i, next[i]);
+        }
+        throw Error(error);
       }
       return tensors_in(call_, next);
     };
@@ -426,7 +447,8 @@ void add_loop_operators(OperatorTable& table) {
       "One that carries a sequence, or a tensor that changes shape, is unrolled if its count is a "
       "constant of at most 4,096 trips. Otherwise the tensor must keep its rank, and the "
       "sequence's "
-      "tensors must have one shape. One that has scan outputs and may stop early runs twice.";
+      "tensors may differ in one dimension. One that has scan outputs and may stop early runs "
+      "twice.";
   table.add("Scan", import_scan).limits = "`sequence_lens` of opset 8 is refused.";
 }
 

@@ -1,4 +1,5 @@
 #include "onnx/operators/blocks.h"
+#include "onnx/sequences.h"
 #include "onnx/table.h"
 #include "onnx/values.h"
 #include "ops/creation.h"
@@ -7,7 +8,8 @@
 #include "ops/movement.h"
 #include "ops/shape.h"
 
-// Sequences and optionals exist only while the model is imported, as lists of tensors or as Stacks.
+// Sequences and optionals exist only while the model is imported, as lists of tensors or in the
+// forms of onnx/sequences.h.
 namespace insitu::onnx {
 namespace {
 
@@ -23,11 +25,11 @@ int64_t sequence_position(Call& call, size_t input, const ValueIds& sequence, in
   return position;
 }
 
-/// The rows of the first input, if that is a Stack.
+/// The rows of the first input, unless that is a list.
 std::optional<ValueId> stacked_input(Call& call) {
   const Item item = call.item(0);
-  const auto* stack = std::get_if<Stack>(&item);
-  return stack != nullptr ? std::optional(stack->rows) : std::nullopt;
+  if (!held_length(call.builder(), item)) return {};
+  return rows_of(call.builder(), item);
 }
 
 /// The position that input `input` gives in a Stack of `length`, in [0, limit].
@@ -48,12 +50,12 @@ ValueId rows_between(Builder& builder, ValueId rows, const Index& first, const I
 Stack insert_into_stack(Call& call, ValueId rows) {
   Builder& builder = call.builder();
   const Index length = builder.shape(rows)[0];
-  const ValueId row =
-      ops::expand_dims(builder,
-                       ops::restate_shape(builder, call.input(1),
-                                          ops::removed(builder.shape(rows), 0), kRaggedStack),
-                       {0});
-  if (!call.has_input(2)) return {ops::concat(builder, {rows, row}, 0)};
+  const ValueId row = ops::expand_dims(
+      builder,
+      ops::restate_shape(
+          builder, call.input(1), ops::removed(builder.shape(rows), 0),
+          "a tensor that goes into the middle of a sequence must have the shape of the others"),
+      {0});
   const Index at = stack_position(call, 2, length, length);
   return {ops::concat(
       builder, {rows_between(builder, rows, 0, at), row, rows_between(builder, rows, at, length)},
@@ -70,29 +72,42 @@ Stack erase_from_stack(Call& call, ValueId rows) {
       0)};
 }
 
-/// `x`, with dimension `from` moved so that it becomes dimension `to`.
-ValueId move_axis(Builder& builder, ValueId x, size_t from, size_t to) {
-  ops::Axes order = ops::axes_from(0, builder.rank(x));
-  order.erase(order.begin() + static_cast<int64_t>(from));
-  order.insert(order.begin() + static_cast<int64_t>(to), static_cast<int64_t>(from));
-  return ops::permute(builder, x, order);
-}
-
-ValueId concat_stack(Call& call, ValueId rows) {
+ValueId concat_held(Call& call, const Item& sequence, const Index& length) {
   Builder& builder = call.builder();
-  const Index length = builder.shape(rows)[0];
-  const Indices shape = ops::removed(builder.shape(rows), 0);
   builder.require_at_most(1, length, "the sequence is empty");
   const bool new_axis = call.flag("new_axis");
+  const auto* joined = std::get_if<Joined>(&sequence);
+  if (joined != nullptr && !new_axis &&
+      ops::resolve_axis(builder, call.integer("axis"), builder.rank(joined->whole)) ==
+          joined->axis) {
+    return joined->whole;
+  }
+  const ValueId rows = rows_of(builder, sequence);
   const size_t axis =
-      ops::resolve_axis(builder, call.integer("axis"), shape.size() + (new_axis ? 1 : 0));
-  const ValueId stacked = move_axis(builder, rows, 0, axis);
-  if (new_axis) return stacked;
-  return ops::reshape(builder, stacked, ops::replaced(shape, axis, length * shape[axis]));
+      ops::resolve_axis(builder, call.integer("axis"), builder.rank(rows) - (new_axis ? 0 : 1));
+  return new_axis ? move_axis(builder, rows, 0, axis) : joined_along(builder, {rows}, axis).whole;
+}
+
+ValueId joined_at(Call& call, const Joined& joined) {
+  Builder& builder = call.builder();
+  const Index length = builder.shape(joined.ends)[0];
+  const Index total = builder.shape(joined.whole)[joined.axis];
+  const Index at = stack_position(call, 1, length, length - 1);
+  const Scalar before = builder.at(joined.ends, {max(at - 1, 0)});
+  const Index first = as_size(
+      builder, select(equal(index_value(at), index_value(0)), index_value(0), before), total);
+  const Index size = as_size(builder, builder.at(joined.ends, {at}) - index_value(first), total);
+  const Indices shape = ops::replaced(builder.shape(joined.whole), joined.axis, size);
+  return builder.compute(shape, [&](const Indices& i) {
+    return builder.at(joined.whole, ops::replaced(i, joined.axis, first + i[joined.axis]));
+  });
 }
 
 ValueId import_sequence_at(Call& call) {
   Builder& builder = call.builder();
+  if (const Item item = call.item(0); std::holds_alternative<Joined>(item)) {
+    return joined_at(call, std::get<Joined>(item));
+  }
   if (const std::optional<ValueId> rows = stacked_input(call)) {
     return ops::take(builder, *rows, ops::full(builder, {}, call.scalar(1)), 0);
   }
@@ -107,6 +122,9 @@ ValueId import_sequence_at(Call& call) {
 }
 
 Items import_sequence_insert(Call& call) {
+  if (held_length(call.builder(), call.item(0)) && !call.has_input(2)) {
+    return {appended(call.builder(), call.item(0), call.input(1))};
+  }
   if (const std::optional<ValueId> rows = stacked_input(call))
     return {insert_into_stack(call, *rows)};
   ValueIds sequence = call.sequence(0);
@@ -157,7 +175,9 @@ Items import_split_to_sequence(Call& call) {
 }
 
 ValueId import_concat_from_sequence(Call& call) {
-  if (const std::optional<ValueId> rows = stacked_input(call)) return concat_stack(call, *rows);
+  if (const std::optional<Index> length = held_length(call.builder(), call.item(0))) {
+    return concat_held(call, call.item(0), *length);
+  }
   const ValueIds parts = call.sequence(0);
   if (parts.empty()) call.fail("the sequence is empty");
   return (call.flag("new_axis") ? ops::stack : ops::concat)(call.builder(), parts,
@@ -195,8 +215,8 @@ void add_sequence_operators(OperatorTable& table) {
   });
   table.add("SequenceConstruct", [](Call& call) { return Items{call.all_inputs()}; });
   table.add("SequenceLength", [](Call& call) {
-    const std::optional<ValueId> rows = stacked_input(call);
-    const Index length = rows ? call.builder().shape(*rows)[0] : std::ssize(call.sequence(0));
+    const std::optional<Index> held = held_length(call.builder(), call.item(0));
+    const Index length = held ? *held : std::ssize(call.sequence(0));
     return ops::from_indices(call.builder(), {length}, {});
   });
   table.add("SequenceAt", import_sequence_at);
