@@ -10,9 +10,9 @@ void admit_narrow_types(OperatorTable& table) {
                            "Squeeze", "Tile", "Transpose", "Unsqueeze"}) {
     table.at(name).narrow = Operator::Narrow::Moves;
   }
-  for (const char* name :
-       {"Cast", "CastLike", "DequantizeLinear", "QuantizeLinear", "Shape", "Size",
-        "com.microsoft.DequantizeLinear", "com.microsoft.QuantizeLinear"}) {
+  for (const char* name : {"Cast", "CastLike", "DequantizeLinear", "QuantizeLinear", "Shape",
+                           "Size", "com.microsoft.DequantizeLinear",
+                           "com.microsoft.GatherBlockQuantized", "com.microsoft.QuantizeLinear"}) {
     table.at(name).narrow = Operator::Narrow::Reads;
   }
 }

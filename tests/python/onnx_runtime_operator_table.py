@@ -2,6 +2,7 @@
 
 import itertools
 
+import ml_dtypes
 import numpy as np
 from onnx_models import floats, normal
 
@@ -82,6 +83,16 @@ for step, zero in [(np.float32(0.02), None), (STEPS, codes(24, dtype=np.int8) //
          zero, normal(24))  # fmt: skip
     case("QAttention", codes(2, 3, 8), WEIGHT, normal(24), np.float32(0.03), step, MASKS[1],
          np.uint8(120), zero, num_heads=2)  # fmt: skip
+TABLES = [codes(9, 8), codes(7, 8), codes(2, 8), codes(8), codes(8)[::-1]]
+case("QEmbedLayerNormalization", IDS, KINDS, *TABLES, 1 - KINDS, *STEPS[:5], *codes(5), outputs=2)
+for bits in (2, 4, 8):
+    for zeros in (None, codes(9, (3 * bits + 7) // 8)):
+        case("GatherBlockQuantized", codes(9, 6 * bits), -IDS, normal(9, 3), zeros, bits=bits,
+             block_size=16, constants=[0])  # fmt: skip
+for dtype, axis in itertools.product([ml_dtypes.int4, ml_dtypes.uint4], [0, 1]):
+    for zeros in (None, codes(9, 3).astype(dtype)):
+        case("GatherBlockQuantized", codes(9, 37).astype(dtype), IDS, normal(9, 3), zeros,
+             gather_axis=axis, block_size=16, constants=[0] if zeros is None else [0, 3])  # fmt: skip
 LEFT = [codes(3, 8), *scale_and_zero(0.03, -5)]
 case("QGemm", *LEFT, WEIGHT, *scale_and_zero(0.02, 1, np.int8), alpha=0.5)
 case("QGemm", *LEFT, WEIGHT.T, STEPS, codes(24, dtype=np.int8) // 16, np.int32(normal(24) * 500),

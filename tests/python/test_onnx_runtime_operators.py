@@ -196,7 +196,6 @@ def optimised(model, folder):
 def dynamically_quantised(model, folder):
     quantization.quantize_dynamic(
         optimised(model, folder), folder / "quantised.onnx", reduce_range=True,
-        op_types_to_quantize=["MatMul", "Attention"],
         extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
     )  # fmt: skip
     return optimised(onnx.load(folder / "quantised.onnx"), folder)
@@ -223,7 +222,7 @@ def statically_quantised(model, folder):
     [
         (classifier, optimised, "FusedConv FusedGemm", 1e-5),
         (encoder, optimised, "EmbedLayerNormalization Attention BiasGelu", 1e-5),
-        (encoder, dynamically_quantised, "QAttention DynamicQuantizeMatMul", 0.01),
+        (encoder, dynamically_quantised, "QEmbedLayerNormalization QAttention", 0.01),
         (classifier, statically_quantised, "QGemm QLinearAdd QLinearConcat QLinearSoftmax", 0.01),
     ],
 )

@@ -1,3 +1,4 @@
+#include "onnx/operators/quantization.h"
 #include "onnx/table.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
@@ -51,26 +52,35 @@ ValueId token_counts(Call& call, size_t position, const Index& batch) {
   return ops::reduce(builder, ScalarOp::Add, kept, {{1}});
 }
 
+/// The quantised form has a scale and a zero point for each of inputs 2 to 6, and no position ids.
+template <bool quantized>
 Items import_embed_norm(Call& call) {
   Builder& builder = call.builder();
   const Indices& tokens = builder.shape(call.input(0, 2));
+  // Rows are picked first, so that a table stays as narrow as the file has it.
+  const auto real = [&](ValueId part, size_t position) {
+    if (!quantized) return part;
+    per_tensor(call, position + 6);
+    return call.apply("DequantizeLinear",
+                      {part, call.item(position + 6), call.item(position + 11)});
+  };
   const auto rows = [&](size_t table, size_t ids) {
     ops::require_broadcast(builder, builder.shape(call.input(ids, 2)), tokens);
-    return ops::take(builder, call.float_input(table, 2), call.integer_input(ids), 0);
+    return real(ops::take(builder, call.input(table, 2), call.integer_input(ids), 0), table);
   };
-  const Indices& table = builder.shape(call.float_input(3, 2));
-  if (!call.has_input(8)) {
-    builder.require_at_most(tokens[1], table[0], "each token needs an embedding of its position");
-  }
-  const ValueId places = call.has_input(8)
-                             ? rows(3, 8)
-                             : ops::crop(builder, call.input(3), {{0, tokens[1]}, {0, table[1]}});
+  const auto leading_rows = [&](size_t table) {
+    const Indices& shape = builder.shape(call.input(table, 2));
+    builder.require_at_most(tokens[1], shape[0], "each token needs an embedding of its position");
+    return real(ops::crop(builder, call.input(table), {{0, tokens[1]}, {0, shape[1]}}), table);
+  };
+  const ValueId places = !quantized && call.has_input(8) ? rows(3, 8) : leading_rows(3);
   ValueId sum = ops::binary(builder, ScalarOp::Add, rows(2, 0), places);
   if (call.has_input(1) || call.has_input(4)) {
     sum = ops::binary(builder, ScalarOp::Add, sum, rows(4, 1));
   }
+  ops::require_float(builder, sum);
   call.ignore("mask_index_type");
-  const ops::Norm norm{call.input(5), call.input(6), call.real("epsilon", 1e-12)};
+  const ops::Norm norm{real(call.input(5), 5), real(call.input(6), 6), call.real("epsilon", 1e-12)};
   return {ops::layer_norm(builder, sum, {-1}, norm).result, token_counts(call, 7, tokens[0]), sum};
 }
 
@@ -149,7 +159,8 @@ void add_microsoft_fused_operators(OperatorTable& table) {
   table.add("com.microsoft.SkipLayerNormalization", import_skip_norm<true>).limits = no_statistics;
   table.add("com.microsoft.SkipSimplifiedLayerNormalization", import_skip_norm<false>).limits =
       no_statistics;
-  table.add("com.microsoft.EmbedLayerNormalization", import_embed_norm);
+  table.add("com.microsoft.EmbedLayerNormalization", import_embed_norm<false>);
+  table.add("com.microsoft.QEmbedLayerNormalization", import_embed_norm<true>);
   table.add("com.microsoft.FusedConv", import_fused_conv);
   table.add("com.microsoft.FusedGemm", import_fused_gemm);
   table.add("com.microsoft.FusedMatMul", import_fused_matmul);

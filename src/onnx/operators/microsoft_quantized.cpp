@@ -1,7 +1,9 @@
 #include "onnx/narrow.h"
+#include "onnx/operators/cast.h"
 #include "onnx/operators/quantization.h"
 #include "onnx/table.h"
 #include "ops/elementwise.h"
+#include "ops/indexing.h"
 #include "ops/linear_algebra.h"
 #include "ops/movement.h"
 #include "ops/shape.h"
@@ -17,11 +19,10 @@ ValueId with_column_bias(Call& call, ValueId x, size_t position) {
   return ops::binary(builder, ScalarOp::Add, x, call.input(position));
 }
 
-/// Number `position` in a row of bytes, each of which packs several, the lowest bits first.
-Scalar unpacked(const Builder& builder, ValueId bytes, const Index& row, const Index& position,
-                int64_t bits) {
-  const Scalar byte = builder.at(bytes, {row, floor_div(position, 8 / bits)});
-  return bit_field(byte, mod(position, 8 / bits), bits);
+/// An element of a tensor whose bytes each pack several along its last axis, the lowest bits first.
+Scalar unpacked(const Builder& builder, ValueId bytes, const Indices& i, int64_t bits) {
+  const Indices byte = ops::replaced(i, i.size() - 1, floor_div(i.back(), 8 / bits));
+  return bit_field(builder.at(bytes, byte), mod(i.back(), 8 / bits), bits);
 }
 
 ValueId import_matmul_n_bits(Call& call) {
@@ -48,14 +49,65 @@ ValueId import_matmul_n_bits(Call& call) {
     const Indices group = {i[1], floor_div(i[0], block)};
     Scalar zero = integer(DType::I32, 1 << (bits - 1));
     if (zeros) {
-      zero = packed_zeros ? unpacked(builder, *zeros, group[0], group[1], bits)
-                          : builder.at(*zeros, group);
+      zero = packed_zeros ? unpacked(builder, *zeros, group, bits) : builder.at(*zeros, group);
     }
     const Scalar steps =
-        cast(DType::F32, unpacked(builder, packed, i[1], i[0], bits)) - cast(DType::F32, zero);
+        cast(DType::F32, unpacked(builder, packed, {i[1], i[0]}, bits)) - cast(DType::F32, zero);
     return cast(builder.dtype(a), steps * cast(DType::F32, builder.at(scales, group)));
   });
   return with_column_bias(call, ops::matmul(builder, a, weight), 5);
+}
+
+/// The table is of a 4-bit type, or of bytes that pack `bits` along its last axis. Its zero points
+/// are stored in the same way.
+ValueId import_gather_blocks(Call& call) {
+  Builder& builder = call.builder();
+  const ValueId table = decoded_input(call, 0);
+  const ValueId ids = call.integer_input(1);
+  const int64_t bits = call.positive("bits", 4);
+  const bool packed = call.narrow_type(0) == nullptr;
+  if (packed && (builder.dtype(table) != DType::U8 || 8 % bits != 0)) {
+    call.fail("{} bits in a table of {} are not supported", bits, to_string(builder.dtype(table)));
+  }
+  const int64_t per_entry = packed ? 8 / bits : 1;
+  Indices shape = builder.shape(table);
+  const size_t gathered = ops::resolve_axis(builder, call.integer("gather_axis", 0), shape.size());
+  const size_t blocked = ops::resolve_axis(builder, call.integer("quantize_axis", 1), shape.size());
+  const int64_t block = call.positive("block_size", 128);
+  shape.back() = shape.back() * per_entry;
+  const auto parameter = [&](size_t position, int64_t packing) {
+    Indices expected = ops::replaced(shape, blocked, ceil_div(shape[blocked], block));
+    expected.back() = ceil_div(expected.back(), packing);
+    const Indices& given = builder.shape(call.input(position, shape.size()));
+    for (size_t d = 0; d < shape.size(); ++d) {
+      ops::same_size(builder, given[d], expected[d], "the table and its scales or zero points");
+    }
+    return decoded_input(call, position);
+  };
+  const ValueId scales = parameter(2, 1);
+  ops::require_float(builder, scales);
+  const auto zeros = call.has_input(3) ? std::optional(parameter(3, per_entry)) : std::nullopt;
+  const auto entry = [&](ValueId x, const Indices& i) {
+    return cast(DType::F32, packed ? unpacked(builder, x, i, bits) : builder.at(x, i));
+  };
+  const auto dequantize = [&](const Indices& i) {
+    const Indices group = ops::replaced(i, blocked, floor_div(i[blocked], block));
+    const Scalar zero =
+        zeros ? entry(*zeros, group) : integer(DType::F32, packed ? 1 << (bits - 1) : 0);
+    return cast(builder.dtype(scales),
+                (entry(table, i) - zero) * cast(DType::F32, builder.at(scales, group)));
+  };
+  const size_t after_ids = gathered + builder.rank(ids);
+  const Indices result =
+      ops::joined(ops::joined(ops::sublist(shape, 0, gathered), builder.shape(ids)),
+                  ops::sublist(shape, gathered + 1, shape.size()));
+  return builder.compute(result, [&](const Indices& i) {
+    const Indices rest =
+        ops::joined(ops::sublist(i, 0, gathered), ops::sublist(i, after_ids, i.size()));
+    return ops::look_up_all(
+        {builder.at(ids, ops::sublist(i, gathered, after_ids))}, {shape[gathered]},
+        [&](const Indices& row) { return dequantize(ops::inserted(rest, gathered, row[0])); });
+  });
 }
 
 /// `factor` times the int32 `sums` times the scales at two positions, in float32.
@@ -209,6 +261,7 @@ Items import_dynamic_lstm(Call& call) {
 void add_microsoft_quantized_operators(OperatorTable& table) {
   table.add("com.microsoft.MatMulNBits", import_matmul_n_bits).limits =
       "The weight is expanded to the input's type. No `g_idx`.";
+  table.add("com.microsoft.GatherBlockQuantized", import_gather_blocks);
   table.add("com.microsoft.MatMulIntegerToFloat", import_integer_to_float);
   table.add("com.microsoft.DynamicQuantizeMatMul", import_dynamic_matmul);
   table.add("com.microsoft.DynamicQuantizeLSTM", import_dynamic_lstm).limits =
