@@ -112,7 +112,7 @@ def test_a_layer_that_is_quantised_in_blocks(name):
           q = QuantizeLinear(x, step, zero)  a = DequantizeLinear(q, step, zero)
           b = DequantizeLinear<axis = 0, block_size = 8>(w, scales)  y = MatMul(a, b)
         }""")
-    weight = (normal(16, 5) * 3).astype(name)
+    weight = np.resize(every_code(name)[:77], (16, 5))
     stored = {"w": weight, "scales": normal(2, 5), "zero": np.array(name in INTEGERS, name)}
     model.graph.initializer.extend(numpy_helper.from_array(x, key) for key, x in stored.items())
     assert_as_onnx_runtime(model, {"x": normal(1, 16)}, {"x": normal(7, 16) * 4})
@@ -133,6 +133,18 @@ def test_codes_are_never_taken_for_numbers(nodes):
     )
     with pytest.raises(insitu.Error, match="the type int4 is not supported for"):
         compiled(model, {"x": normal(4), "c": np.array(True)})
+
+
+def test_a_packed_weight_serves_both_branches_and_what_follows():
+    model = parse("""
+        g (float[n] x) => (y) <float zero = {0}> {
+          total = ReduceSum<keepdims = 0>(x)  c = Less(total, zero)
+          s = If(c) <then_branch = t () => (a) { p = Cast<to = 1>(w)  a = Add(x, p) },
+                     else_branch = e () => (b) { q = Cast<to = 1>(w)  b = Mul(x, q) }>
+          r = Cast<to = 1>(w)  y = Sub(s, r)
+        }""")
+    model.graph.initializer.append(numpy_helper.from_array(np.resize(every_code("int4"), 99), "w"))
+    assert_as_onnx_runtime(model, {"x": abs(normal(99))}, {"x": -abs(normal(99))})
 
 
 def test_a_narrow_output_must_be_declared():
