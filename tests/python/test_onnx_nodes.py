@@ -112,7 +112,7 @@ def test_every_node_test_is_right_or_refused_in_the_interpreter():
             right += runs_right(name, interpreted)
         except Exception as error:
             raise AssertionError(name) from error
-    assert right >= 1704
+    assert right >= 1708
 
 
 @pytest.mark.parametrize("name", [n for n in NAMES if zlib.crc32(n.encode()) % SAMPLE_ONE_IN == 0])
