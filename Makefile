@@ -111,8 +111,10 @@ bench-libraries: python-build
 	$(ninja) _core
 	$(with_module) bench/libraries.sh $(ARGS)
 
-wheel: packages | $(VENV)/bin/python
-	$(python) -m pip wheel --no-deps --wheel-dir dist .
+wheel: packages $(VENV)/wheel.installed
+	rm -rf build-wheel
+	$(python) -m pip wheel --no-deps --wheel-dir build-wheel .
+	PATH=$(dir $(python)):$$PATH auditwheel repair --wheel-dir dist build-wheel/*.whl
 
 install: all
 	$(ninja) insitu_runtime

@@ -8,15 +8,20 @@ if(NOT DEFINED Python_EXECUTABLE)
   return()
 endif()
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy
+             ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_DIR
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
 set(package ${PROJECT_BINARY_DIR}/python/insitu)
 file(GLOB sources CONFIGURE_DEPENDS src/python/*.cpp)
-nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${sources})
-target_compile_options(nanobind-static PRIVATE -w)
+# A wheel for Python 3.12 and later is on the stable ABI. Before that, nanobind has it only through
+# a separate package, which would have to share the system's C++ library with this module.
+nanobind_add_module(_core STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${sources})
+get_target_property(nanobind_library _core LINK_LIBRARIES)
+list(FILTER nanobind_library INCLUDE REGEX ^nanobind)
+target_compile_options(${nanobind_library} PRIVATE -w)
 target_include_directories(_core PRIVATE src)
 target_link_libraries(_core PRIVATE insitu::cli Python::NumPy)
 # The pool's threads outlive any import, and nothing of ours may clash with another package's.
@@ -35,14 +40,11 @@ if(SKBUILD)
   # Loading the system's C++ library would break a later import that needs a newer one, as those
   # of Conda do. So the wheel has its own, and {fmt}, inside the module.
   target_link_options(_core PRIVATE -static-libstdc++ -static-libgcc)
-  set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
   install(TARGETS _core LIBRARY DESTINATION insitu COMPONENT python)
-  file(REAL_PATH ${LIBZIP} library)
-  string(REGEX MATCH "libzip\\.so\\.[0-9]+" soname ${library})
-  install(FILES ${library} DESTINATION insitu/lib RENAME ${soname} COMPONENT python)
 
+  # `make wheel` copies in libzip, with the OpenSSL and bzip2 that it links.
   foreach(name llvm-19-dev libfmt-dev libzip-dev libzstd-dev libxxhash-dev libcli11-dev
-               libprotozero-dev nlohmann-json3-dev)
+               libprotozero-dev nlohmann-json3-dev libssl3 libbz2-1.0)
     install(FILES /usr/share/doc/${name}/copyright DESTINATION insitu/licenses RENAME ${name}.txt
             COMPONENT python OPTIONAL)
   endforeach()
