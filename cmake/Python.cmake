@@ -29,7 +29,7 @@ target_link_options(_core PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/insitu
-     python/insitu/*.py python/insitu/METADATA)
+     python/insitu/*.py python/insitu/*.egg-info)
 foreach(module IN LISTS modules)
   cmake_path(GET module PARENT_PATH folder)
   file(MAKE_DIRECTORY ${package}/${folder})

@@ -1,7 +1,8 @@
 """Puts insitu in the place of ONNX Runtime.
 
 `site` holds a package named onnxruntime and its metadata, as if pip had installed them there. So
-whatever asks Python for that package finds it, once the folder is first on the path.
+whatever asks Python for that package finds it, once the folder is first on the path. The metadata
+is an `.egg-info` file, because a wheel cannot carry a second `.dist-info` folder.
 """
 
 import importlib
