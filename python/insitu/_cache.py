@@ -20,7 +20,7 @@ from insitu._options import Options
 Cache: TypeAlias = bool | str | os.PathLike[str] | None
 
 _DEFAULT_LIMIT = 4 << 30
-_SECONDS_WORTH_KEEPING = 0.5
+_SECONDS_WORTH_KEEPING = 0.1
 _ENTRY_PATTERN = "[0-9a-f]" * 64 + ".insitu"
 
 
