@@ -105,13 +105,15 @@ double loop_seconds(int spread) {
 
 int main() {
   const double cycle = cycle_seconds();
-  const auto private_cache = static_cast<size_t>(std::max(sysconf(_SC_LEVEL2_CACHE_SIZE), 1L << 18));
+  const auto private_cache =
+      static_cast<size_t>(std::max(sysconf(_SC_LEVEL2_CACHE_SIZE), 1L << 18));
   const auto bandwidth = [&](size_t bytes) { return kVectorBytes * cycle / load_seconds(bytes); };
   std::printf("clock, GHz                     %5.2f\n", 1e-9 / cycle);
   std::printf("kVectorPorts                   %5.1f\n", 12 * cycle / product_seconds<12>());
   std::printf("kLoadPorts                     %5.1f\n", cycle / load_seconds(8 << 10));
   std::printf("kProductLatency                %5.1f\n", product_seconds<1>() / cycle);
-  std::printf("kLoopExitCycles                %5.1f\n", (loop_seconds(7) - loop_seconds(0)) / cycle);
+  std::printf("kLoopExitCycles                %5.1f\n",
+              (loop_seconds(7) - loop_seconds(0)) / cycle);
   std::printf("bytes a cycle, private cache   %5.1f\n", bandwidth(private_cache / 2));
   std::printf("bytes a cycle, shared cache    %5.1f\n", bandwidth(private_cache * 8));
   std::printf("bytes a cycle, memory          %5.1f\n", bandwidth(256 << 20));

@@ -42,7 +42,7 @@ constexpr std::array kProducts = {
     ProductInstruction{ScalarOp::PairProducts, DType::I32, "sse2", "pmaddwd", 2},
 };
 
-/// Counted in the code that lowering writes, roughly.
+/// Counted, roughly.
 constexpr double kDivisionSlots = 6;
 constexpr double kFunctionSlots = 16;
 /// With this many vectors of columns, a slow last panel no longer shows.

@@ -66,9 +66,9 @@ Panel panel_for(const ProductShape& product, const Target& target);
 /// would only buy a larger arena.
 double memory_unit(const Target& target);
 
-// Times are in cycles of one core. "Measured" figures are those of bench/machine.cpp, rounded.
-// "Fitted" ones stand for several effects at once: they are the values that did best over the
-// models of bench/run.py, or over the named layers of bench/layers.py.
+// Times are in cycles of one core. "Measured" figures are what bench/machine.cpp gives, rounded,
+// and "counted" ones are instructions in the code that lowering writes. "Fitted" ones stand for
+// several effects at once, and were tuned on the ten models of bench/run.py.
 
 constexpr int64_t kCacheLine = 64;
 /// Rows that lie a multiple of this apart compete for a few sets of the nearest cache.
@@ -83,15 +83,15 @@ constexpr double kProductLatency = 4.6;
 constexpr double kCyclesBesideLoad = 0.05;
 /// Measured: a mispredicted branch, as at the end of a reduction.
 constexpr double kLoopExitCycles = 16;
-/// Fitted on "transpose" and "resize linear": load slots for a lane that is fetched alone, for one
+/// Counted: load slots for a lane that is fetched alone, for one
 /// whose address needs a division, and the factor for lanes that a guard may switch off.
 constexpr double kGatherSlots = 1.5;
 constexpr double kGatherSlotsWithDivision = 8;
 constexpr double kGuardedGatherFactor = 2.5;
 
-/// Fitted, in bytes a cycle. They are above the measured bandwidths, since a fetch is partly hidden
-/// behind arithmetic: from the private cache, from the shared one, and of bytes that are new to a
-/// thread.
+/// Fitted, in bytes a cycle. They are above the measured bandwidths (31, 17 and 3 on Zen 3), since
+/// a fetch is partly hidden behind arithmetic: from the private cache, from the shared one, and of
+/// bytes that are new to a thread.
 constexpr double kPrivateCacheBandwidth = 48;
 constexpr double kSharedCacheBandwidth = 64;
 constexpr double kFirstFetchBandwidth = 16;
@@ -112,11 +112,11 @@ constexpr int64_t kDeepSum = 96;
 /// Fitted: a copy into panels that is made at each call must serve this many rows.
 constexpr int64_t kFewestRowsForCopy = 8;
 
-/// Fitted on the ResNets and U-Net, in multiply-adds: transforming an element for Winograd's
+/// Fitted, in multiply-adds: transforming an element for Winograd's
 /// method, and fetching a weight from memory.
 constexpr double kTransformCost = 14;
 constexpr double kWeightFetchCost = 14;
-/// Fitted likewise: what Winograd's small products cost, and what direct ones do, beside their
+/// Fitted: what Winograd's small products cost, and what direct ones do, beside their
 /// count.
 constexpr double kTransformedProductFactor = 1.15;
 constexpr double kDirectProductFactor = 0.85;

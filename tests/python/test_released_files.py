@@ -74,3 +74,9 @@ def test_carried_state(stored):
 def test_the_plan_is_still_explained(stored):
     plan = stored("attention.insitu").explain({"rows": 64, "keys": 64})
     assert plan.arena_bytes > 0 and "y" in str(plan) and "<svg" in plan.html()
+
+
+def test_a_new_state_takes_its_batch_from_the_first_call(stored):
+    model, state = stored("new-state.pickle")
+    model.run({"ids": np.array([[4], [1]])}, state=state)
+    np.testing.assert_array_equal(state["cache"], TABLE[[[4], [1]]])

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import onnx
 import pytest
-from small_models import dense_layer, onnx_model
+from small_models import EXAMPLES, dense_layer, onnx_model
 
 import insitu
 
@@ -107,3 +107,10 @@ def test_a_leaf_names_the_instruction_that_its_code_has(emit, flag):
     model = dense_layer(normal(64, 128))
     named = re.search(r"(\w+), panels of", emit(model, "tiles", flag).stdout)
     assert named and named[1] in emit(model, "asm", flag).stdout
+
+
+def test_the_manuals_example_is_what_the_command_prints(command):
+    flags = ("--threads=2", "--cpu=znver3", "--emit=tiles")
+    printed = command("opt", EXAMPLES / "convolution.relax", *flags).stdout
+    manual = (EXAMPLES.parent / "docs" / "architecture.md").read_text()
+    assert printed and set(printed.splitlines()) <= set(manual.splitlines())
