@@ -307,16 +307,20 @@ Item add_fed_input(Session& session, const ValueInfo& input, const ImportOptions
   return input.kind.ends_with("sequence") ? Item(tensors) : Item(tensors.at(0));
 }
 
+/// An output has a tensor for each element of a sequence, so its length must be known.
+Item with_fixed_length(Session& session, Scope& scope, const ValueInfo& output, const Item& item) {
+  if (!held_length(session.builder, item)) return item;
+  const NodeProto reader{.op_type = fmt::format("the output '{}'", output.name)};
+  return Call(session.builder, scope, reader, {item}, {}, kNewestOpset, {.file = session.path})
+      .sequence(0);
+}
+
 /// The graph's outputs for one of the model's, by name.
 std::vector<std::pair<std::string, ValueId>> output_tensors(const Session& session,
                                                             const ValueInfo& output,
                                                             const Item& item) {
   std::vector<std::pair<std::string, ValueId>> tensors;
   if (const auto* value = std::get_if<ValueId>(&item)) tensors.emplace_back(output.name, *value);
-  if (const std::optional<Index> length = held_length(session.builder, item)) {
-    fail("the output '{}' is a sequence, whose length must be fixed{}", output.name,
-         session.builder.remedy_for(*length));
-  }
   const auto* sequence = std::get_if<ValueIds>(&item);
   for (size_t i = 0; sequence != nullptr && i < sequence->size(); ++i) {
     tensors.emplace_back(element_name(output.name, i), (*sequence)[i]);
@@ -379,7 +383,8 @@ Graph import_model(const ModelProto& model, const std::string& path, const Impor
   for (size_t i = 0; i < items.size(); ++i) {
     const ValueInfo& output = model.graph.outputs[i];
     if (!seen.insert(output.name).second) continue;
-    for (const auto& [name, value] : output_tensors(session, output, items[i])) {
+    const Item item = with_fixed_length(session, scope, output, items[i]);
+    for (const auto& [name, value] : output_tensors(session, output, item)) {
       const auto has_name = [&name = name](const ValueInfo& other) { return other.name == name; };
       if (name != output.name &&
           std::any_of(model.graph.outputs.begin(), model.graph.outputs.end(), has_name)) {

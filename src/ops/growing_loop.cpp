@@ -244,8 +244,12 @@ ValueIds growing_loop(Builder& builder, const Scalar& trips, const ValueIds& ini
     capacities.push_back(full(builder, {}, index_value(first_sizes[k]) + spare));
     all_known = all_known && step;
   }
-  if (!all_known)
-    capacities = find_capacities(builder, initial, varying, capacities, body, rehearse);
+  if (!all_known) {
+    const ValueIds found = find_capacities(builder, initial, varying, capacities, body, rehearse);
+    for (size_t k = 0; k < varying.size(); ++k) {
+      if (!varying[k].step) capacities[k] = found[k];
+    }
+  }
   PaddedLoop loop(builder, initial, varying, bind_sizes(builder, capacities));
   return loop.cropped(loop.run(body, run), true);
 }

@@ -243,6 +243,19 @@ def test_a_sequence_that_varies_in_two_dimensions_needs_a_fixed_count():
     assert_one_artifact_serves(model, {"x": normal(3, 2)}, dims={"rows": 3})
 
 
+def test_a_sequence_that_is_an_output_needs_a_known_length():
+    text = """
+        g (float[rows] x, int64 fed) => (seq(float[]) all) <bool go = {{1}}, int64[1] zero = {{0}}> {{
+          n = {count}  {loop}
+        }}"""
+    loop = PREFIXES.format(part="kept = Neg(part)", rest="")
+    inputs = {"x": floats([1, 2, 3]), "fed": np.array(3)}
+    parts = insitu.compile(parse(text.format(count="Identity(fed)", loop=loop))).run(inputs)["all"]
+    assert [part.tolist() for part in parts] == [[], [-1], [-1, -2]]
+    with pytest.raises(insitu.Error, match=r"output 'all': .* dims=\{'rows': N\}"):
+        insitu.compile(parse(text.format(count="Size(x)", loop=loop)))
+
+
 def test_a_loop_that_adds_the_same_on_each_trip_has_a_symbolic_size():
     program = insitu.compile(loop_model(LOOPS["appends on every trip"]))
     assert program.outputs[0].shape == ("2 * rows", 2)
