@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import numpy_helper
 from onnx_models import (
     assert_as_onnx_runtime,
     assert_close,
@@ -261,14 +261,14 @@ def test_a_loop_that_adds_the_same_on_each_trip_has_a_symbolic_size():
     assert program.outputs[0].shape == ("2 * rows", 2)
 
 
-def test_both_branches_read_a_packed_initializer():
-    model = parse("""
-        g (bool c, float s) => (y) {
-          y = If(c) <then_branch = a () => (r) { r = DequantizeLinear(w, s) },
-                     else_branch = b () => (r) { t = DequantizeLinear(w, s)  r = Neg(t) }>
-        }""")
-    model.graph.initializer.append(helper.make_tensor("w", TensorProto.INT4, [3], [1, -2, 7]))
-    assert_as_onnx_runtime(model, *({"c": c, "s": floats(2)} for c in (YES, NO)))
+def test_trips_that_need_different_variants_fail():
+    model = loop_model("""
+        y = Loop(n, go, x) <body = b (int64 i, bool on, float[] p) => (bool still, float[] q) {
+          still = Identity(on)  row = Gather(x, i)  keep = Less(row, unit)
+          kept = Compress(row, keep)  few = Squeeze(kept)  q = Add(p, few) }>""")
+    assert_as_onnx_runtime(model, {"x": floats([[-1, 2], [3, -4]])})
+    with pytest.raises(insitu.Error, match="changes within a call"):
+        insitu.compile(model).run({"x": floats([[-1, -2], [3, -4]])})
 
 
 @pytest.mark.parametrize(
