@@ -9,6 +9,8 @@
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar.h>
 
+#include <algorithm>
+
 #include "emit/target.h"
 #include "emit/translate.h"
 #include "support/parallel.h"
@@ -16,8 +18,10 @@
 namespace insitu {
 namespace {
 
-/// Functions are compiled in batches of about this many instructions, each on any thread.
-constexpr size_t kBatchInstructions = 6000;
+/// Functions are compiled in batches, each on any thread. Their sizes are in instructions.
+constexpr size_t kSmallestBatch = 1000;
+constexpr size_t kLargestBatch = 6000;
+constexpr size_t kFewestBatches = 12;
 
 using Batch = std::vector<const loops::Function*>;
 
@@ -91,15 +95,22 @@ Batch all_functions(const loops::Module& module) {
 
 std::vector<std::string> emit_objects(const loops::Module& module, const Target& target,
                                       const std::string& prefix) {
+  // The largest go first and small modules are cut finer, so that threads finish together.
+  Batch functions = all_functions(module);
+  auto size_of = [](const loops::Function* function) { return function->instructions.size(); };
+  std::ranges::stable_sort(functions, std::greater<>(), size_of);
+  size_t total = 0;
+  for (const loops::Function* function : functions) total += size_of(function);
+  size_t batch_size = std::clamp(total / kFewestBatches, kSmallestBatch, kLargestBatch);
   std::vector<Batch> batches;
-  size_t filled = kBatchInstructions;
-  for (const loops::Function* function : all_functions(module)) {
-    if (filled >= kBatchInstructions) {
+  size_t filled = batch_size;
+  for (const loops::Function* function : functions) {
+    if (filled >= batch_size) {
       batches.emplace_back();
       filled = 0;
     }
     batches.back().push_back(function);
-    filled += function->instructions.size();
+    filled += size_of(function);
   }
   std::vector<std::string> objects(batches.size());
   in_parallel(batches.size(), 1, [&](size_t i) {

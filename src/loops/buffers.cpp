@@ -99,4 +99,23 @@ void write(Frame& frame, const Buffer& buffer, const Location& at, const Lanes& 
   report(frame, offsetof(abi::Sanitizer, store), buffer, at, lanes);
 }
 
+Location across(const Location& at, const Lanes& lanes, int64_t lane, int64_t width) {
+  auto run = [&](const Index& start) {
+    return substitute(start, {lanes.lane}, {lane}) + lanes.lane * width;
+  };
+  return {run(at.bytes), run(at.position)};
+}
+
+void transpose(std::vector<Register>& vectors) {
+  Writer& w = *vectors[0].writer;
+  for (int64_t block = std::ssize(vectors) / 2; block > 0; block /= 2) {
+    for (int64_t i = 0; i < std::ssize(vectors); ++i) {
+      if ((i & block) != 0) continue;
+      std::vector<Register> pair = {vectors[i], vectors[i + block]};
+      vectors[i] = w.pure(Op::Interleave, pair[0].type, pair, block);
+      vectors[i + block] = w.pure(Op::Interleave, pair[0].type, pair, -block);
+    }
+  }
+}
+
 }  // namespace insitu::loops

@@ -37,4 +37,9 @@ Register read(Frame& frame, const Buffer& buffer, const Location& at, const Lane
 void write(Frame& frame, const Buffer& buffer, const Location& at, const Lanes& lanes,
            Register value);
 
+/// The run of elements, `width` bytes each, that starts where one lane of `at` is.
+Location across(const Location& at, const Lanes& lanes, int64_t lane, int64_t width);
+/// Of as many vectors as each has lanes.
+void transpose(std::vector<Register>& vectors);
+
 }  // namespace insitu::loops

@@ -82,21 +82,9 @@ void Evaluator::load_across(const Scalar& load, const std::vector<Point*>& point
   if (!frame_.varies(first.bytes)) return;
   const Buffer& buffer = scope_.buffers.at(load->source);
   std::vector<Register> vectors;
-  for (int64_t column = 0; column < lanes.count; ++column) {
-    auto along_rows = [&](const Index& start) {
-      return substitute(start, {lanes.lane}, {column}) + lanes.lane * width;
-    };
-    vectors.push_back(
-        read(frame_, buffer, {along_rows(first.bytes), along_rows(first.position)}, lanes, false));
-  }
-  for (int64_t block = lanes.count / 2; block > 0; block /= 2) {
-    for (int64_t i = 0; i < lanes.count; ++i) {
-      if ((i & block) != 0) continue;
-      std::vector<Register> pair = {vectors[i], vectors[i + block]};
-      vectors[i] = writer_.pure(Op::Interleave, pair[0].type, pair, block);
-      vectors[i + block] = writer_.pure(Op::Interleave, pair[0].type, pair, -block);
-    }
-  }
+  for (int64_t column = 0; column < lanes.count; ++column)
+    vectors.push_back(read(frame_, buffer, across(first, lanes, column, width), lanes, false));
+  transpose(vectors);
   for (int64_t r = 0; r < lanes.count; ++r) points[r]->known[load.get()] = vectors[r];
 }
 

@@ -177,6 +177,24 @@ class NestWriter {
     }
   }
 
+  /// Stores a square as vectors along its rows, if the destination is contiguous that way.
+  bool store_across(std::vector<Point>& points) {
+    const Lanes& lanes = points[0].lanes;
+    int64_t width = size_of(piece_.body.dtype());
+    Location first{points[0].resolve(written_.bytes), points[0].resolve(written_.position)};
+    if (std::ssize(points) != lanes.count || !piece_.lookups.empty()) return false;
+    for (int64_t r = 1; r < lanes.count; ++r) {
+      if (points[r].resolve(written_.bytes) != first.bytes + r * width) return false;
+    }
+    std::vector<Register> vectors;
+    for (Point& point : points)
+      vectors.push_back(writer_.widen(evaluator_.evaluate(piece_.body, point), lanes.count));
+    transpose(vectors);
+    for (int64_t column = 0; column < lanes.count; ++column)
+      write(frame_, destination_, across(first, lanes, column, width), lanes, vectors[column]);
+    return true;
+  }
+
   /// Spreads the fetching of the next panel of weights evenly over the work on this one.
   EachTrip start_prefetching(const Columns& columns) {
     if (!nest_.prefetch || reductions_.size() != 1 || columns.vectors != nest_.vectors) return {};
@@ -223,8 +241,10 @@ class NestWriter {
     if (nest_.prefetch && !reductions_.empty()) prefetch_epilogue(points);
     for (const Scalar& reduction : reductions_) evaluator_.reduce(reduction, points, prefetch);
     size_t width = points.size() / row_count;
-    if (nest_.transposes && row_count == columns.lanes.count && !columns.lanes.mask)
+    if (nest_.transposes && row_count == columns.lanes.count && !columns.lanes.mask) {
       transpose_loads(points, columns);
+      if (store_across(points)) return;
+    }
     if (nest_.roll_epilogue && row_count > 1) {
       finish_in_loop(points, first_row, even ? row_count : min(rows_.count - first_row, row_count),
                      columns);

@@ -14,6 +14,7 @@ namespace {
 using tile::LoopNest;
 
 constexpr int64_t kMostShallowDepth = 256;
+constexpr int64_t kMostDepthToTranspose = 64;
 constexpr int64_t kMostRows = 8;
 constexpr int64_t kMostUnrolledExtent = 8;
 
@@ -112,8 +113,9 @@ NestModel::NestModel(const Piece& piece, const Index& destination, const Address
   if (reduction_ && reduction_->args[0]->is_product()) read_panels(reduction_);
   find_contiguous_axes(piece);
   for (size_t i = 2; i < accesses_.size(); ++i) {
-    accesses_[i].repeats_previous = accesses_[i].guarded == accesses_[i - 1].guarded &&
-                                    (accesses_[i].position - accesses_[i - 1].position).is_constant();
+    accesses_[i].repeats_previous =
+        accesses_[i].guarded == accesses_[i - 1].guarded &&
+        (accesses_[i].position - accesses_[i - 1].position).is_constant();
   }
   shape_.unrolled = selector_axes(piece);
   std::erase_if(shape_.unrolled, [&](size_t axis) { return !spanned[axis]; });
@@ -192,7 +194,8 @@ double NestModel::try_direction(const Indices& lane_axes, bool reducing) {
     access.follows_lanes = false;
     access.cost = 1;
     if (access.repeats_previous) {
-      std::tie(access.follows_lanes, access.cost) = std::tie(previous->follows_lanes, previous->cost);
+      std::tie(access.follows_lanes, access.cost) =
+          std::tie(previous->follows_lanes, previous->cost);
     } else if (uses_any(access.position, lane_axes)) {
       Index position = substitute(access.position, lane_axes, coordinates);
       auto affine = as_affine(position, {lane});
@@ -341,7 +344,16 @@ void NestModel::choose_rows(const Piece& piece) {
                         exact_div(affine->strides[0], affine->strides[1]).has_value() &&
                         estimate_(reduction_axes_.back().extent()) <= kMostUnrolledExtent);
   }
-  if (!rows_slide_) return;
+  if (!rows_slide_) {
+    // Storing each lane alone would take longer than a shallow sum does.
+    auto along = rows.empty() ? std::nullopt : as_affine(accesses_[0].position, {rows.back()});
+    shape_.transposes = along && along->strides[0] == 1 && accesses_[0].cost > 1 &&
+                        !shape_.columns.empty() && depth_ <= kMostDepthToTranspose &&
+                        outer_operations_ <= kMostUnrolledOperations &&
+                        estimate_(rows.back().extent()) >= shape_.lanes;
+    if (shape_.transposes) accesses_[0].cost = 1 + std::log2(static_cast<double>(shape_.lanes));
+    return;
+  }
   shape_.rows = {shape_.rows.back()};
   taps_ = std::max<int64_t>(estimate_(reduction_axes_.back().extent()), 1);
 }
@@ -378,7 +390,8 @@ double NestModel::cycles(const std::vector<int64_t>& extents) const {
 }
 
 const NestModel::RegisterTile& NestModel::best_tile(const std::vector<int64_t>& extents) const {
-  auto [entry, fresh] = best_tiles_.try_emplace({product_at(extents, shape_.rows), product_at(extents, shape_.columns)});
+  auto [entry, fresh] = best_tiles_.try_emplace(
+      {product_at(extents, shape_.rows), product_at(extents, shape_.columns)});
   if (fresh) entry->second = search_tiles(entry->first.first, entry->first.second);
   return entry->second;
 }
@@ -417,8 +430,8 @@ NestModel::RegisterTile NestModel::search_tiles(int64_t rows, int64_t columns) c
   if (std::isinf(best.cycles)) return {};
   // The first rows to use a panel wait for it to reach the nearest cache.
   if (!shape_.rows.empty())
-    best.cycles += depth_ * static_cast<double>(columns * shared_bytes_) /
-                   machine::kPrivateCacheBandwidth;
+    best.cycles +=
+        depth_ * static_cast<double>(columns * shared_bytes_) / machine::kPrivateCacheBandwidth;
   return best;
 }
 
@@ -426,7 +439,7 @@ LoopNest NestModel::schedule(const std::vector<int64_t>& extents) const {
   LoopNest nest = shape_;
   RegisterTile tile = best_tile(extents);
   nest.row_count = nest.transposes ? nest.lanes : tile.rows;
-  nest.vectors = tile.vectors;
+  nest.vectors = nest.transposes && depth_ > 0 ? 1 : tile.vectors;
   nest.peels_rows = nest.transposes || rows_slide_;
   // A long formula is a chain of waits, so two vectors go through it side by side.
   if (depth_ == 0 && nest.unrolled.empty() && !nest.transposes && has_function_ &&

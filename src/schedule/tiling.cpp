@@ -190,7 +190,7 @@ class TileSearch {
           sizes.insert(std::min(count, round_up(size, registers.row_count)));
       }
 
-      if (nest.transposes && among(nest.rows, axis)) {
+      if (nest.transposes && model_.depth() == 0 && among(nest.rows, axis)) {
         // Long rows read their source in long runs.
         std::erase_if(sizes,
                       [&](int64_t size) { return size < std::min(count, kFewestTransposedRows); });
