@@ -85,14 +85,16 @@ struct Node {
   Place place;
   /// The program asks that the result be written over this operand.
   std::optional<ValueId> requested_destination;
-  /// This copy is there to give its readers a better layout, so it should not become a view.
-  bool keep_copy = false;
-  /// The names of the model's nodes whose work this one does. For profiles only.
-  std::vector<std::string> sources;
+  /// Why a kernel must stay as it is, and be neither inlined nor made a view.
+  enum class Purpose : uint8_t {
+    None,
+    Relayout,  ///< It is a copy that is tiled for its strides.
+    Stage,     ///< It was made for one reader, to be computed a tile at a time.
+    Snapshot,  ///< It is a copy that the program's loops make, or that keeps what they overwrite.
+  };
+  Purpose purpose = Purpose::None;
 
-  /// Notes that this node now does the work of `producer` too.
-  void add_sources_of(const Node& producer);
-
+  bool is_kept() const { return purpose != Purpose::None; }
   const Kernel* kernel() const { return std::get_if<Kernel>(&op); }
   Kernel* kernel() { return std::get_if<Kernel>(&op); }
   std::vector<const Block*> blocks() const;

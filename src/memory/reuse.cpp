@@ -11,7 +11,7 @@ namespace insitu::memory {
 namespace {
 
 using Cause = Refusal::Cause;
-using Wish = Refusal::Wish;
+using Reuse = Refusal::Reuse;
 
 constexpr size_t kMostCandidates = 8;
 
@@ -35,7 +35,7 @@ class Chooser {
       const Step* step = timeline_.step(time);
       if (step == nullptr || step->is_builtin) continue;
       if (step->piece == 0) results_.push_back(step->write.value);
-      if (step->is_copy && !step->node->keep_copy) copies_.push_back(time);
+      if (step->is_copy && !step->node->is_kept()) copies_.push_back(time);
     }
   }
 
@@ -100,12 +100,12 @@ class Chooser {
     return std::nullopt;
   }
 
-  void refuse(ValueId subject, Wish wish, ValueId other, Refusal refusal) {
+  void refuse(ValueId subject, Reuse reuse, ValueId other, Refusal refusal) {
     auto& refusals = decisions_[subject].refusals;
-    refusal.wish = wish;
+    refusal.reuse = reuse;
     refusal.other = other;
     bool is_known = std::any_of(refusals.begin(), refusals.end(), [&](const Refusal& known) {
-      return known.wish == wish && known.other == other && known.cause == refusal.cause;
+      return known.reuse == reuse && known.other == other && known.cause == refusal.cause;
     });
     if (!is_known && refusals.size() < 2 * kMostCandidates) refusals.push_back(std::move(refusal));
   }
@@ -147,7 +147,7 @@ class Chooser {
     for (Time time : path) {
       if (arrangement_.is_erased(time)) continue;
       if (auto refusal = follow_source(time, Limit::None)) {
-        refuse(output, Wish::Overwrite, graph_.body.parameters[carry.input], *refusal);
+        refuse(output, Reuse::Overwrite, graph_.body.parameters[carry.input], *refusal);
         undo(mark);
         return;
       }
@@ -162,7 +162,7 @@ class Chooser {
       if (!step_at(time).is_copy) return;
     }
     const Step& step = step_at(when.first);
-    if (step.node->keep_copy || arrangement_.is_slot(result) || is_all_erased(result)) return;
+    if (step.node->is_kept() || arrangement_.is_slot(result) || is_all_erased(result)) return;
     for (Time time = when.first; time <= when.last; ++time) {
       if (&buffer_of(step_at(time).reads[0].value) != &buffer_of(step.reads[0].value)) return;
     }
@@ -170,7 +170,7 @@ class Chooser {
     auto refusal = follow_source(when.first, Limit::None);
     if (!refusal && !is_all_erased(result)) undo(mark);
     if (refusal && when.first == when.last) {
-      refuse(result, Wish::View, step.reads[0].value, *refusal);
+      refuse(result, Reuse::View, step.reads[0].value, *refusal);
     }
   }
 
@@ -206,7 +206,7 @@ class Chooser {
   std::vector<Candidate> candidates_of(ValueId result) const {
     std::vector<Candidate> candidates;
     const Node& node = *step_at(writing(result).first).node;
-    if (node.keep_copy || is_all_erased(result)) return candidates;
+    if (node.is_kept() || is_all_erased(result)) return candidates;
     for (Time time = writing(result).first; time <= writing(result).last; ++time) {
       const Step& step = step_at(time);
       bool is_update = node.kernel()->pieces.size() > 1 && writes_whole_result(step);
@@ -249,9 +249,9 @@ class Chooser {
       if (links.empty()) continue;
       if (!buffer_of(operand).is_writable) {
         if (!have_equal_counts(result, operand)) continue;
-        refuse(result, Wish::Overwrite, operand, {.cause = Cause::NotOwned});
+        refuse(result, Reuse::Overwrite, operand, {.cause = Cause::NotOwned});
         if (auto later = find_later_read(arrangement_, operand, writing(result).last)) {
-          refuse(result, Wish::Overwrite, operand, *later);
+          refuse(result, Reuse::Overwrite, operand, *later);
         }
         continue;
       }
@@ -263,7 +263,7 @@ class Chooser {
         if (!refusal && is_free) return {};
         undo(mark);
         if (refusal && refusal->witness.valid() && refusal->cause != Cause::Slow) {
-          refuse(result, Wish::Overwrite, operand, *refusal);
+          refuse(result, Reuse::Overwrite, operand, *refusal);
         } else {
           may_work = true;
         }
@@ -283,7 +283,7 @@ class Chooser {
       if (!refusal) {
         done.insert(candidate.time);
       } else if (refusal->witness.valid() || have_equal_counts(result, operand)) {
-        refuse(result, Wish::Overwrite, operand, *refusal);
+        refuse(result, Reuse::Overwrite, operand, *refusal);
       }
     }
   }
@@ -398,13 +398,13 @@ class Chooser {
       bool is_view_at_heart =
           step.node->kernel()->is_plain() && !decisions_[step.write.value].added;
       if (!arrangement_.is_erased(time) && !is_view_at_heart && !graph_.values[source].constant) {
-        refuse(source, Wish::Place, step.write.value, refusal);
+        refuse(source, Reuse::Place, step.write.value, refusal);
       }
     }
     for (ValueId result : results_) {
       Decision& decision = decisions_[result];
       std::erase_if(decision.refusals, [&](const Refusal& refusal) {
-        if (refusal.wish == Wish::Place) return false;
+        if (refusal.reuse == Reuse::Place) return false;
         return is_all_erased(result) || refusal.other == decision.overwrites;
       });
     }

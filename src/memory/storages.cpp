@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "memory/lodging.h"
+#include "memory/borrowing.h"
 #include "memory/stacking.h"
 
 namespace insitu::memory {
@@ -42,7 +42,7 @@ class StorageAssigner {
       : arrangement_(arrangement), plan_(plan), ids_(arrangement.buffers().size()) {}
 
   void run(int64_t threads, bool share) {
-    if (share) lodgings_ = find_lodgings(arrangement_);
+    if (share) loans_ = find_loans(arrangement_);
     add_buffers();
     add_kernels(threads);
     if (!share) {
@@ -56,7 +56,7 @@ class StorageAssigner {
   void add_buffers() {
     for (StorageId id : arrangement_.buffers().ids()) {
       const Buffer& buffer = arrangement_.buffers()[id];
-      if (buffer.members.empty() || lodgings_.contains(id)) continue;
+      if (buffer.members.empty() || loans_.contains(id)) continue;
       Storage storage = buffer.storage;
       if (storage.kind == Storage::Kind::Arena) {
         tenants_.push_back({.bytes = storage.bytes, .buffer = id});
@@ -137,10 +137,10 @@ class StorageAssigner {
     for (ValueId value : plan_.graph.values.ids()) {
       Region region = arrangement_.region(value);
       if (!region.storage.valid()) continue;
-      if (auto lodging = lodgings_.find(region.storage); lodging != lodgings_.end()) {
-        region.storage = lodging->second.host;
-        region.offset = region.offset + lodging->second.offset;
-        plan_.decisions[value].lodged = true;
+      if (auto loan = loans_.find(region.storage); loan != loans_.end()) {
+        region.storage = loan->second.host;
+        region.offset = region.offset + loan->second.offset;
+        plan_.decisions[value].borrows = true;
       }
       region.storage = ids_[region.storage];
       plan_.regions[value] = std::move(region);
@@ -150,7 +150,7 @@ class StorageAssigner {
   const Arrangement& arrangement_;
   Plan& plan_;
   IdVector<StorageId, StorageId> ids_;  ///< From the arrangement's to the plan's.
-  std::map<StorageId, Lodging> lodgings_;
+  std::map<StorageId, Loan> loans_;
   std::vector<Tenant> tenants_;
   std::vector<PackItem> items_;  ///< For each tenant.
 };
@@ -163,7 +163,7 @@ void assign_storages(const Arrangement& arrangement, int64_t threads, bool share
 
 int64_t arena_peak(const Arrangement& arrangement) {
   Profile profile = arrangement.profile();
-  for (const auto& [id, lodging] : find_lodgings(arrangement)) {
+  for (const auto& [id, loan] : find_loans(arrangement)) {
     profile.add(arrangement.buffers()[id].span, -arrangement.buffers()[id].weight);
   }
   return profile.peak();

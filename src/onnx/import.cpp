@@ -29,7 +29,7 @@ struct Session {
 };
 
 /// The body of the model or of one call of a function, with its subgraphs.
-struct Frame {
+struct FunctionScope {
   const Opsets& opsets;
   BoundAttributes attributes;
   std::string prefix;  ///< Of the names of its values and nodes.
@@ -39,7 +39,7 @@ struct Frame {
 /// The names of one graph.
 class Scope final : public Surroundings {
  public:
-  Scope(Session& session, const Frame& frame, const GraphProto& graph, Scope* outer)
+  Scope(Session& session, const FunctionScope& frame, const GraphProto& graph, Scope* outer)
       : session_(session), frame_(frame), graph_(graph), outer_(outer) {
     for (const TensorProto& initializer : graph.initializers) {
       initializers_[initializer.name] = &initializer;
@@ -200,7 +200,7 @@ class Scope final : public Surroundings {
     inputs.resize(function.body.inputs.size());
     Opsets opsets = function.opsets;
     opsets.insert(frame_.opsets.begin(), frame_.opsets.end());
-    Frame frame{opsets, bind_attributes(node), place.node + "/", frame_.depth + 1};
+    FunctionScope frame{opsets, bind_attributes(node), place.node + "/", frame_.depth + 1};
     for (const auto& [name, attribute] : frame.attributes) {
       const std::vector<std::string>& names = function.attribute_names;
       if (function.defaults.contains(name) || std::count(names.begin(), names.end(), name) > 0) {
@@ -215,7 +215,7 @@ class Scope final : public Surroundings {
   }
 
   Session& session_;
-  const Frame& frame_;
+  const FunctionScope& frame_;
   const GraphProto& graph_;
   Scope* outer_;
   Indices path_;
@@ -363,7 +363,7 @@ Graph import_model(const ModelProto& model, const std::string& path, const Impor
   // ONNX Runtime needs no import of its own domain, so files often have none.
   Opsets opsets = model.opsets;
   opsets.try_emplace("com.microsoft", 1);
-  const Frame frame{opsets};
+  const FunctionScope frame{opsets};
   Scope scope(session, frame, model.graph, nullptr);
   require_ranks(model.graph, scope, options, feed, {.file = path});
   for (const ValueInfo& input : model.graph.inputs) {

@@ -54,7 +54,7 @@ struct KernelPlan {
 
 /// A reuse that was considered and not taken.
 struct Refusal {
-  enum class Wish : uint8_t {
+  enum class Reuse : uint8_t {
     View,       ///< To be strides over `other`.
     Overwrite,  ///< To be written over `other`.
     Place,      ///< To be computed inside `other`.
@@ -71,7 +71,7 @@ struct Refusal {
     Settled,   ///< Both have their places already.
     Unproved,  ///< It could not be proved for every size.
   };
-  Wish wish = Wish::Overwrite;
+  Reuse reuse = Reuse::Overwrite;
   Cause cause = Cause::Unproved;
   ValueId other;
   ValueId witness;
@@ -84,8 +84,8 @@ struct Decision {
   ValueId view_of;
   ValueId overwrites;
   ValueId placed_in;
-  bool lodged = false;  ///< It borrows an output before its time, or a donated input after it.
-  bool added = false;   ///< The planner made this value.
+  bool borrows = false;  ///< It borrows an output before its time, or a donated input after it.
+  bool added = false;    ///< The planner made this value.
   std::vector<Refusal> refusals;
 };
 

@@ -60,7 +60,7 @@ std::string describe_sharing(const Plan& plan, const Refusal& refusal, const Siz
   const Region& witness = plan.regions[refusal.witness];
   if (!witness.storage.valid()) return name_of(plan, refusal.witness) + " is in the way";
   auto [first, end] = byte_range(plan, refusal.witness);
-  bool shares = refusal.other != refusal.witness && refusal.wish == Refusal::Wish::Overwrite &&
+  bool shares = refusal.other != refusal.witness && refusal.reuse == Refusal::Reuse::Overwrite &&
                 plan.regions[refusal.other].storage == witness.storage;
   if (shares) {
     auto [other_first, other_end] = byte_range(plan, refusal.other);
@@ -83,10 +83,10 @@ std::string describe_sharing(const Plan& plan, const Refusal& refusal, const Siz
 
 std::string describe_wish(const Plan& plan, const Refusal& refusal, const Node* node) {
   const std::string& other = name_of(plan, refusal.other);
-  switch (refusal.wish) {
-    case Refusal::Wish::View:
+  switch (refusal.reuse) {
+    case Refusal::Reuse::View:
       return "It is no view of " + other;
-    case Refusal::Wish::Overwrite:
+    case Refusal::Reuse::Overwrite:
       return fmt::format("{} may not overwrite {}", node != nullptr ? node->label : "It", other);
     default:
       if (!plan.decisions[refusal.other].added) return "It is copied into " + other;
@@ -98,7 +98,7 @@ std::string describe_home(const Plan& plan, ValueId value, const Node* node) {
   const Decision& decision = plan.decisions[value];
   StorageId id = plan.regions[value].storage;
   std::string home = describe_storage(plan, id);
-  if (decision.lodged) {
+  if (decision.borrows) {
     bool is_output = plan.storages[id].kind == Storage::Kind::Output;
     home += is_output ? " before that is written" : " after that is last read";
   }
@@ -194,7 +194,7 @@ std::string describe_cause(const Plan& plan, const Refusal& refusal, const SizeS
     case Cause::Peak:
       return "sharing would keep more bytes alive at the peak";
     case Cause::Settled:
-      if (refusal.wish == Refusal::Wish::Place)
+      if (refusal.reuse == Refusal::Reuse::Place)
         return "it fills no temporary that could move there";
       return "neither fills a temporary that could move onto the other";
     default:
@@ -208,7 +208,7 @@ std::string describe_value(const Plan& plan, ValueId value, const Node* node,
   const Refusal* previous = nullptr;
   for (const Refusal& refusal : plan.decisions[value].refusals) {
     bool continues =
-        previous != nullptr && previous->wish == refusal.wish && previous->other == refusal.other;
+        previous != nullptr && previous->reuse == refusal.reuse && previous->other == refusal.other;
     text += continues ? ", and " : fmt::format(". {}: ", describe_wish(plan, refusal, node));
     text += describe_cause(plan, refusal, spell);
     previous = &refusal;

@@ -154,7 +154,7 @@ Object Reader::call_operator(const Expr& site, const std::string& name,
 Object Reader::call_function(const Expr& call, const Function& function) {
   if (function.is_loop_level())
     fail("call the loop-level function {} with R.call_tir", function.name);
-  for (const Frame& outer : frames_) {
+  for (const InlinedCall& outer : frames_) {
     if (outer.function == &function)
       fail("recursion is not supported: {} calls itself", function.name);
   }

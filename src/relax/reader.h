@@ -41,7 +41,7 @@ class Reader {
 
  private:
   /// The names of one call of a function.
-  struct Frame {
+  struct InlinedCall {
     const Function* function = nullptr;
     std::unordered_map<std::string, Object> variables;
     /// What each assignment replaced, so that a block can take its own back.
@@ -107,15 +107,15 @@ class Reader {
   void trace_argument(const Expr& site, const Expr& argument, const Object& value);
 
   void set_origin(std::string label, Position at);
-  Frame& frame() { return frames_.back(); }
-  const Frame& frame() const { return frames_.back(); }
+  InlinedCall& frame() { return frames_.back(); }
+  const InlinedCall& frame() const { return frames_.back(); }
 
   const Module& module_;
   const std::vector<Tensor>& constants_;
   Trace* trace_;
   Builder builder_;
   std::unordered_map<std::string_view, const Function*> functions_;
-  std::vector<Frame> frames_;
+  std::vector<InlinedCall> frames_;
   std::unordered_set<int32_t> named_;
   std::unordered_set<int32_t> opaque_;  ///< Results of external calls whose type is not known.
   std::map<std::string, std::vector<Tensor>> metadata_;

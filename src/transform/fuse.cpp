@@ -86,7 +86,7 @@ class Fuser {
       for (Block* inner : node.blocks()) fuse_block(*inner);
       if (node.kernel() == nullptr || !node.kernel()->locals.empty()) continue;
       while (Node* producer = choose_producer(node, producers)) absorb(node, *producer);
-      if (!node.keep_copy && (plain_piece(node) != nullptr || is_short_join(*node.kernel())))
+      if (!node.is_kept() && (plain_piece(node) != nullptr || is_short_join(*node.kernel())))
         producers[node.results[0].number] = &node;
     }
   }
@@ -115,7 +115,7 @@ class Fuser {
     }
     Scalar body = as_one_piece(*producer.kernel()).body;
     bool reduces = contains(body, ScalarOp::Reduce);
-    if (reduces && (plain_piece(reader) == nullptr || reader.keep_copy)) return false;
+    if (reduces && (plain_piece(reader) == nullptr || reader.is_kept())) return false;
     double evaluations = 0;
     size_t nodes = 0;
     for (const Piece& piece : reader.kernel()->pieces) {

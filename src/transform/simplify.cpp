@@ -29,7 +29,7 @@ class Simplifier {
     for (Piece& piece : kernel.pieces) zero_unit_axes(piece);
     for (ValueId operand : node.operands) {
       const std::optional<Piece>& definition = transparent_[operand];
-      if (definition && !(is_crooked(*definition) && slides_over(kernel, operand)))
+      if (definition && !(divides_its_indices(*definition) && slides_over(kernel, operand)))
         inline_value(kernel, operand, *definition);
     }
     // Equal loads become one node, which lets later passes see that an element is read once.
@@ -40,7 +40,7 @@ class Simplifier {
     });
     editor_.update_operands(node);
     const Piece* piece = plain_piece(node);
-    if (piece != nullptr && !node.keep_copy && is_free(piece->body)) {
+    if (piece != nullptr && !node.is_kept() && is_free(piece->body)) {
       transparent_[node.results[0]] = *piece;
       if (!editor_.is_pinned(node.results[0])) return;
       if (!node.operands.empty()) return;
@@ -49,7 +49,7 @@ class Simplifier {
   }
 
   /// A reflection or an enlargement, say. A window would work out each address many times over.
-  static bool is_crooked(const Piece& copy) {
+  static bool divides_its_indices(const Piece& copy) {
     return copy.body->op == ScalarOp::Load && count_divisions(copy.body->indices) > 0;
   }
 

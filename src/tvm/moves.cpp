@@ -336,7 +336,7 @@ MoveFinder::MoveFinder(const Graph& graph)
 
 std::vector<Move> MoveFinder::moves_of(const Node& node) {
   std::vector<Move> moves;
-  if (node.keep_copy || graph_.type(node.results[0]).element_count() == 0) return moves;
+  if (node.is_kept() || graph_.type(node.results[0]).element_count() == 0) return moves;
   for (const ValueId operand : std::set(node.operands.begin(), node.operands.end())) {
     // A builtin has no kernel to find a witness in.
     std::optional<Move> move = node.kernel() != nullptr ? move_from(node, operand) : Move{operand};

@@ -364,7 +364,7 @@ std::string print_as_relax(const Graph& graph, const RewriteOptions& options) {
   for_each_node(printed.body, [](Node& node) { node.requested_destination.reset(); });
   if (std::count(options.passes.begin(), options.passes.end(), "inplace") > 0) {
     donate_inputs(printed, options.donated);
-    for_each_node(printed.body, [](Node& node) { node.keep_copy = false; });
+    for_each_node(printed.body, [](Node& node) { node.purpose = Node::Purpose::None; });
     request_safe_writes(printed, [](const Node& node) {
       const bool has_stages = !node.kernel()->locals.empty();
       return has_stages ? ValueIds() : node.operands;

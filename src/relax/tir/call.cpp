@@ -179,7 +179,7 @@ class KernelMaker {
       request(*builder_.definition(value), *destination);
       repeat_reads_of_shared_loop(written);
     } else if (writes_argument_) {
-      builder_.definition(value)->keep_copy = true;
+      builder_.definition(value)->purpose = Node::Purpose::Snapshot;
     }
   }
 
@@ -189,7 +189,7 @@ class KernelMaker {
     if (reader == last_reader_.end() || reader->second <= list_.versions[store.version].store)
       return;
     const ValueId saved = ops::copy(builder_, contents);
-    builder_.definition(saved)->keep_copy = true;
+    builder_.definition(saved)->purpose = Node::Purpose::Snapshot;
     saved_[store.previous] = saved;
   }
 
@@ -206,7 +206,8 @@ class KernelMaker {
     for (size_t version = store.version; version-- > 0;) {
       if (buffers.erase(list_.versions[version].buffer) == 0 || !buffer_of(version).is_argument)
         continue;
-      builder_.definition(ops::copy(builder_, value_of(version)))->keep_copy = true;
+      builder_.definition(ops::copy(builder_, value_of(version)))->purpose =
+          Node::Purpose::Snapshot;
     }
   }
 

@@ -38,7 +38,7 @@ bool reads_value(const Scalar& body, ValueId value) {
 
 /// Padding, a packed operand or a step of a transform, which exists only to serve its reader.
 bool is_made_for_reader(const Node& node) {
-  return node.keep_copy || node.kernel()->pieces[0].body->op == ScalarOp::Guard;
+  return node.is_kept() || node.kernel()->pieces[0].body->op == ScalarOp::Guard;
 }
 
 bool reduces(const Kernel& kernel) {
@@ -193,7 +193,8 @@ class Grouper {
                       !is_made_for_reader(*producers_[value])))
         continue;
       double apart = cycles_apart(value) + cost_of_keeping(value);
-      if (producers_[value]->keep_copy && bytes_of(value) > 2 * target_.l2_bytes)
+      if (producers_[value]->purpose == Node::Purpose::Stage &&
+          bytes_of(value) > 2 * target_.l2_bytes)
         apart *= kCreditForFirstJoin;
       // A join holds the operands of one with the result of the other, which may need more than
       // either. Up to a few times the cache, that is left to the steps for the peak.

@@ -62,7 +62,7 @@ class LayoutChooser {
       if (!editor_.is_pinned(value) && node.kernel()->locals.empty())
         orders[value] = choose_order(value);
       apply(node, orders);
-      if (editor_.is_pinned(value) && transposes(node)) node.keep_copy = true;
+      if (editor_.is_pinned(value) && transposes(node)) node.purpose = Node::Purpose::Relayout;
     });
     editor_.finish();
   }

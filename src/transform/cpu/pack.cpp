@@ -211,7 +211,7 @@ class Packer {
       }
       if (fold_node(editor_, copier)) return packed_weights_.by_kernel[key] = value;
     }
-    copier.keep_copy = true;
+    copier.purpose = Node::Purpose::Stage;
     before_.push_back(std::move(copier));
     return value;
   }

@@ -253,7 +253,7 @@ void rewrite_convolution(Editor& editor, Node& node, const Convolution& found, i
     if (shape[0] == 1) indices[0] = 0;
     before.push_back(editor.make_node(node, suffix, axes, body(indices)));
     // Only a whole tile at once shares its partial sums, so none of these may be inlined.
-    before.back().keep_copy = true;
+    before.back().purpose = Node::Purpose::Stage;
     return before.back().results[0];
   };
   Index batch = found.batch == 0 ? 1 : found.batch.extent();

@@ -1,4 +1,4 @@
-#include "memory/lodging.h"
+#include "memory/borrowing.h"
 
 #include <algorithm>
 
@@ -35,7 +35,7 @@ class Host {
       : id_(id), bytes_(std::move(bytes)), vacant_(vacant) {}
 
   /// Takes in a buffer at the lowest offset that is free throughout its life.
-  std::optional<Lodging> admit(const Buffer& buffer) {
+  std::optional<Loan> admit(const Buffer& buffer) {
     const Index& bytes = buffer.storage.bytes;
     if (!vacant_.contains(buffer.span) || !is_evidently_at_most(bytes, bytes_)) return std::nullopt;
     ValueIds found;
@@ -56,7 +56,7 @@ class Host {
     if (!lowest) return std::nullopt;
     tenants_[buffer.members[0]] = {*lowest, *lowest + aligned_size(bytes).value_or(bytes)};
     index_.insert(buffer.span, buffer.members[0]);
-    return Lodging{id_, *lowest};
+    return Loan{id_, *lowest};
   }
 
   const Index& bytes() const { return bytes_; }
@@ -91,7 +91,7 @@ std::vector<Host> find_hosts(const Arrangement& arrangement) {
   return hosts;
 }
 
-bool can_lodge(const Arrangement& arrangement, const Buffer& buffer) {
+bool can_borrow(const Arrangement& arrangement, const Buffer& buffer) {
   if (!buffer.is_movable || buffer.members.empty() || buffer.storage.kind != Storage::Kind::Arena) {
     return false;
   }
@@ -104,23 +104,23 @@ bool can_lodge(const Arrangement& arrangement, const Buffer& buffer) {
 
 }  // namespace
 
-std::map<StorageId, Lodging> find_lodgings(const Arrangement& arrangement) {
+std::map<StorageId, Loan> find_loans(const Arrangement& arrangement) {
   const auto& buffers = arrangement.buffers();
   std::vector<StorageId> homeless = buffers.ids();
-  std::erase_if(homeless, [&](StorageId id) { return !can_lodge(arrangement, buffers[id]); });
+  std::erase_if(homeless, [&](StorageId id) { return !can_borrow(arrangement, buffers[id]); });
   std::stable_sort(homeless.begin(), homeless.end(),
                    [&](StorageId a, StorageId b) { return buffers[a].weight > buffers[b].weight; });
   std::vector<Host> hosts = find_hosts(arrangement);
-  std::map<StorageId, Lodging> lodgings;
+  std::map<StorageId, Loan> loans;
   for (StorageId id : homeless) {
     for (Host& host : hosts) {
-      if (auto lodging = host.admit(buffers[id])) {
-        lodgings.emplace(id, *lodging);
+      if (auto loan = host.admit(buffers[id])) {
+        loans.emplace(id, *loan);
         break;
       }
     }
   }
-  return lodgings;
+  return loans;
 }
 
 }  // namespace insitu::memory

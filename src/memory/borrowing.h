@@ -7,13 +7,13 @@
 namespace insitu::memory {
 
 /// A place in another buffer.
-struct Lodging {
+struct Loan {
   StorageId host;
   Index offset;
 };
 
 /// Finds room for temporaries in outputs that are not yet written and in donated inputs that are
-/// no longer read, largest first. A buffer without a lodging goes in the arena.
-std::map<StorageId, Lodging> find_lodgings(const Arrangement& arrangement);
+/// no longer read, largest first. A buffer without a loan goes in the arena.
+std::map<StorageId, Loan> find_loans(const Arrangement& arrangement);
 
 }  // namespace insitu::memory
