@@ -93,6 +93,11 @@ struct Node {
     Snapshot,  ///< It is a copy that the program's loops make, or that keeps what they overwrite.
   };
   Purpose purpose = Purpose::None;
+  /// The names of the model's nodes whose work this one does. For profiles only.
+  std::vector<std::string> sources;
+
+  /// Notes that this node now does the work of `producer` too.
+  void add_sources_of(const Node& producer);
 
   bool is_kept() const { return purpose != Purpose::None; }
   const Kernel* kernel() const { return std::get_if<Kernel>(&op); }
