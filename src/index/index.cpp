@@ -100,9 +100,12 @@ Index add_multiple(const Index& a, const Index& b, int64_t factor) {
   std::span<const Term> right = b.terms();
   std::vector<Term> terms;
   while (!left.empty() || !right.empty()) {
-    int order = left.empty() ? 1 : right.empty() ? -1 : compare_products(left[0].atoms, right[0].atoms);
-    int64_t coefficient = checked_add(order <= 0 ? left[0].coefficient : 0,
-                                      order >= 0 ? checked_multiply(right[0].coefficient, factor) : 0);
+    int order = left.empty()    ? 1
+                : right.empty() ? -1
+                                : compare_products(left[0].atoms, right[0].atoms);
+    int64_t coefficient =
+        checked_add(order <= 0 ? left[0].coefficient : 0,
+                    order >= 0 ? checked_multiply(right[0].coefficient, factor) : 0);
     if (coefficient != 0) {
       terms.reserve(terms.empty() ? left.size() + right.size() : 0);
       terms.push_back({coefficient, (order <= 0 ? left : right)[0].atoms});
@@ -110,7 +113,8 @@ Index add_multiple(const Index& a, const Index& b, int64_t factor) {
     if (order <= 0) left = left.subspan(1);
     if (order >= 0) right = right.subspan(1);
   }
-  return {checked_add(a.constant_term(), checked_multiply(b.constant_term(), factor)), std::move(terms)};
+  return {checked_add(a.constant_term(), checked_multiply(b.constant_term(), factor)),
+          std::move(terms)};
 }
 
 int64_t evaluate_atom(const AtomNode& atom,
@@ -189,11 +193,14 @@ Index::Index(int64_t constant, std::vector<Term> terms) : constant_(constant) {
   for (Term& term : terms) {
     if (term.atoms.size() > 1) std::sort(term.atoms.begin(), term.atoms.end(), atom_before);
   }
-  auto is_before = [](const Term& a, const Term& b) { return compare_products(a.atoms, b.atoms) < 0; };
+  auto is_before = [](const Term& a, const Term& b) {
+    return compare_products(a.atoms, b.atoms) < 0;
+  };
   auto is_out_of_place = [&](const Term& a, const Term& b) { return !is_before(a, b); };
   auto is_trivial = [](const Term& term) { return term.atoms.empty() || term.coefficient == 0; };
   // Most arithmetic leaves the terms as they should be.
-  if (std::ranges::none_of(terms, is_trivial) && std::ranges::adjacent_find(terms, is_out_of_place) == terms.end()) {
+  if (std::ranges::none_of(terms, is_trivial) &&
+      std::ranges::adjacent_find(terms, is_out_of_place) == terms.end()) {
     if (!terms.empty()) terms_ = std::make_shared<const std::vector<Term>>(std::move(terms));
     return;
   }

@@ -25,7 +25,13 @@ struct Lanes {
 /// One place in a buffer, or one for each lane.
 struct Location {
   Index bytes;     ///< From the buffer's base.
-  Index position;  ///< In row-major bytes. Only for the sanitizer.
+  Index position;  ///< In row-major bytes. Only for the sanitizer, and otherwise 0.
+
+  /// Whether it lies this many bytes after `first`, also for the sanitizer.
+  bool follows(const Location& first, int64_t distance) const {
+    return bytes == first.bytes + distance &&
+           (position == first.position + distance || (position == 0 && first.position == 0));
+  }
 };
 
 Location locate(const Buffer& buffer, const Indices& indices);

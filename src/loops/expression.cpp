@@ -77,7 +77,7 @@ void Evaluator::load_across(const Scalar& load, const std::vector<Point*>& point
   Location first = location(load, *points[0]);
   int64_t width = size_of(load.dtype());
   for (int64_t r = 1; r < lanes.count; ++r) {
-    if (location(load, *points[r]).bytes != first.bytes + r * width) return;
+    if (!location(load, *points[r]).follows(first, r * width)) return;
   }
   if (!frame_.varies(first.bytes)) return;
   const Buffer& buffer = scope_.buffers.at(load->source);

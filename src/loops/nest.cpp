@@ -181,10 +181,10 @@ class NestWriter {
   bool store_across(std::vector<Point>& points) {
     const Lanes& lanes = points[0].lanes;
     int64_t width = size_of(piece_.body.dtype());
-    Location first{points[0].resolve(written_.bytes), points[0].resolve(written_.position)};
+    Location first = written_at(points[0]);
     if (std::ssize(points) != lanes.count || !piece_.lookups.empty()) return false;
     for (int64_t r = 1; r < lanes.count; ++r) {
-      if (points[r].resolve(written_.bytes) != first.bytes + r * width) return false;
+      if (!written_at(points[r]).follows(first, r * width)) return false;
     }
     std::vector<Register> vectors;
     for (Point& point : points)
@@ -345,6 +345,10 @@ class NestWriter {
            });
   }
 
+  Location written_at(const Point& point) const {
+    return {point.resolve(written_.bytes), point.resolve(written_.position)};
+  }
+
   void finish(std::vector<Point>& points) {
     for (Point& point : points) store(point, 0);
   }
@@ -358,8 +362,7 @@ class NestWriter {
       return;
     }
     Register value = evaluator_.evaluate(piece_.body, point);
-    write(frame_, destination_, {point.resolve(written_.bytes), point.resolve(written_.position)},
-          point.lanes, value);
+    write(frame_, destination_, written_at(point), point.lanes, value);
   }
 
   TaskScope& scope_;

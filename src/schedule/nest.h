@@ -81,7 +81,8 @@ class NestModel {
   double inner_operations_ = 0;
   double outer_operations_ = 0;
   int64_t shared_bytes_ = 0;  ///< Of an element of the operand that the rows share.
-  mutable std::map<std::pair<int64_t, int64_t>, RegisterTile> best_tiles_;  ///< By rows and columns.
+  mutable std::map<std::pair<int64_t, int64_t>, RegisterTile>
+      best_tiles_;  ///< By rows and columns.
   Indices axes_;
   bool has_function_ = false;  ///< Such as exp.
   bool rows_slide_ = false;    ///< Neighbouring rows read the same vectors, as in a stencil.

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import onnx
 import pytest
-from small_models import EXAMPLES, dense_layer, onnx_model
+from small_models import EXAMPLES, dense_layer, onnx_model, relax
 
 import insitu
 
@@ -114,3 +114,30 @@ def test_the_manuals_example_is_what_the_command_prints(command):
     printed = command("opt", EXAMPLES / "convolution.relax", *flags).stdout
     manual = (EXAMPLES.parent / "docs" / "architecture.md").read_text()
     assert printed and set(printed.splitlines()) <= set(manual.splitlines())
+
+
+@pytest.mark.parametrize("options", [{}, {"sanitize": True}, {"reuse": False}])
+def test_a_last_convolution_writes_its_channels_first(options):
+    nodes = [
+        ("Conv", ["x", "first"], ["inner"], {"pads": [1] * 4}),
+        ("Conv", ["inner", "last"], ["y"]),
+    ]
+    weights = {"first": normal(8, 8, 3, 3), "last": normal(19, 8, 1, 1)}
+    source = onnx_model(nodes, {"x": ("float32", [1, 8, "height", "width"])}, ["y"], weights)
+    model = insitu.compile(source, poison=True, **options)
+    for size in ((1, 1), (5, 8), (9, 37)):
+        x = {"x": normal(1, 8, *size)}
+        want = insitu.interpret(source, x, opt_level=0)["y"]
+        np.testing.assert_allclose(model.run(x)["y"], want, atol=1e-3)
+
+
+def test_the_sanitizer_follows_a_view_through_a_transposing_leaf():
+    text = relax(
+        "R.permute_dims(a) + R.permute_dims(b + b)",
+        a=((40, 48), "float32"),
+        b=((40, 48), "float32"),
+    )
+    a, b = normal(40, 48), normal(40, 48)
+    for passes in ([], ["fuse"], None):
+        got = insitu.compile(text, passes=passes, sanitize=True).run({"a": a, "b": b})["output0"]
+        np.testing.assert_array_equal(got, (a + (b + b)).T)
