@@ -18,7 +18,7 @@ constexpr size_t kMostStages = 14;
 constexpr double kLeastSaving = 0.03;
 constexpr double kTimeForMemory = 0.5;
 /// The same for smaller tiles, which are for memory alone.
-constexpr double kTimeForScratch = 0.4;
+constexpr double kTimeForScratch = 0.6;
 /// A value that was made to be a stage often pays as one only with the next join.
 constexpr double kCreditForFirstJoin = 1.15;
 /// The share of the estimated peak from which a step may turn out to be the real one.
@@ -299,7 +299,8 @@ class Grouper {
         return saved > 0 && (cost.cycles - old_cost.cycles) * highs < saved * price;
       };
       while (besides + cost_of(node).scratch_bytes > near &&
-             shrink(node, kLeastSaving * live.peak(), is_worth)) {
+             shrink(node, std::min(kLeastSaving * live.peak(), cost_of(node).scratch_bytes / 2),
+                    is_worth)) {
       }
     }
   }
