@@ -213,7 +213,8 @@ def test_help_and_version(command):
     assert command("--version").stdout == f"insitu {insitu.__version__}\n"
     assert "--max-dim" in command("explain", "--help").stdout
     from_python = subprocess.check_output([sys.executable, "-m", "insitu", "--help"], text=True)
-    assert from_python == command("--help").stdout
+    shared, extra = from_python.split("To run a program with insitu in the place of ONNX Runtime")
+    assert shared == command("--help").stdout and "insitu exec PROGRAM" in extra
 
 
 @pytest.mark.parametrize("no_color", ["", "1"])
