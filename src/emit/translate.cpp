@@ -225,7 +225,7 @@ class Translator {
         return binary(pick(I::FMul, I::Mul, I::Mul));
       case Op::MulAdd:
         return intrinsic(llvm::Intrinsic::fmuladd);
-      case Op::PairProducts:
+      case Op::Dot:
         return pair_products(args[0], args[1], each.type.lanes);
       case Op::Div:
         return kept_in_place(binary(pick(I::FDiv, I::SDiv, I::UDiv)));

@@ -178,7 +178,7 @@ Lane integer_function(ScalarOp op, Wide x, Wide y, Lane bits) {
     case Min: return std::min(x, y);
     case Max: return std::max(x, y);
     case Pow: return integer_power(x, y);
-    case PairProducts:
+    case Dot:
       return int64_t{static_cast<int16_t>(a)} * static_cast<int16_t>(b) +
              int64_t{static_cast<int16_t>(a >> 16)} * static_cast<int16_t>(b >> 16);
     case Or: return a | b;

@@ -71,8 +71,9 @@ enum class ScalarOp : uint8_t {
   Max,
   Pow,    ///< For integers, a negative power is 0 unless the base is 1 or -1.
   Atan2,  ///< Floats only.
-  /// Of int32s that each hold two int16s: the product of the low ones plus that of the high ones.
-  PairProducts,
+  /// Of two int32s that each hold two or four narrow numbers: the sum of their products, field by
+  /// field. `bits` holds the fields' types; see kernel/dot.h.
+  Dot,
   And,
   Or,
   Xor,
@@ -130,7 +131,7 @@ struct ScalarNode {
   Source source;
   ScalarOp reducer = ScalarOp::Add;
 
-  bool is_product() const { return op == ScalarOp::Mul || op == ScalarOp::PairProducts; }
+  bool is_product() const { return op == ScalarOp::Mul || op == ScalarOp::Dot; }
   bool is_load() const { return op == ScalarOp::Load || op == ScalarOp::LoadBytes; }
 };
 

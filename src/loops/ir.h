@@ -42,7 +42,7 @@ enum class Op : uint8_t {
   Sub,
   Mul,
   MulAdd,        ///< Rounds once or twice, whichever is faster.
-  PairProducts,  ///< As the scalar operation.
+  Dot,  ///< As the scalar operation.
   Div,           ///< An integer divisor is never 0 or -1.
   Rem,
   Neg,

@@ -37,9 +37,9 @@ constexpr std::array kProducts = {
     ProductInstruction{ScalarOp::Mul, DType::F64, "neon", "fmla", 1},
     ProductInstruction{ScalarOp::Mul, DType::F32, "sse2", "mulps", 2},
     ProductInstruction{ScalarOp::Mul, DType::F64, "sse2", "mulpd", 2},
-    ProductInstruction{ScalarOp::PairProducts, DType::I32, "avx512vnni", "vpdpwssd", 1},
-    ProductInstruction{ScalarOp::PairProducts, DType::I32, "avxvnni", "vpdpwssd", 1},
-    ProductInstruction{ScalarOp::PairProducts, DType::I32, "sse2", "pmaddwd", 2},
+    ProductInstruction{ScalarOp::Dot, DType::I32, "avx512vnni", "vpdpwssd", 1},
+    ProductInstruction{ScalarOp::Dot, DType::I32, "avxvnni", "vpdpwssd", 1},
+    ProductInstruction{ScalarOp::Dot, DType::I32, "sse2", "pmaddwd", 2},
 };
 
 /// Counted, roughly.

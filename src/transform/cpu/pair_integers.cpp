@@ -74,7 +74,7 @@ class Pairer {
       at[d] = changed.indices.back();
       factors.push_back(editor_.at(paired(value_read(factor), d, node, before), at));
     }
-    changed.args[0] = binary(ScalarOp::PairProducts, factors[0], factors[1]);
+    changed.args[0] = binary(ScalarOp::Dot, factors[0], factors[1]);
     Scalar& body = node.kernel()->pieces[0].body;
     body = replace_node(body, sum, Scalar(std::move(changed)));
     editor_.update_operands(node);
