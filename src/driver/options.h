@@ -26,6 +26,8 @@ struct CompileOptions {
   std::optional<std::vector<std::string>> passes;
   bool reuse = true;
   bool winograd = true;
+  std::string precision = "float32";  ///< Or "bfloat16": what products with weights multiply in.
+  std::string weights;                ///< "int8" or "int4" rounds the weights of matrices.
   bool sanitize = false;
   bool trace = false;
   /// Shown the graph before the first pass, with no name, and then after each pass.

@@ -178,9 +178,6 @@ Lane integer_function(ScalarOp op, Wide x, Wide y, Lane bits) {
     case Min: return std::min(x, y);
     case Max: return std::max(x, y);
     case Pow: return integer_power(x, y);
-    case Dot:
-      return int64_t{static_cast<int16_t>(a)} * static_cast<int16_t>(b) +
-             int64_t{static_cast<int16_t>(a >> 16)} * static_cast<int16_t>(b >> 16);
     case Or: return a | b;
     case Xor: return a ^ b;
     case ShiftLeft: return b >= bits ? 0 : a << b;

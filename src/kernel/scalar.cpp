@@ -122,7 +122,7 @@ const char* to_string(ScalarOp op) {
       "log",        "log1p",       "tanh",    "erf",           "sin",       "cos",       "tan",
       "asin",       "acos",        "atan",    "sinh",          "cosh",      "asinh",     "acosh",
       "atanh",      "add",         "sub",     "mul",           "div",       "rem",       "min",
-      "max",        "pow",         "atan2",   "pair_products", "and",       "or",        "xor",
+      "max",        "pow",         "atan2",   "and",       "or",        "xor",
       "shift_left", "shift_right", "equal",   "less",          "less_equal"};
   static_assert(kNames.size() == static_cast<size_t>(ScalarOp::LessEqual) + 1);
   return kNames.at(static_cast<size_t>(op));

@@ -71,9 +71,6 @@ enum class ScalarOp : uint8_t {
   Max,
   Pow,    ///< For integers, a negative power is 0 unless the base is 1 or -1.
   Atan2,  ///< Floats only.
-  /// Of two int32s that each hold two or four narrow numbers: the sum of their products, field by
-  /// field. `bits` holds the fields' types; see kernel/dot.h.
-  Dot,
   And,
   Or,
   Xor,
@@ -131,7 +128,7 @@ struct ScalarNode {
   Source source;
   ScalarOp reducer = ScalarOp::Add;
 
-  bool is_product() const { return op == ScalarOp::Mul || op == ScalarOp::Dot; }
+  bool is_product() const { return op == ScalarOp::Mul; }
   bool is_load() const { return op == ScalarOp::Load || op == ScalarOp::LoadBytes; }
 };
 

@@ -128,8 +128,6 @@ Register lower_binary(ScalarOp op, Register a, Register b) {
     case ScalarOp::Pow:
     case ScalarOp::Atan2:
       return real ? lower_real_function(op, {a, b}) : integer_power(a, b);
-    case ScalarOp::Dot:
-      return w.apply(Op::Dot, {a, b});
     case ScalarOp::And:
       return a & b;
     case ScalarOp::Or:

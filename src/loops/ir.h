@@ -42,7 +42,9 @@ enum class Op : uint8_t {
   Sub,
   Mul,
   MulAdd,        ///< Rounds once or twice, whichever is faster.
-  Dot,  ///< As the scalar operation.
+  /// sum, a, b: adds to each lane of the sum the products of the narrow fields of that lane of a
+  /// and b. `number` is the tile::Dot.
+  Dot,
   Div,           ///< An integer divisor is never 0 or -1.
   Rem,
   Neg,

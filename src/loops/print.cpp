@@ -12,7 +12,7 @@ const char* op_name(Op op) {
   static constexpr std::array kNames = {
       "constant",   "parameter",   "task",    "slot",          "lane_numbers", "splat",
       "extract",    "insert",      "slice",   "interleave",    "offset",       "add",
-      "sub",        "mul",         "mul_add", "pair_products", "div",          "rem",
+      "sub",        "mul",         "mul_add", "dot", "div",          "rem",
       "neg",        "min",         "max",     "and",           "or",           "xor",
       "shift_left", "shift_right", "equal",   "less",          "less_equal",   "is_nan",
       "any",        "select",      "convert", "bitcast",       "intrinsic",    "load",

@@ -22,24 +22,12 @@ struct VectorUnit {
   int64_t l2_bytes;  ///< LLVM does not know a named CPU's caches. Nearly all have at least this.
 };
 
-// In both tables, the first row that applies is the best.
+// The first row that applies is the best.
 constexpr std::array kVectorUnits = {
     VectorUnit{"avx512vl", 64, 32, 1 << 20},
     VectorUnit{"avx", 32, 16, 512 << 10},
     VectorUnit{"neon", 16, 32, 512 << 10},
     VectorUnit{"", 16, 16, 512 << 10},
-};
-
-constexpr std::array kProducts = {
-    ProductInstruction{ScalarOp::Mul, DType::F32, "fma", "vfmadd", 1},
-    ProductInstruction{ScalarOp::Mul, DType::F64, "fma", "vfmadd", 1},
-    ProductInstruction{ScalarOp::Mul, DType::F32, "neon", "fmla", 1},
-    ProductInstruction{ScalarOp::Mul, DType::F64, "neon", "fmla", 1},
-    ProductInstruction{ScalarOp::Mul, DType::F32, "sse2", "mulps", 2},
-    ProductInstruction{ScalarOp::Mul, DType::F64, "sse2", "mulpd", 2},
-    ProductInstruction{ScalarOp::Dot, DType::I32, "avx512vnni", "vpdpwssd", 1},
-    ProductInstruction{ScalarOp::Dot, DType::I32, "avxvnni", "vpdpwssd", 1},
-    ProductInstruction{ScalarOp::Dot, DType::I32, "sse2", "pmaddwd", 2},
 };
 
 /// Counted, roughly.
@@ -62,13 +50,6 @@ void describe_vectors(Target& target) {
 
 int64_t lanes_for(DType dtype, const Target& target) {
   return target.vector_bytes / std::max<int64_t>(4, size_of(dtype));
-}
-
-ProductInstruction product_instruction(ScalarOp product, DType dtype, const Target& target) {
-  for (const ProductInstruction& each : kProducts) {
-    if (each.product == product && each.dtype == dtype && target.has(each.feature)) return each;
-  }
-  return {product, dtype, "", "", 2};
 }
 
 double operation_slots(const ScalarNode& node) {

@@ -31,16 +31,6 @@ void describe_vectors(Target& target);
 /// How many elements of `dtype` a vector holds. Narrow ones are widened to 32 bits to be used.
 int64_t lanes_for(DType dtype, const Target& target);
 
-/// How a CPU adds a vector of products to a sum.
-struct ProductInstruction {
-  ScalarOp product;
-  DType dtype;
-  std::string_view feature;  ///< Empty for any CPU.
-  std::string_view name;
-  double slots = 1;  ///< On the vector ports, with the addition.
-};
-ProductInstruction product_instruction(ScalarOp product, DType dtype, const Target& target);
-
 /// The slots on the vector ports that an operation takes, other than a load or a reduction.
 double operation_slots(const ScalarNode& node);
 

@@ -6,6 +6,7 @@
 #include <set>
 #include <span>
 
+#include "schedule/products.h"
 #include "support/arithmetic.h"
 
 namespace insitu {
@@ -158,7 +159,7 @@ void NestModel::measure(const Scalar& body, bool reduced, const Addresser& addre
     const Scalar& term = node->args[0];
     if (node->reducer == ScalarOp::Add && term->is_product()) {
       // The multiplication is counted with the term.
-      inner_operations_ += machine::product_instruction(term->op, term.dtype(), target_).slots - 1;
+      inner_operations_ += machine::product_instruction(tile::Dot::None, term.dtype(), target_).slots - 1;
     } else {
       inner_operations_ += node->reducer == ScalarOp::Add ? 1 : 3;
     }
@@ -235,7 +236,7 @@ void NestModel::find_contiguous_axes(const Piece& piece) {
 void NestModel::read_panels(const Scalar& sum) {
   const Scalar& term = sum->args[0];
   if (sum->reducer == ScalarOp::Add)
-    shape_.instruction = machine::product_instruction(term->op, term.dtype(), target_).name;
+    shape_.instruction = machine::product_instruction(tile::Dot::None, term.dtype(), target_).name;
   // A single panel has no remainder to show for itself, and is as wide as the last axis.
   Index column = axes_.empty() ? 0 : axes_.back();
   for (const Scalar& factor : term->args) {

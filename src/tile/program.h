@@ -29,6 +29,16 @@ struct Bounds {
   bool operator==(const Bounds&) const = default;
 };
 
+/// How one instruction takes the 2 or 4 steps of a sum's last axis at once, as fields of a lane.
+enum class Dot : uint8_t {
+  None,
+  Shorts,       ///< Two int16 by two int16.
+  MixedBytes,   ///< Four uint8 by four int8.
+  SmallBytes,   ///< The same, of numbers so small that each half of the whole sum fits an int16.
+  SignedBytes,  ///< Four int8 by four int8.
+  Bfloat16,     ///< Two bfloat16 by two bfloat16, summed in float32.
+};
+
 /// The loops of a leaf over its axes, which are named by position. The innermost step is a
 /// register tile: `row_count` rows by `vectors` vectors, all reduced in one loop.
 struct LoopNest {
@@ -51,6 +61,7 @@ struct LoopNest {
   /// Of a sum of products: the instruction that multiplies, and the width of the panels that one
   /// factor is packed in, or 0.
   std::string instruction;
+  Dot dot = Dot::None;
   int64_t panel = 0;
 };
 

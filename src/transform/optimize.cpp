@@ -15,7 +15,6 @@ const std::vector<Pass>& optimization_passes() {
       {"layout", passes::layout},
       {"split-reductions", passes::split_reductions},
       {"winograd", passes::winograd},
-      {"pair-integers", passes::pair_integers},
       {"pack", passes::pack},
       {"fuse", passes::fuse},
       {"flush-weights", passes::flush_weights},

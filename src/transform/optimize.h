@@ -11,6 +11,8 @@ namespace insitu {
 struct OptimizeOptions {
   Target target;
   bool winograd = true;
+  DType precision = DType::F32;  ///< What products of float32 data and weights multiply in.
+  int64_t weight_bits = 0;       ///< What the weights of matrices are rounded to, or 0.
 };
 
 /// A rewrite that keeps the graph pure and its results the same.

@@ -59,11 +59,6 @@ void split_reductions(Graph& graph, const OptimizeOptions& options);
 /// within 2 MiB more.
 void winograd(Graph& graph, const OptimizeOptions& options);
 
-/// Multiplies small integers two at a time, which also halves their weights.
-///
-///   sum[k < 8](a[k] * w[k])   =>   p[k] = (a[k], a[k + 4]);  sum[k < 4](pair_products(p[k], q[k]))
-void pair_integers(Graph& graph, const OptimizeOptions& options);
-
 /// Copies the operand that a register tile loads as vectors into panels, in the order of use.
 ///
 ///   sum(a[i, k] * w[k, j])   =>   sum(a[i, k] * p[j / 16, k, j % 16])

@@ -60,11 +60,6 @@ Scalar in_terms_of_others(const Scalar& x, const Kernel& kernel) {
   if (x->op == Neg)
     return is_float(dtype) ? x->args[0] * number(dtype, -1) : integer(dtype, 0) - x->args[0];
   if (x->op == RoughExp) return unary(Exp, x->args[0]);
-  if (x->op == Dot) {
-    const auto low = [&](size_t i) { return cast(dtype, cast(DType::I16, x->args[i])); };
-    const auto high = [&](size_t i) { return binary(ShiftRight, x->args[i], integer(dtype, 16)); };
-    return low(0) * low(1) + high(0) * high(1);
-  }
   if (x->op == Expm1) {
     return unary(Tanh, x->args[0] * number(dtype, 0.5)) *
            (unary(Exp, x->args[0]) + number(dtype, 1));
