@@ -11,6 +11,7 @@ from insitu import _core, _ort, capi
 from insitu._compile import compile, explain, interpret, load
 from insitu._errors import Error, InternalError, UnsafeError
 from insitu._explanation import Explanation
+from insitu._generation import Generator
 from insitu._model import Model, Port, State, set_seed
 from insitu._ort import *  # noqa: F403
 from insitu._stand_in import install_as_onnxruntime
@@ -21,6 +22,7 @@ __version__: str = _core.version
 __all__ = [
     "Error",
     "Explanation",
+    "Generator",
     "InternalError",
     "Model",
     "Port",

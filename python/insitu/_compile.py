@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from insitu import _core
 from insitu._arrays import Array
@@ -21,7 +21,7 @@ def compile(
     dims: Mapping[str, int] | None = None,
     max_dims: Mapping[str, int] | None = None,
     donate: Iterable[str] | None = None,
-    carry: Mapping[str, str] | None = None,
+    carry: Mapping[str, str] | Literal["auto"] | None = None,
     threads: int | None = None,
     opt_level: int = 2,
     reuse: bool = True,
@@ -33,6 +33,11 @@ def compile(
     passes: Iterable[str] | None = None,
     cache: bool | str | os.PathLike[str] | None = None,
     flush_subnormals: bool = False,
+    state_dtype: str | None = None,
+    last_position: Iterable[str] | None = None,
+    known_inputs: Mapping[str, Any] | None = None,
+    typical_dims: Mapping[str, int] | None = None,
+    variants: Iterable[Mapping[str, int]] | None = None,
 ) -> Model:
     """Compiles a model for this machine.
 
@@ -42,6 +47,7 @@ def compile(
         max_dims: Symbolic sizes to bound, so that a larger one is an error.
         donate: Inputs whose contents the caller gives up at each call.
         carry: Each input that stays in a `State`, with the output that is its next value.
+            "auto" finds a decoder's caches by their names.
         threads: How many a call may use. The default is the cores that the process may use.
         opt_level: 0 turns off folding, merging, fusing and reordering.
         reuse: False gives every value a buffer of its own.
@@ -53,10 +59,17 @@ def compile(
         passes: The graph passes to run, in place of those that `opt_level` implies.
         cache: A folder for compiled models, or False for none. See docs/python.md.
         flush_subnormals: Calls take subnormal operands and results for zero.
+        state_dtype: "float16" halves the carried float32 tensors that grow. It is the default
+            with `carry="auto"` where the weights are narrow; "float32" keeps them as they are.
+        last_position: Outputs of shape [..., positions, n] to compute at the last position only.
+        known_inputs: The values of inputs that decide the structure, to compile for those alone.
+        typical_dims: Symbolic sizes to choose the tiles for. The code is right at any.
+        variants: For each, sizes to fix in a further plan, which serves the calls that have them.
     """
     options = Options(
         dims, max_dims, donate, carry, threads, opt_level, reuse, sanitize, winograd, poison,
-        entry, cpu, passes, flush_subnormals,
+        entry, cpu, passes, flush_subnormals, state_dtype=state_dtype, last_position=last_position,
+        known_inputs=known_inputs, typical_dims=typical_dims, variants=variants,
     )  # fmt: skip
     opened = open_source(source)
     interface = Interface.of(opened)

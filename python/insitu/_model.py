@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from insitu import _core
-from insitu._arrays import NARROW_TYPES, Array
+from insitu._arrays import NARROW_TYPES, Array, as_array
 from insitu._cache import Cache, compile_with_cache
 from insitu._errors import Error
 from insitu._explanation import Explanation
@@ -79,12 +79,17 @@ class State(Mapping[str, Array]):
 
     @property
     def nbytes(self) -> int:
-        """The size of its storage, which suits the largest length."""
+        """The size of its storage at the largest length. Only what it has filled takes memory."""
         return self._core.storage_bytes
 
     def update(self, tensors: Mapping[str, Any]) -> None:
-        """Copies in all of these tensors, or after an error none."""
-        self._core.restore(dict(tensors))
+        """Copies in all of these tensors, or after an error none. A float16 one takes float32."""
+        halves = {port.name for port in self._model.inputs if port.dtype == "float16"}
+        arrays = dict(tensors)
+        for name in halves.intersection(arrays):
+            if (array := as_array(name, arrays[name])).dtype == "float32":
+                arrays[name] = array.astype("float16")
+        self._core.restore(arrays)
 
     def rewind(self, length: int) -> None:
         """Keeps the first `length` positions of the dimension that grows. Nothing is copied."""
@@ -196,7 +201,7 @@ class Model:
         return Explanation(self._core.description, self._core.threads, at)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a `.insitu` artifact, whole or not at all."""
+        """Writes a `.insitu` artifact with every variant so far, whole or not at all."""
         self._core.save(os.fsdecode(path))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from insitu._arrays import as_array
 from insitu._errors import Error
 
 
@@ -33,7 +34,7 @@ class Options:
     dims: Mapping[str, int] | None = None
     max_dims: Mapping[str, int] | None = None
     donate: str | Iterable[str] | None = None
-    carry: Mapping[str, str] | None = None
+    carry: Mapping[str, str] | str | None = None
     threads: int | None = None
     opt_level: int = 2
     reuse: bool = True
@@ -44,12 +45,31 @@ class Options:
     cpu: str | None = None
     passes: str | Iterable[str] | None = None
     flush_subnormals: bool = False
+    state_dtype: str | None = None
+    last_position: str | Iterable[str] | None = None
+    known_inputs: Any = None
+    typical_dims: Mapping[str, int] | None = None
+    variants: Iterable[Mapping[str, int]] | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from an earlier release lacks the later fields."""
+        self.__dict__.update(vars(Options()) | state)
 
     def __post_init__(self) -> None:
         self.dims = sizes(self.dims)
         self.max_dims = sizes(self.max_dims)
         self.donate = _names(self.donate or ())
-        self.carry = dict(self.carry or {})
+        if not isinstance(self.carry, str):
+            self.carry = dict(self.carry or {})
+        elif self.carry != "auto":
+            raise Error(f"carry is 'auto' or a mapping from inputs to outputs, not {self.carry!r}")
+        self.state_dtype = str(self.state_dtype or "")
+        self.last_position = _names(self.last_position or ())
+        if not isinstance(self.known_inputs, list):
+            arrays = {name: as_array(name, x) for name, x in (self.known_inputs or {}).items()}
+            self.known_inputs = [(name, x.tolist(), x.dtype.name) for name, x in arrays.items()]
+        self.typical_dims = sizes(self.typical_dims)
+        self.variants = [sizes(dims) for dims in self.variants or ()]
         self.threads = whole_number("threads", self.threads or 0)
         self.opt_level = min(whole_number("opt_level", self.opt_level), 2)
         self.cpu = self.cpu or ""

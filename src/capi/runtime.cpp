@@ -5,19 +5,25 @@
 #include <atomic>
 #include <cstdio>
 #include <list>
+#include <utility>
 
 #include "capi/dlpack.h"
 #include "runtime/artifact.h"
-#include "runtime/call.h"
 #include "runtime/random.h"
+#include "runtime/variant_set.h"
 
 struct insitu_model {
-  std::shared_ptr<const insitu::Executable> executable;
+  insitu::VariantSet variants;
   std::vector<insitu_port> inputs;
   std::vector<insitu_port> outputs;
   std::list<std::vector<int64_t>> shapes;  ///< What the ports point to.
   std::list<std::vector<const char*>> dim_names;
   std::atomic<bool> flush_subnormals = false;
+
+  const insitu::VariantSet::Variant& first() const { return variants.all()[0]; }
+  insitu::CallOptions call_options(insitu::State* state) const {
+    return {.state = state, .flush_subnormals = flush_subnormals, .random = &first()->random()};
+  }
 };
 
 struct insitu_state : insitu::State {
@@ -66,37 +72,76 @@ insitu_port describe_port(const Program::Port& port, insitu_model& model) {
 }
 
 void load_model(const Bytes& bytes, const char* name, int threads, insitu_model** loaded) {
-  auto model = std::make_unique<insitu_model>();
-  model->executable =
-      std::make_shared<Executable>(read_artifact(bytes, name, WeightCheck::IfSmall), threads);
-  const auto& [inputs, outputs] = model->executable->program().signature;
+  std::unique_ptr<insitu_model> model(new insitu_model{
+      VariantSet::load(read_artifact(bytes, name, WeightCheck::IfSmall), threads)});
+  const auto& [inputs, outputs] = model->first()->program().signature;
   for (const Program::Port& port : inputs) model->inputs.push_back(describe_port(port, *model));
   for (const Program::Port& port : outputs) model->outputs.push_back(describe_port(port, *model));
   *loaded = model.release();
 }
 
-/// Gives `use` a call that is prepared at these sizes.
+/// Binds the sizes of the first variant that the caller names.
+void bind_named_sizes(Call& call, const Program& first, const insitu_size* given, size_t count) {
+  const std::vector<Program::Size>& sizes = first.sizes;
+  for (size_t i = 0; i < count; ++i) {
+    const char* name = present(present(given, "sizes")[i].name, "sizes[i].name");
+    const auto found = std::find_if(sizes.begin(), sizes.end(), [&](const Program::Size& size) {
+      return size.from_input && size.name == name;
+    });
+    if (found == sizes.end()) fail("the model has no symbolic size named '{}'", name);
+    call.bind_size(found - sizes.begin(), given[i].value);
+  }
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    if (sizes[i].from_input && call.sizes()[i] < 0) fail("size '{}' is missing", sizes[i].name);
+  }
+}
+
+/// Gives a variant's inputs the shapes that the first's have at `sizes`, if they can take them.
+bool bind_same_shapes(Call& call, const Program& variant, const Program& first,
+                      std::span<const int64_t> sizes) {
+  for (size_t i = 0; i < first.signature.inputs.size(); ++i) {
+    const std::vector<Program::Dimension>& given = first.signature.inputs[i].shape;
+    const std::vector<Program::Dimension>& own = variant.signature.inputs[i].shape;
+    if (given.size() != own.size()) return false;
+    for (size_t axis = 0; axis < own.size(); ++axis) {
+      const int64_t extent = given[axis].size < 0 ? given[axis].extent : sizes[given[axis].size];
+      if (own[axis].size >= 0) {
+        call.bind_size(own[axis].size, extent);
+      } else if (own[axis].extent != extent) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+/// Gives `use` a prepared call of each variant that may serve these sizes, the likeliest first.
 template <typename Use>
 insitu_status at_sizes(const insitu_model* model, const insitu_size* given, size_t count,
                        const Use& use) {
   return reporting_errors([&] {
-    const Executable& executable = *present(model, "model")->executable;
-    const std::vector<Program::Size>& sizes = executable.program().sizes;
+    const Executable& first = *present(model, "model")->first();
     const CallOptions plain;
-    Call call(executable, plain);
-    for (size_t i = 0; i < count; ++i) {
-      const char* name = present(present(given, "sizes")[i].name, "sizes[i].name");
-      const auto found = std::find_if(sizes.begin(), sizes.end(), [&](const Program::Size& size) {
-        return size.from_input && size.name == name;
-      });
-      if (found == sizes.end()) fail("the model has no symbolic size named '{}'", name);
-      call.bind_size(found - sizes.begin(), given[i].value);
+    Call named(first, plain);
+    bind_named_sizes(named, first.program(), given, count);
+    bool is_served = false;
+    for (const VariantSet::Variant& variant : model->variants.by_preference()) {
+      std::optional<Call> own;
+      Call& call = variant.get() == &first ? named : own.emplace(*variant, plain);
+      try {
+        if (own && !bind_same_shapes(call, variant->program(), first.program(), named.sizes()))
+          continue;
+        call.prepare();
+      } catch (const BrokenAssumption&) {
+        continue;
+      } catch (const SizeConflict&) {
+        continue;
+      }
+      use(call);
+      is_served = true;
     }
-    for (size_t i = 0; i < sizes.size(); ++i) {
-      if (sizes[i].from_input && call.sizes()[i] < 0) fail("size '{}' is missing", sizes[i].name);
-    }
-    call.prepare();
-    use(call);
+    // The first says why.
+    if (!is_served) named.prepare();
   });
 }
 
@@ -114,12 +159,10 @@ void set_caller_output(Call& call, size_t index, const Program::Port& port, cons
   call.set_output(index, given.data);
 }
 
-void run_in_caller_memory(const insitu_model& model, const DLTensor* inputs,
-                          const DLTensor* outputs, std::span<std::byte> workspace, State* state) {
-  const Executable& executable = *model.executable;
+void run_variant(const Executable& executable, const DLTensor* inputs, const DLTensor* outputs,
+                 std::span<std::byte> workspace, const CallOptions& options) {
   const Program::Signature& signature = executable.program().signature;
-  const CallOptions options{.state = state, .flush_subnormals = model.flush_subnormals};
-  if (state == nullptr && !executable.program().carries.empty()) {
+  if (options.state == nullptr && !executable.program().carries.empty()) {
     fail("the model carries tensors, so the call needs a state");
   }
   DlpackReader reader;
@@ -147,6 +190,27 @@ void run_in_caller_memory(const insitu_model& model, const DLTensor* inputs,
   call.run(workspace.data());
 }
 
+void run_in_caller_memory(const insitu_model& model, const DLTensor* inputs,
+                          const DLTensor* outputs, std::span<std::byte> workspace, State* state) {
+  CallOptions options = model.call_options(state);
+  const auto fits = [&](const Program& variant) {
+    DlpackReader reader;
+    for (size_t i = 0; i < model.inputs.size(); ++i) {
+      const Program::Port& port = variant.signature.inputs[i];
+      if (port.carry < 0 && !fits_input(port, reader.read(present(inputs, "inputs")[i], port.name)))
+        return false;
+    }
+    return true;
+  };
+  const auto attempt = [&](const VariantSet::Variant& variant) {
+    if (variant->program().signature.outputs.size() != model.outputs.size())
+      fail("this call gives another count of outputs than the model lists");
+    run_variant(*variant, inputs, outputs, workspace, options);
+  };
+  // Where none serves, the first says why.
+  if (!model.variants.dispatch(options, fits, attempt)) attempt(model.first());
+}
+
 void run_allocating(const insitu_model& model, const DLTensor* inputs, DLManagedTensor** outputs,
                     State* state) {
   DlpackReader reader;
@@ -154,12 +218,15 @@ void run_allocating(const insitu_model& model, const DLTensor* inputs, DLManaged
   for (size_t i = 0; i < model.inputs.size(); ++i) {
     if (state != nullptr && model.inputs[i].carried != 0) continue;
     arguments.push_back(reader.read(present(inputs, "inputs")[i],
-                                    model.executable->program().signature.inputs[i].name));
+                                    model.first()->program().signature.inputs[i].name));
   }
   std::fill_n(outputs, model.outputs.size(), nullptr);
   std::vector<Tensor> results;
-  call(model.executable, arguments, results,
-       {.state = state, .flush_subnormals = model.flush_subnormals});
+  CallOptions options = model.call_options(state);
+  if (!model.variants.run(arguments, results, options))
+    call(model.first(), arguments, results, options);
+  if (results.size() != model.outputs.size())
+    fail("this call gives another count of outputs than the model lists");
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i].data != nullptr) outputs[i] = to_dlpack(std::move(results[i]));
   }
@@ -217,15 +284,19 @@ const insitu_port* insitu_model_output(const insitu_model* model, size_t index) 
 
 insitu_status insitu_model_workspace_size(const insitu_model* model, const insitu_size* sizes,
                                           size_t size_count, size_t* bytes) {
+  size_t most = 0;
   return insitu::at_sizes(model, sizes, size_count, [&](const insitu::Call& call) {
-    *present(bytes, "bytes") = call.workspace_bytes();
+    most = std::max<size_t>(most, call.workspace_bytes());
+    *present(bytes, "bytes") = most;
   });
 }
 
 insitu_status insitu_model_output_shape(const insitu_model* model, const insitu_size* sizes,
                                         size_t size_count, size_t index, int64_t* shape) {
+  bool is_written = false;
   return insitu::at_sizes(model, sizes, size_count, [&](const insitu::Call& call) {
     if (index >= model->outputs.size()) insitu::fail("the model has no output {}", index);
+    if (std::exchange(is_written, true)) return;
     const std::span<const int64_t> found = call.output_shape(index);
     if (!found.empty()) std::copy(found.begin(), found.end(), present(shape, "shape"));
   });
@@ -251,7 +322,7 @@ insitu_status insitu_model_run_allocating(const insitu_model* model, const DLTen
 insitu_status insitu_state_new(const insitu_model* model, insitu_state** state) {
   return reporting_errors([&] {
     *present(state, "state") = nullptr;
-    *state = new insitu_state(present(model, "model")->executable);
+    *state = new insitu_state(present(model, "model")->first());
   });
 }
 

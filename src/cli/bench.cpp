@@ -51,7 +51,8 @@ Measurement measure(Caller& caller, const Request& request) {
   std::vector<int64_t> sizes;
   {
     Call sizing(executable, options);
-    for (size_t i = 0; i < caller.arguments().size(); ++i) sizing.bind(i, caller.arguments()[i]);
+    const std::vector<Argument> arguments = caller.arguments();
+    for (size_t i = 0; i < arguments.size(); ++i) sizing.bind(i, arguments[i]);
     sizing.prepare();
     measured.arena_bytes = sizing.workspace_bytes();
     sizes.assign(sizing.sizes().begin(), sizing.sizes().end());

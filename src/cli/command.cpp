@@ -59,7 +59,10 @@ void run_or_bench(const ModelSource& source, Request& request, Progress& progres
   progress.finish();
   Caller caller(model, complete_inputs(std::move(given), model, request));
   if (request.seed) set_seed(*request.seed);
-  if (request.command == "bench") return bench(caller, request, setup_seconds);
+  if (request.command == "bench") {
+    caller.keep_state();
+    return bench(caller, request, setup_seconds);
+  }
 
   for (int64_t i = 0; i < std::max<int64_t>(request.repeat, 1); ++i) {
     caller.call({.poison = request.poison, .flush_subnormals = request.flush_subnormals});
@@ -74,7 +77,12 @@ void run_or_bench(const ModelSource& source, Request& request, Progress& progres
 void compile_command(const ModelSource& source, Request& request) {
   Graph graph = read_for_request(source, request);
   if (request.bundle.empty()) {
-    return save_artifact(compile_graph(std::move(graph), request.options), request.output);
+    const std::vector<Program> programs =
+        compile_variants(std::move(graph), source, request.options);
+    std::vector<const Program*> variants;
+    variants.reserve(programs.size());
+    for (const Program& program : programs) variants.push_back(&program);
+    return save_artifact(variants, request.output);
   }
   write_bundle(std::move(graph), request.options, request.bundle,
                request.name.empty() ? "model" : request.name);
@@ -83,7 +91,8 @@ void compile_command(const ModelSource& source, Request& request) {
 void explain_command(const ModelSource& source, Request& request) {
   std::string description;
   if (source.format == ModelSource::Format::Artifact) {
-    description = read_artifact(source.bytes, source.name, WeightCheck::IfSmall).description.view;
+    description =
+        read_artifact(source.bytes, source.name, WeightCheck::IfSmall)[0].description.view;
   } else {
     const Target target = target_of(request.options);
     description = describe(plan_graph(read_for_request(source, request), target, request.options));

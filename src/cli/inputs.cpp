@@ -48,6 +48,54 @@ std::map<std::string, int64_t> chosen_sizes(NamedTensors& given, const Model& mo
   return sizes;
 }
 
+bool is_attention_mask(const Program::Port& input) {
+  return input.name.ends_with("attention_mask") && input.shape.size() == 2;
+}
+
+/// A step adds one position to its caches, unless the user says otherwise, and the mask covers it.
+void choose_step_sizes(const Program& program, std::map<std::string, int64_t>& sizes) {
+  if (program.carries.empty()) return;
+  const Program::Carry& carry = program.carries[0];
+  const std::vector<Program::Dimension>& shape = program.signature.inputs[carry.input].shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (!grows(program, carry, axis)) continue;
+    const Program::Size& past = program.sizes[shape[axis].size];
+    if (sizes.try_emplace(past.name, std::min(past.typical, past.at_most / 2)).second) {
+      print_note(fmt::format("the state has {0}={1}; --at {0}=N chooses another size", past.name,
+                             sizes[past.name]));
+    }
+    std::vector<int64_t> values;
+    values.reserve(program.sizes.size());
+    for (const Program::Size& size : program.sizes)
+      values.push_back(sizes.contains(size.name) ? sizes[size.name] : 1);
+    const int64_t length = carry.shape_after[axis].evaluate(values);
+    for (size_t i = 0; i < values.size(); ++i) {
+      std::vector<int64_t> larger = values;
+      ++larger[i];
+      if (carry.shape_after[axis].evaluate(larger) != length)
+        sizes.try_emplace(program.sizes[i].name, 1);
+    }
+    for (const Program::Port& input : program.signature.inputs) {
+      if (is_attention_mask(input) && !input.name.starts_with("encoder"))
+        sizes.try_emplace(input.shape[1].text, length);
+    }
+  }
+}
+
+Tensor tensor_to_make_up(const Program::Port& input, std::vector<int64_t> shape, bool is_step,
+                         std::mt19937_64& generator) {
+  if (input.known) {
+    Tensor known = Tensor::allocate(input.dtype, std::move(shape));
+    std::ranges::copy(input.known_bytes, reinterpret_cast<char*>(known.data));
+    return known;
+  }
+  if (!is_step || !is_attention_mask(input))
+    return random_tensor(input.dtype, std::move(shape), generator);
+  Tensor ones = Tensor::allocate(DType::U8, std::move(shape));
+  std::fill_n(ones.data, ones.byte_count(), std::byte{1});
+  return convert(ones, input.dtype).value_or(ones);
+}
+
 std::vector<int64_t> shape_to_make_up(const Program::Port& input, const Model& model,
                                       std::map<std::string, int64_t>& sizes) {
   std::vector<int64_t> shape;
@@ -119,6 +167,8 @@ NamedTensors complete_inputs(NamedTensors given, const Model& model, const Reque
   convert_inputs(given, inputs);
 
   std::map<std::string, int64_t> sizes = chosen_sizes(given, model, request);
+  const bool is_step = model.is_compiled() && !model.executable()->program().carries.empty();
+  if (is_step && request.random_inputs) choose_step_sizes(model.executable()->program(), sizes);
   std::mt19937_64 generator(request.seed.value_or(0));
   NamedTensors complete;
   for (const Program::Port& input : inputs) {
@@ -126,7 +176,8 @@ NamedTensors complete_inputs(NamedTensors given, const Model& model, const Reque
       complete.push_back(*found);
     } else if (request.random_inputs) {
       complete.emplace_back(
-          input.name, random_tensor(input.dtype, shape_to_make_up(input, model, sizes), generator));
+          input.name,
+          tensor_to_make_up(input, shape_to_make_up(input, model, sizes), is_step, generator));
     } else {
       fail("input '{}' ({}) is missing; give it with --inputs, --input or --random-inputs",
            input.name, type_text(input));
@@ -150,7 +201,25 @@ Caller::Caller(Model& model, NamedTensors inputs)
   }
 }
 
-double Caller::call(const CallOptions& options) {
+void Caller::keep_state() {
+  if (!model_.is_compiled() || model_.executable()->program().carries.empty()) return;
+  State& state = state_.emplace(model_.executable());
+  const std::vector<Program::Port>& inputs = model_.signature().inputs;
+  const auto is_carried = [&](const Argument& argument) {
+    return inputs[find_port(inputs, argument.name, "input")].carry >= 0;
+  };
+  for (const Argument& argument : arguments_) {
+    if (is_carried(argument)) state.assign(argument);
+  }
+  std::erase_if(arguments_, is_carried);
+  state_length_ = state.length();
+}
+
+double Caller::call(CallOptions options) {
+  if (state_) {
+    state_->rewind(std::min(state_length_, state_->length()));
+    options.state = &*state_;
+  }
   for (const auto& [from, to] : refills_) copy_elements(from, to);
   const Stopwatch watch;
   executable_ = model_.run(arguments_, outputs_, options);
@@ -159,9 +228,9 @@ double Caller::call(const CallOptions& options) {
 
 NamedTensors Caller::results() const {
   NamedTensors named;
-  for (const Program::Port& output : executable_->program().signature.outputs) {
-    const Tensor& tensor = outputs_[named.size()];
-    named.emplace_back(output.name, tensor);
+  const std::vector<Program::Port>& ports = executable_->program().signature.outputs;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (!state_ || ports[i].carry < 0) named.emplace_back(ports[i].name, outputs_[i]);
   }
   return named;
 }

@@ -25,12 +25,14 @@ class Caller {
  public:
   Caller(Model& model, NamedTensors inputs);
 
+  /// Moves the carried inputs, if any, into a state. Each call is then a step from that length.
+  void keep_state();
   /// Returns the seconds that the call took, without the refill.
-  double call(const CallOptions& options);
+  double call(CallOptions options);
   NamedTensors results() const;
-  /// What the last call ran, and its arguments.
+  /// What the last call ran, and all of its inputs.
   const Executable& executable() const { return *executable_; }
-  const std::vector<Argument>& arguments() const { return arguments_; }
+  std::vector<Argument> arguments() const { return arguments_of(inputs_); }
 
  private:
   Model& model_;
@@ -38,6 +40,8 @@ class Caller {
   std::vector<std::pair<Tensor, Tensor>> refills_;  ///< From and to.
   std::vector<Argument> arguments_;
   std::vector<Tensor> outputs_;
+  std::optional<State> state_;
+  int64_t state_length_ = 0;
   std::shared_ptr<const Executable> executable_;
 };
 

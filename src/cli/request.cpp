@@ -123,9 +123,27 @@ void Flags::compiling() {
   sizes("--max-dim", "Bound a size, so that a larger one is an error; may repeat",
         options.import.max_dims);
   list("--donate", "NAME", "The caller gives up this input; may repeat", options.donate);
-  repeated("--carry", "INPUT=OUTPUT", "Keep an input in place from call to call; may repeat",
-           [&carry = options.carry](const std::string& given) {
-             carry.push_back(split_pair("--carry", given, "INPUT=OUTPUT"));
+  repeated("--carry", "INPUT=OUTPUT",
+           "Keep an input in place from call to call; may repeat. `auto` finds the caches",
+           [&options](const std::string& given) {
+             if (given == "auto") {
+               options.carry_caches = true;
+             } else {
+               options.carry.push_back(split_pair("--carry", given, "INPUT=OUTPUT, or auto"));
+             }
+           });
+  text("--state-dtype", "DTYPE", "Keep the carried caches in float32 or float16",
+       options.state_dtype);
+  list("--last-position", "OUTPUT", "Compute only the last position of this output; may repeat",
+       options.last_position);
+  sizes("--typical-dim", "Choose tiles for this size; may repeat", options.typical_dims);
+  repeated("--variant", "NAME=N,...", "Also compile a variant for these sizes; may repeat",
+           [&variants = options.variants](const std::string& given) {
+             std::map<std::string, int64_t>& dims = variants.emplace_back();
+             for (const std::string& pair : CLI::detail::split(given, ',')) {
+               const auto [size, value] = split_pair("--variant", pair, "NAME=N");
+               dims[size] = parse_number<int64_t>("--variant", value, 0, INT64_MAX);
+             }
            });
   text("--cpu", "NAME", "The CPU, as LLVM names it (default: this one)", options.cpu);
   text("--target", "TRIPLE", "x86_64-linux-gnu or aarch64-linux-gnu", options.triple);

@@ -23,7 +23,7 @@ void write_bundle(Graph graph, const CompileOptions& options, const std::string&
                   const std::string& name) {
   if (!is_c_identifier(name)) fail("a bundle's name must be a C identifier, not '{}'", name);
   if (options.sanitize) fail("a bundle cannot be sanitized; use an artifact");
-  if (!options.carry.empty()) fail("a bundle cannot carry state; use an artifact");
+  if (!graph.carried.empty()) fail("a bundle cannot carry state; use an artifact");
   for_each_node(graph.body, [](const Node& node) {
     const auto* call = std::get_if<BuiltinCall>(&node.op);
     if (call == nullptr || call->builtin != Builtin::SuppressBoxes) return;
@@ -42,7 +42,7 @@ void write_bundle(Graph graph, const CompileOptions& options, const std::string&
   AtomicFile weights_file(stem + ".weights");
   AtomicFile object_file(stem + ".o");
   AtomicFile header_file(stem + ".h");
-  write_weights(program, [&](std::string_view piece) { weights_file.write(piece); });
+  write_weights(program.constants, [&](std::string_view piece) { weights_file.write(piece); });
   object_file.write(program.code.view);
   header_file.write(header);
   for (AtomicFile* file : {&weights_file, &object_file, &header_file}) file->commit();

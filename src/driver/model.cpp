@@ -5,169 +5,200 @@
 #include <algorithm>
 
 #include "driver/pipeline.h"
+#include "runtime/constant_pool.h"
 
 namespace insitu {
 namespace {
 
-constexpr size_t kMostVariants = 32;
+constexpr size_t kMostAddedVariants = 32;
 
 /// Fixing every size of the inputs settles whatever was assumed of them.
-std::string remedy_for(const BrokenAssumption& broken, const Program& program) {
+[[noreturn]] void refuse_variant(const BrokenAssumption& broken, const Program& program,
+                                 std::string_view reason) {
   std::map<std::string, int64_t> dims;
   for (const Program::Size& size : program.sizes) {
-    if (size.from_input) dims[size.name] = broken.sizes.at(size.name);
+    if (size.from_input && broken.sizes.contains(size.name))
+      dims[size.name] = broken.sizes.at(size.name);
   }
-  if (dims.empty()) return "";
-  return fmt::format("; {}compile with {}", broken.has_run ? "unless data decides it, " : "",
-                     spell_dims(dims));
+  const std::string remedy =
+      dims.empty()
+          ? ""
+          : fmt::format("; {}compile with {}", broken.has_run ? "unless data decides it, " : "",
+                        spell_dims(dims));
+  fail_at(broken.place(), "{}\n  this call needs another compile, but {}{}", broken.message(),
+          reason, remedy);
 }
+
+constexpr std::string_view kOverwroteInput = "it may have overwritten a donated input";
 
 }  // namespace
 
 Model::Model(ModelSource source, CompileOptions options, WeightCheck check)
     : source_(std::move(source)), options_(std::move(options)) {
   if (source_.format == ModelSource::Format::Artifact) {
-    executable_ = std::make_shared<Executable>(read_artifact(source_.bytes, source_.name, check),
-                                               options_.threads);
+    initial_ = std::make_shared<VariantSet>(
+        VariantSet::load(read_artifact(source_.bytes, source_.name, check), options_.threads));
     return;
   }
   try {
-    Program program = compile_graph(read_graph(source_, options_), options_);
-    load(std::move(program));
+    initial_ = std::make_shared<VariantSet>(
+        load(compile_variants(read_graph(source_, options_), source_, options_)));
   } catch (const NeedsInputValues& needs) {
     needs_ = needs;
     declared_ = declared_signature(source_);
+    initial_ = std::make_shared<VariantSet>(Variants());
   }
 }
 
-Model::Model(ModelSource source, CompileOptions options, Program program)
+Model::Model(ModelSource source, CompileOptions options, std::vector<Program> programs)
     : source_(std::move(source)), options_(std::move(options)) {
-  load(std::move(program));
+  // They point into a file, which can change once this returns.
+  for (Program& program : programs) {
+    pool_constants(program);
+    program.code = Bytes::holding(std::string(program.code.view));
+    program.description = Bytes::holding(std::string(program.description.view));
+  }
+  initial_ = std::make_shared<VariantSet>(load(std::move(programs)));
 }
 
-void Model::load(Program program) {
+Model::Variants Model::load(std::vector<Program> programs) const {
   if (options_.on_stage) options_.on_stage("load");
-  // The constants may point into the model's file, which can change once this returns.
-  gather_constants(program);
-  program.code = Bytes::holding(std::string(program.code.view));
-  program.description = Bytes::holding(std::string(program.description.view));
-  executable_ = std::make_shared<Executable>(std::move(program), options_.threads);
+  Variants variants = VariantSet::load(std::move(programs), options_.threads).all();
   malloc_trim(0);
+  return variants;
 }
 
 const Program::Signature& Model::signature() const {
-  return executable_ ? executable_->program().signature : declared_;
+  return needs_ ? declared_ : initial_->all()[0]->program().signature;
 }
 
-const std::shared_ptr<const Executable>& Model::executable() const {
-  if (needs_) throw NeedsInputValues(*needs_);
-  return executable_;
+std::shared_ptr<const VariantSet> Model::current() const {
+  if (!has_grown_) return initial_;
+  const std::lock_guard lock(mutex_);
+  return grown_;
 }
 
-std::shared_ptr<const Executable> Model::run(std::span<const Argument> arguments,
-                                             std::vector<Tensor>& outputs, CallOptions options) {
+std::shared_ptr<const VariantSet> Model::variants() const {
+  std::shared_ptr<const VariantSet> set = current();
+  if (needs_ && set->all().empty()) throw NeedsInputValues(*needs_);
+  return set;
+}
+
+VariantSet::Variant Model::run(std::span<const Argument> arguments, std::vector<Tensor>& outputs,
+                               CallOptions options) {
   if (options.random == nullptr) options.random = &random_;
-  if (needs_) return variant_for_inputs(arguments)->run(arguments, outputs, options);
   try {
-    call(executable_, arguments, outputs, options);
-    return executable_;
+    if (VariantSet::Variant served = current()->run(arguments, outputs, options)) return served;
+  } catch (const BrokenAssumption& broken) {
+    refuse_variant(broken, executable()->program(), kOverwroteInput);
+  }
+  return derive(needs_ ? informed(options_.import, *needs_, arguments) : options_.import, arguments,
+                outputs, options);
+}
+
+VariantSet::Variant Model::derive(const ImportOptions& import, std::span<const Argument> arguments,
+                                  std::vector<Tensor>& outputs, CallOptions& options) {
+  VariantSet::Variant variant;
+  try {
+    variant = variant_for(import);
+  } catch (const NeedsInputValues& needs) {
+    return derive(informed(import, needs, arguments), arguments, outputs, options);
+  }
+  const Program& program = variant->program();
+  try {
+    call(variant, arguments, outputs, options);
+    return variant;
   } catch (const SizeConflict& conflict) {
-    const std::shared_ptr<Model> apart = variant_for_names(conflict, arguments);
+    // In Relax, one name is a promise that the sizes are equal.
+    if (source_.format != ModelSource::Format::Onnx) throw;
+    const std::optional<ImportOptions> apart =
+        with_sizes_apart(import, program.signature.inputs, arguments);
+    if (!apart) throw;
     try {
-      return apart->run(arguments, outputs, options);
+      return derive(*apart, arguments, outputs, options);
     } catch (const Error& error) {
       if (typeid(error) != typeid(Error)) throw;
       throw Error(fmt::format("{}\n  {}", error.message(), conflict.message()), error.place());
     }
   } catch (const BrokenAssumption& broken) {
+    if (source_.format == ModelSource::Format::Artifact)
+      refuse_variant(broken, program, "an artifact holds no source");
+    if (broken.overwrote_input) refuse_variant(broken, program, kOverwroteInput);
     if (broken.random) options.random_state = broken.random;
-    return variant_without(broken, arguments)->run(arguments, outputs, options);
+    CompileOptions broken_options = options_;
+    broken_options.import = import;
+    const std::optional<ImportOptions> revised =
+        Assumptions(read_graph(source_, broken_options)).revise(import, broken);
+    if (!revised) throw;
+    return derive(*revised, arguments, outputs, options);
   }
+}
+
+ImportOptions Model::informed(const ImportOptions& import, const NeedsInputValues& needs,
+                              std::span<const Argument> arguments) const {
+  const std::vector<Program::Port> inputs =
+      needs_ ? declared_.inputs : declared_signature(source_).inputs;
+  for (const Argument& argument : arguments) find_port(inputs, argument.name, "input");
+  for (const std::string& name : needs.inputs) {
+    const Program::Port& input = inputs[find_port(inputs, name, "input")];
+    const auto argument = std::ranges::find(arguments, name, &Argument::name);
+    if (argument == arguments.end()) fail_missing(input);
+    if (!needs.ranks_suffice && !import.input_dims.contains(name)) check_argument(input, *argument);
+  }
+  std::optional<ImportOptions> with = with_inputs(import, needs, arguments);
+  if (!with) throw NeedsInputValues(needs);
+  return std::move(*with);
+}
+
+VariantSet::Variant Model::variant_for(const ImportOptions& import) {
+  const std::string key = variant_key(import);
+  if (key == variant_key(options_.import)) return initial_->all().at(0);
+  std::unique_lock lock(mutex_);
+  compiled_.wait(lock, [&] { return !compiling_.contains(key); });
+  for (const auto& [known, variants] : added_) {
+    if (known == key) return variants[0];
+  }
+  compiling_.insert(key);
+  lock.unlock();
+
+  Variants variants;
+  std::exception_ptr failure;
+  try {
+    CompileOptions options = options_;
+    options.import = import;
+    variants = load(compile_variants(read_graph(source_, options), source_, options));
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  lock.lock();
+  compiling_.erase(key);
+  compiled_.notify_all();
+  if (failure) std::rethrow_exception(failure);
+  add(key, variants);
+  return variants[0];
+}
+
+void Model::add(std::string key, Variants variants) {
+  added_.emplace_back(std::move(key), std::move(variants));
+  if (added_.size() > kMostAddedVariants) added_.pop_front();
+  Variants all = initial_->all();
+  for (const auto& [known, group] : added_) all.insert(all.end(), group.begin(), group.end());
+  grown_ = std::make_shared<VariantSet>(std::move(all));
+  has_grown_ = true;
 }
 
 std::shared_ptr<Model> Model::traced() {
   if (source_.format == ModelSource::Format::Artifact) {
     fail("tracing compiles the model again, so it needs the source, not an artifact");
   }
-  return variant("trace", [](CompileOptions& options) { options.trace = true; });
-}
-
-std::shared_ptr<Model> Model::variant_for_inputs(std::span<const Argument> arguments) {
-  const NeedsInputValues& needs = needs_.value();
-  for (const Argument& argument : arguments) find_port(declared_.inputs, argument.name, "input");
-  for (const std::string& name : needs.inputs) {
-    const Program::Port& input = declared_.inputs[find_port(declared_.inputs, name, "input")];
-    const auto argument = std::ranges::find(arguments, name, &Argument::name);
-    if (argument == arguments.end()) fail_missing(input);
-    if (!needs.ranks_suffice && !options_.import.input_dims.contains(name))
-      check_argument(input, *argument);
-  }
-  const std::optional<ImportOptions> informed = with_inputs(options_.import, needs, arguments);
-  if (!informed) throw NeedsInputValues(needs);
-  return variant(*informed);
-}
-
-std::shared_ptr<Model> Model::variant_for_names(const SizeConflict& conflict,
-                                                std::span<const Argument> arguments) {
-  // In Relax, one name is a promise that the sizes are equal.
-  if (source_.format != ModelSource::Format::Onnx || obstacle(false, arguments) != nullptr) {
-    throw SizeConflict(conflict);
-  }
-  const std::vector<Program::Port>& inputs = signature().inputs;
-  const std::optional<ImportOptions> apart =
-      with_sizes_apart(options_.import, inputs, in_order(inputs, arguments));
-  if (!apart) throw SizeConflict(conflict);
-  return variant(*apart);
-}
-
-std::shared_ptr<Model> Model::variant_without(const BrokenAssumption& broken,
-                                              std::span<const Argument> arguments) {
-  if (const char* reason = obstacle(broken.has_run, arguments)) {
-    throw BrokenAssumption(
-        fmt::format("{}\n  this call needs another compile, but {}{}", broken.message(), reason,
-                    remedy_for(broken, executable_->program())),
-        broken.place());
-  }
-  const std::optional<ImportOptions> revised = assumptions().revise(options_.import, broken);
-  if (!revised) throw BrokenAssumption(broken);
-  return variant(*revised);
-}
-
-const char* Model::obstacle(bool has_run, std::span<const Argument> arguments) const {
-  if (source_.format == ModelSource::Format::Artifact) return "an artifact holds no source";
-  if (!executable_->program().carries.empty()) return "the model carries a state";
-  const std::vector<Program::Port>& inputs = signature().inputs;
-  const bool overwrote =
-      has_run && std::ranges::any_of(arguments, [&](const Argument& argument) {
-        return argument.writable && inputs[find_port(inputs, argument.name, "input")].donated;
-      });
-  return overwrote ? "it may have overwritten a donated input" : nullptr;
-}
-
-const Assumptions& Model::assumptions() {
-  const std::lock_guard lock(variants_mutex_);
-  if (!assumptions_) assumptions_.emplace(import_source(source_, options_.import));
-  return *assumptions_;
-}
-
-std::shared_ptr<Model> Model::variant(const ImportOptions& import) {
-  return variant(variant_key(import), [&](CompileOptions& options) { options.import = import; });
-}
-
-std::shared_ptr<Model> Model::variant(const std::string& key,
-                                      const std::function<void(CompileOptions&)>& adjust) {
-  const std::lock_guard lock(variants_mutex_);
-  const auto found = std::find_if(variants_.begin(), variants_.end(),
-                                  [&](const auto& entry) { return entry.first == key; });
-  if (found != variants_.end()) {
-    variants_.splice(variants_.begin(), variants_, found);
-  } else {
-    CompileOptions options = options_;
-    adjust(options);
-    variants_.emplace_front(key, std::make_shared<Model>(source_, std::move(options)));
-    if (variants_.size() > kMostVariants) variants_.pop_back();
-  }
-  return variants_.front().second;
+  std::unique_lock lock(mutex_);
+  if (traced_) return traced_;
+  lock.unlock();
+  CompileOptions options = options_;
+  options.trace = true;
+  auto model = std::make_shared<Model>(source_, std::move(options));
+  lock.lock();
+  return traced_ = std::move(model);
 }
 
 }  // namespace insitu

@@ -18,6 +18,12 @@ struct CompileOptions {
   std::vector<std::string> donate;
   /// Each input that is carried, with the output that is its next value.
   std::vector<std::pair<std::string, std::string>> carry;
+  bool carry_caches = false;  ///< Also carry the pairs that the exporters' names give.
+  std::string state_dtype;  ///< Of caches. Empty is float16 for `carry_caches` and narrow weights.
+  std::vector<std::string> last_position;       ///< Outputs that are cut to their last position.
+  std::map<std::string, int64_t> typical_dims;  ///< The sizes that tiles are chosen for.
+  /// Each is sizes to fix, in a variant that is compiled beside the model.
+  std::vector<std::map<std::string, int64_t>> variants;
   int64_t threads = 0;  ///< Zero means the cores that the process may use.
   std::string triple;   ///< Empty means this machine's, as for `cpu`.
   std::string cpu;

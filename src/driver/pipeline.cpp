@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 
 #include "check/checker.h"
 #include "driver/assemble.h"
+#include "driver/decoding.h"
 #include "driver/tiles.h"
 #include "driver/variants.h"
 #include "emit/codegen.h"
@@ -13,6 +15,7 @@
 #include "graph/interpreter.h"
 #include "memory/planner.h"
 #include "relax/import.h"
+#include "runtime/constant_pool.h"
 #include "runtime/executable.h"
 #include "support/interruption.h"
 #include "support/suggest.h"
@@ -35,7 +38,9 @@ void mark_donated_and_carried(Graph& graph, const CompileOptions& options) {
       graph.donated.push_back(input);
     }
   }
-  for (const auto& [input_name, output_name] : options.carry) {
+  std::vector<std::pair<std::string, std::string>> pairs = options.carry;
+  if (options.carry_caches) std::ranges::copy(pair_caches(graph), std::back_inserter(pairs));
+  for (const auto& [input_name, output_name] : pairs) {
     const Carry carry{find_port(signature.inputs, input_name, "input"),
                       find_port(signature.outputs, output_name, "output")};
     const Program::Port& input = signature.inputs[carry.input];
@@ -109,12 +114,18 @@ Graph read_graph(const ModelSource& source, const CompileOptions& options, ReadF
   announce(options, "read");
   Graph graph = import_source(source, options.import);
   mark_donated_and_carried(graph, options);
+  if (ImportOptions settled = options.import;
+      options.carry_caches && settle_cache_sizes(graph, settled)) {
+    graph = import_source(source, settled);
+    mark_donated_and_carried(graph, options);
+  }
   if (source.format == ModelSource::Format::Relax && purpose == ReadFor::Running) {
     check_requests(graph);
     require_constant_values(graph);
   }
   if (source.format == ModelSource::Format::Relax && purpose == ReadFor::Checking)
     require_no_guess(graph);
+  adapt_for_decoding(graph, options);
   return graph;
 }
 
@@ -177,6 +188,22 @@ Program compile_graph(Graph graph, const CompileOptions& options,
       link_objects(objects, bundle_prefix ? LinkOutput::Relocatable : LinkOutput::SharedObject);
   announce(options, "assemble");
   return assemble_program(plan, lowered, std::move(code), target, options);
+}
+
+std::vector<Program> compile_variants(Graph graph, const ModelSource& source,
+                                      const CompileOptions& options) {
+  std::vector<std::map<std::string, int64_t>> wanted = options.variants;
+  if (options.carry_caches) wanted.push_back(single_step_dims(graph));
+  std::vector<Program> programs;
+  pool_constants(programs.emplace_back(compile_graph(std::move(graph), options)));
+  std::set<std::map<std::string, int64_t>> compiled = {options.import.dims};
+  for (const std::map<std::string, int64_t>& dims : wanted) {
+    CompileOptions fixed = options;
+    fixed.import.dims.insert(dims.begin(), dims.end());
+    if (!compiled.insert(fixed.import.dims).second) continue;
+    pool_constants(programs.emplace_back(compile_graph(read_graph(source, fixed), fixed)));
+  }
+  return programs;
 }
 
 std::vector<std::pair<std::string, Tensor>> interpret_source(const ModelSource& source,

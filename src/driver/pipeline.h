@@ -36,6 +36,11 @@ Lowered lower_plan(const Plan& plan, const CompileOptions& options);
 Program compile_graph(Graph graph, const CompileOptions& options,
                       const std::optional<std::string>& bundle_prefix = {});
 
+/// `graph`, which is the source as read with these options, and then each variant that they ask
+/// for. The constants are in the pool, so the programs no longer need the source.
+std::vector<Program> compile_variants(Graph graph, const ModelSource& source,
+                                      const CompileOptions& options);
+
 /// Runs the model in the interpreter, after the passes that `options` asks for.
 std::vector<std::pair<std::string, Tensor>> interpret_source(const ModelSource& source,
                                                              CompileOptions options,

@@ -59,11 +59,13 @@ std::optional<ImportOptions> with_sizes_apart(ImportOptions options,
                                               std::span<const Argument> arguments) {
   std::map<std::string, int64_t> first_extents;
   bool changed = false;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Program::Port& input = inputs[i];
+  for (const Program::Port& input : inputs) {
+    const auto argument = std::ranges::find(arguments, input.name, &Argument::name);
+    if (argument == arguments.end()) continue;
+    check_argument(input, *argument);
     for (size_t axis = 0; axis < input.shape.size(); ++axis) {
       const std::string& name = input.shape[axis].text;
-      const int64_t extent = arguments[i].shape[axis];
+      const int64_t extent = argument->shape[axis];
       if (input.shape[axis].size < 0 ||
           first_extents.try_emplace(name, extent).first->second == extent) {
         continue;
@@ -80,6 +82,12 @@ std::optional<ImportOptions> with_sizes_apart(ImportOptions options,
 }
 
 Assumptions::Assumptions(const Graph& graph) : symbols_(graph.symbols) {
+  for (const Carry& carry : graph.carried) {
+    const Indices& next = graph.type(graph.body.results[carry.output]).shape;
+    for (const Index& size : graph.type(graph.body.parameters[carry.input]).shape) {
+      if (std::ranges::count(next, size) == 0) growing_.push_back(size);
+    }
+  }
   for_each_node(graph.body, [&](const Node& node) {
     const auto* requirement = std::get_if<Require>(&node.op);
     if (requirement == nullptr || !requirement->assumed) return;
@@ -130,7 +138,7 @@ std::optional<ImportOptions> Assumptions::revise(ImportOptions options,
   std::ranges::sort(sizes, {}, [&](const Index& size) { return position(size); });
   std::erase_if(sizes, [&](const Index& size) {
     return symbols_[position(size)].origin == Symbol::Origin::Trip ||
-           options.assumed.contains(size.name());
+           options.assumed.contains(size.name()) || std::ranges::count(growing_, size) > 0;
   });
   if (sizes.empty()) return {};
   if (assumption->requirement.message == kOtherBranch) {

@@ -19,7 +19,7 @@ std::optional<ImportOptions> with_inputs(ImportOptions options, const NeedsInput
                                          std::span<const Argument> arguments);
 
 /// With a name of its own for each dimension whose extent is not that of the first of its name, if
-/// there is one. `arguments` are in the order of `inputs`.
+/// there is one.
 std::optional<ImportOptions> with_sizes_apart(ImportOptions options,
                                               const std::vector<Program::Port>& inputs,
                                               std::span<const Argument> arguments);
@@ -31,7 +31,8 @@ class Assumptions {
 
   /// The graph's options, changed so that reading no longer assumes what the call broke. A guessed
   /// branch becomes the other one. Otherwise the sizes in the assumption are fixed: those that are
-  /// 0 or 1, or else all. Gives nothing where they are fixed already, or count a loop's trips.
+  /// 0 or 1, or else all. Gives nothing where they are fixed already, count a loop's trips, or
+  /// are the length of a state.
   std::optional<ImportOptions> revise(ImportOptions options, const BrokenAssumption& broken) const;
 
  private:
@@ -47,6 +48,7 @@ class Assumptions {
   void forget_after(size_t last, ImportOptions& options) const;
 
   std::vector<Symbol> symbols_;
+  Indices growing_;  ///< The sizes along which carried tensors grow.
   std::vector<Assumption> assumptions_;
 };
 

@@ -41,11 +41,11 @@ enum class Op : uint8_t {
   Add,
   Sub,
   Mul,
-  MulAdd,        ///< Rounds once or twice, whichever is faster.
+  MulAdd,  ///< Rounds once or twice, whichever is faster.
   /// sum, a, b: adds to each lane of the sum the products of the narrow fields of that lane of a
   /// and b. `number` is the tile::Dot.
   Dot,
-  Div,           ///< An integer divisor is never 0 or -1.
+  Div,  ///< An integer divisor is never 0 or -1.
   Rem,
   Neg,
   Min,  ///< Of integers.

@@ -10,14 +10,13 @@ using loops::Op;
 
 const char* op_name(Op op) {
   static constexpr std::array kNames = {
-      "constant",   "parameter",   "task",    "slot",          "lane_numbers", "splat",
-      "extract",    "insert",      "slice",   "interleave",    "offset",       "add",
-      "sub",        "mul",         "mul_add", "dot", "div",          "rem",
-      "neg",        "min",         "max",     "and",           "or",           "xor",
-      "shift_left", "shift_right", "equal",   "less",          "less_equal",   "is_nan",
-      "any",        "select",      "convert", "bitcast",       "intrinsic",    "load",
-      "store",      "prefetch",    "move",    "call_library",  "call",         "for",
-      "if",         "break",       "return"};
+      "constant",   "parameter", "task",       "slot",       "lane_numbers", "splat",   "extract",
+      "insert",     "slice",     "interleave", "offset",     "add",          "sub",     "mul",
+      "mul_add",    "dot",       "div",        "rem",        "neg",          "min",     "max",
+      "and",        "or",        "xor",        "shift_left", "shift_right",  "equal",   "less",
+      "less_equal", "is_nan",    "any",        "select",     "convert",      "bitcast", "intrinsic",
+      "load",       "store",     "prefetch",   "move",       "call_library", "call",    "for",
+      "if",         "break",     "return"};
   static_assert(kNames.size() == static_cast<size_t>(Op::Return) + 1);
   return kNames.at(static_cast<size_t>(op));
 }

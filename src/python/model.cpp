@@ -198,11 +198,11 @@ void bind_model(nb::module_& module) {
       .def("save",
            [](const Model& model, nb::handle python_path) {
              const std::string path = from_str(python_path);
-             without_gil([&] { save_artifact(model.executable()->program(), path); });
+             without_gil([&] { save_artifact(model.variants()->programs(), path); });
            })
       .def("to_bytes", [](const Model& model) {
         std::string bytes;
-        write_artifact(model.executable()->program(), [&](std::string_view p) { bytes += p; });
+        write_artifact(model.variants()->programs(), [&](std::string_view p) { bytes += p; });
         return nb::bytes(bytes.data(), bytes.size());
       });
   bind_state(module);

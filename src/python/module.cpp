@@ -38,6 +38,13 @@ nb::list onnx_operators() {
   return rows;
 }
 
+std::map<std::string, int64_t> sizes_from(nb::handle dict) {
+  std::map<std::string, int64_t> sizes;
+  for (const auto [name, extent] : nb::cast<nb::dict>(dict))
+    sizes[from_str(name)] = nb::cast<int64_t>(extent);
+  return sizes;
+}
+
 int run_command_from_python(const nb::list& arguments) {
   std::vector<std::string> words;
   for (const nb::handle argument : arguments) words.push_back(from_str(argument));
@@ -63,15 +70,22 @@ CompileOptions options_from(nb::handle options) {
                       .sanitize = nb::cast<bool>(options.attr("sanitize"))};
   read.on_stage = start_stage;
   read.import.entry = from_str(options.attr("entry"));
-  for (const auto [name, extent] : nb::cast<nb::dict>(options.attr("dims"))) {
-    read.import.dims[from_str(name)] = nb::cast<int64_t>(extent);
+  read.import.dims = sizes_from(options.attr("dims"));
+  read.import.max_dims = sizes_from(options.attr("max_dims"));
+  read.typical_dims = sizes_from(options.attr("typical_dims"));
+  for (const nb::handle dims : options.attr("variants")) read.variants.push_back(sizes_from(dims));
+  for (const nb::handle known : options.attr("known_inputs")) {
+    const nb::object array = nb::module_::import_("numpy").attr("array")(known[1], known[2]);
+    read.import.known_inputs[from_str(known[0])] = tensor_from(array);
   }
-  for (const auto [name, extent] : nb::cast<nb::dict>(options.attr("max_dims"))) {
-    read.import.max_dims[from_str(name)] = nb::cast<int64_t>(extent);
-  }
+  read.state_dtype = from_str(options.attr("state_dtype"));
+  for (const nb::handle name : options.attr("last_position"))
+    read.last_position.push_back(from_str(name));
   for (const nb::handle name : options.attr("donate")) read.donate.push_back(from_str(name));
-  for (const auto [input, output] : nb::cast<nb::dict>(options.attr("carry"))) {
-    read.carry.emplace_back(from_str(input), from_str(output));
+  read.carry_caches = nb::isinstance<nb::str>(options.attr("carry"));
+  if (!read.carry_caches) {
+    for (const auto [input, output] : nb::cast<nb::dict>(options.attr("carry")))
+      read.carry.emplace_back(from_str(input), from_str(output));
   }
   if (!options.attr("passes").is_none()) {
     std::vector<std::string>& passes = read.passes.emplace();

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "runtime/abi.h"
+#include "runtime/constant_pool.h"
 #include "runtime/program_table.h"
 #include "support/arithmetic.h"
 
@@ -67,7 +68,7 @@ ArtifactHeader read_artifact_header(std::string_view bytes) {
   return header;
 }
 
-Program read_sections(const Bytes& bytes, WeightCheck check) {
+std::vector<Program> read_sections(const Bytes& bytes, WeightCheck check) {
   const ArtifactHeader header = read_artifact_header(bytes.view);
   const std::string_view table = bytes.view.substr(sizeof header, header.table_bytes);
   const std::string_view weights = bytes.view.substr(header.weights_offset, header.weights_bytes);
@@ -78,26 +79,27 @@ Program read_sections(const Bytes& bytes, WeightCheck check) {
       checksum(weights) != header.weights_checksum) {
     fail("the artifact is damaged: its weights do not match their checksum");
   }
-  Program program = decode_program({table, bytes.owner}, weights, header.version);
+  std::vector<Program> variants = decode_programs({table, bytes.owner}, weights, header.version);
   if (reinterpret_cast<uintptr_t>(weights.data()) % abi::kArenaAlignment != 0) {
-    gather_constants(program);
+    for (Program& variant : variants) pool_constants(variant);
   }
-  return program;
+  return variants;
 }
 
 }  // namespace
 
 bool looks_like_artifact(std::string_view bytes) { return bytes.starts_with(kArtifactMagic); }
 
-void write_artifact(const Program& program, const std::function<void(std::string_view)>& write) {
-  const std::string table = encode_program(program);
+void write_artifact(std::span<const Program* const> variants,
+                    const std::function<void(std::string_view)>& write) {
+  const auto [table, constants] = encode_programs(variants);
   ArtifactHeader header{.table_bytes = table.size(), .table_checksum = checksum(table)};
   std::copy(kArtifactMagic.begin(), kArtifactMagic.end(), header.magic.begin());
   header.weights_offset =
       round_up(std::ssize(header.bytes()) + std::ssize(table), kWeightsAlignment);
   XXH64_state_t hash;
   XXH64_reset(&hash, 0);
-  write_weights(program, [&](std::string_view piece) {
+  write_weights(constants, [&](std::string_view piece) {
     XXH64_update(&hash, piece.data(), piece.size());
     header.weights_bytes += piece.size();
   });
@@ -107,16 +109,16 @@ void write_artifact(const Program& program, const std::function<void(std::string
   write(header.bytes());
   write(table);
   write(std::string(header.weights_offset - sizeof header - table.size(), '\0'));
-  write_weights(program, write);
+  write_weights(constants, write);
 }
 
-void save_artifact(const Program& program, const std::string& path) {
+void save_artifact(std::span<const Program* const> variants, const std::string& path) {
   AtomicFile file(path);
-  write_artifact(program, [&](std::string_view piece) { file.write(piece); });
+  write_artifact(variants, [&](std::string_view piece) { file.write(piece); });
   file.commit();
 }
 
-Program read_artifact(const Bytes& bytes, const std::string& file, WeightCheck check) {
+std::vector<Program> read_artifact(const Bytes& bytes, const std::string& file, WeightCheck check) {
   try {
     return read_sections(bytes, check);
   } catch (const Error& error) {

@@ -319,6 +319,11 @@ void Call::throw_fault(bool preparing) const {
     broken.sizes[program_.sizes[i].name] = frame_->sizes[i];
   broken.has_run = !preparing;
   if (broken.has_run) broken.random = builtin_context_.random;
+  for (size_t i = 0; broken.has_run && i < frame_->inputs.size(); ++i) {
+    const std::optional<Argument>& argument = frame_->arguments[i];
+    if (program_.signature.inputs[i].donated && argument && argument->data == frame_->inputs[i])
+      broken.overwrote_input = true;
+  }
   throw BrokenAssumption(broken);
 }
 

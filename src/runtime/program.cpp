@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "runtime/abi.h"
-#include "runtime/pages.h"
 #include "support/arithmetic.h"
 #include "support/suggest.h"
 
@@ -17,18 +16,6 @@ bool grows(const Program& program, const Program::Carry& carry, size_t axis) {
 
 int64_t padded_size(const Bytes& constant) {
   return round_up(std::ssize(constant.view), abi::kArenaAlignment);
-}
-
-void gather_constants(Program& program) {
-  int64_t total = 0;
-  for (const Bytes& constant : program.constants) total = checked_add(total, padded_size(constant));
-  const std::shared_ptr<void> block = allocate_pages(total, true);
-  char* next = static_cast<char*>(block.get());
-  for (Bytes& constant : program.constants) {
-    std::copy(constant.view.begin(), constant.view.end(), next);
-    constant = {{next, constant.view.size()}, block};
-    next += padded_size(constant);
-  }
 }
 
 size_t find_port(const std::vector<Program::Port>& ports, std::string_view name,

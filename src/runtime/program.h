@@ -103,9 +103,6 @@ bool grows(const Program& program, const Program::Carry& carry, size_t axis);
 /// The bytes that a constant takes among the weights, with the padding that aligns the next.
 int64_t padded_size(const Bytes& constant);
 
-/// Moves the constants into one aligned block of the program's own, and lets go of their owners.
-void gather_constants(Program& program);
-
 /// The position of the port with this name. If there is none, throws an Error that suggests one.
 /// `kind` is "input" or "output".
 size_t find_port(const std::vector<Program::Port>& ports, std::string_view name,

@@ -5,8 +5,10 @@
 #include <concepts>
 #include <cstring>
 #include <tuple>
+#include <unordered_map>
 
 #include "runtime/abi.h"
+#include "runtime/constant_pool.h"
 #include "support/arithmetic.h"
 
 namespace insitu {
@@ -143,37 +145,75 @@ void check_positions(const Program& program) {
                program.allocation_slots <= std::ssize(outputs) + std::ssize(program.code.view));
 }
 
-}  // namespace
-
-std::string encode_program(const Program& program) {
-  TableWriter writer;
-  writer.put(program);
-  writer.put(program.constants.size());
-  for (const Bytes& constant : program.constants) writer.put(constant.view.size());
-  return std::move(writer.bytes);
+/// A caller may give any variant the first one's inputs by position, and its state.
+void check_same_interface(const Program& first, const Program& variant) {
+  const auto same = [](const Program::Port& a, const Program::Port& b) {
+    return a.name == b.name && a.carry == b.carry;
+  };
+  expect_whole(std::ranges::equal(first.signature.inputs, variant.signature.inputs, same) &&
+               first.carries.size() == variant.carries.size());
 }
 
-void write_weights(const Program& program, const std::function<void(std::string_view)>& write) {
+}  // namespace
+
+EncodedPrograms encode_programs(std::span<const Program* const> programs) {
+  TableWriter writer;
+  std::vector<Bytes> constants;
+  std::unordered_map<std::string_view, std::vector<int64_t>, SampleHash> positions;
+  for (const Program* program : programs) {
+    writer.put(*program);
+    writer.put(program->constants.size());
+    // Equal constants of one program stay apart, as its plan has them.
+    std::unordered_map<const std::vector<int64_t>*, size_t> uses;
+    for (const Bytes& constant : program->constants) {
+      std::vector<int64_t>& equal = positions[constant.view];
+      if (const size_t use = uses[&equal]++; use < equal.size()) {
+        writer.put(-1 - equal[use]);
+        continue;
+      }
+      writer.put(constant.view.size());
+      equal.push_back(std::ssize(constants));
+      constants.push_back(constant);
+    }
+  }
+  return {std::move(writer.bytes), std::move(constants)};
+}
+
+void write_weights(std::span<const Bytes> constants,
+                   const std::function<void(std::string_view)>& write) {
   constexpr std::array<char, abi::kArenaAlignment> kZeros{};
-  for (const Bytes& constant : program.constants) {
+  for (const Bytes& constant : constants) {
     write(constant.view);
     write({kZeros.data(), padded_size(constant) - constant.view.size()});
   }
 }
 
-Program decode_program(const Bytes& table, std::string_view weights, uint32_t version) {
+std::vector<Program> decode_programs(const Bytes& table, std::string_view weights,
+                                     uint32_t version) {
   TableReader reader{table, version};
-  Program program;
-  reader.get(program);
   TableReader weight_reader{{weights, table.owner}};
-  for (int64_t count = reader.number(); count > 0; --count) {
-    const Bytes constant{weight_reader.take(reader.number()), table.owner};
-    weight_reader.take(padded_size(constant) - constant.view.size());
-    program.constants.push_back(constant);
+  std::vector<Program> programs;
+  std::vector<Bytes> constants;
+  while (programs.empty() || !reader.rest.view.empty()) {
+    Program& program = programs.emplace_back();
+    reader.get(program);
+    for (int64_t count = reader.number(); count > 0; --count) {
+      const int64_t length = reader.number();
+      if (length < 0) {
+        expect_whole(-1 - length < std::ssize(constants));
+        program.constants.push_back(constants[-1 - length]);
+        continue;
+      }
+      const Bytes& constant =
+          constants.emplace_back(Bytes{weight_reader.take(length), table.owner});
+      weight_reader.take(padded_size(constant) - constant.view.size());
+      program.constants.push_back(constant);
+    }
+    check_positions(program);
+    check_same_interface(programs[0], program);
   }
-  expect_whole(reader.rest.view.empty() && weight_reader.rest.view.empty());
-  check_positions(program);
-  return program;
+  expect_whole(weight_reader.rest.view.empty());
+  return programs;
 }
 
 }  // namespace insitu

@@ -1,5 +1,7 @@
 #include "runtime/state.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -76,6 +78,21 @@ int64_t State::storage_bytes() const {
   return total;
 }
 
+bool State::fits(const Program& variant) {
+  const Claim claimed = claim();
+  for (size_t carry = 0; carry < std::min(slots_.size(), variant.carries.size()); ++carry) {
+    const Slot& slot = slots_[carry];
+    const Program::Port& input = variant.signature.inputs[variant.carries[carry].input];
+    for (size_t axis = 0; axis < std::min(slot.tensor.shape.size(), input.shape.size()); ++axis) {
+      const int64_t fixed = input.shape[axis].extent;
+      const bool is_unsettled = slot.open_form && port(carry).shape[axis].size >= 0 &&
+                                !grows(program(), program().carries[carry], axis);
+      if (fixed >= 0 && fixed != slot.tensor.shape[axis] && !is_unsettled) return false;
+    }
+  }
+  return true;
+}
+
 State::Claim State::claim() {
   if (in_use_.exchange(true)) fail("another thread is using this state; give each its own");
   return Claim(this);
@@ -125,6 +142,7 @@ void State::settle(size_t carry, const Program& caller, std::span<const int64_t>
   std::vector<int64_t> shape = slot.tensor.shape;
   for (size_t axis = 0; axis < std::min(shape.size(), input.shape.size()); ++axis) {
     const int64_t size = input.shape[axis].size;
+    if (size < 0) shape[axis] = input.shape[axis].extent;
     if (size < 0 || grows(caller, caller.carries[carry], axis)) continue;
     if (sizes[size] < 0 && !slot.given) {
       fail("no input gives the shape of '{}'; put it in the new state", input.name);
@@ -156,13 +174,12 @@ void State::lay_out(const Program::Carry& carry, Slot& slot, std::span<const int
                  slot.tensor.strides.begin(), is_stride)) {
     return;
   }
-  Tensor moved{slot.tensor.dtype, slot.tensor.shape, {}, nullptr, allocate_pages(bytes, true)};
+  Tensor moved{slot.tensor.dtype, slot.tensor.shape, {}, nullptr, allocate_pages(bytes, false)};
   for (const Formula& stride : carry.before.strides)
     moved.strides.push_back(stride.evaluate(sizes));
   moved.data = static_cast<std::byte*>(moved.owner.get()) + offset;
-  // Touched now, memory stays flat while the tensor grows. A huge bound is paid for as it is used.
-  constexpr int64_t kMostTouchedBytes = int64_t{64} << 20;
-  if (bytes <= kMostTouchedBytes) std::memset(moved.owner.get(), 0, bytes);
+  // Each head fills its own stretch of the storage, so huge pages would soon make all of it real.
+  madvise(moved.owner.get(), bytes, MADV_NOHUGEPAGE);
   copy_elements(slot.tensor, moved);
   slot.tensor = std::move(moved);
   slot.capacity = bytes;

@@ -32,7 +32,10 @@ class State {
   int64_t length() const;
   /// Keeps the first `length` positions along each axis that grows.
   void rewind(int64_t length);
+  /// At the bounds. Only the pages that the tensors have reached take memory.
   int64_t storage_bytes() const;
+  /// Whether the tensors have each extent that a variant of the model fixes.
+  bool fits(const Program& variant);
 
  private:
   friend class Call;

@@ -159,7 +159,8 @@ void NestModel::measure(const Scalar& body, bool reduced, const Addresser& addre
     const Scalar& term = node->args[0];
     if (node->reducer == ScalarOp::Add && term->is_product()) {
       // The multiplication is counted with the term.
-      inner_operations_ += machine::product_instruction(tile::Dot::None, term.dtype(), target_).slots - 1;
+      inner_operations_ +=
+          machine::product_instruction(tile::Dot::None, term.dtype(), target_).slots - 1;
     } else {
       inner_operations_ += node->reducer == ScalarOp::Add ? 1 : 3;
     }

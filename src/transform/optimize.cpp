@@ -10,6 +10,7 @@ const std::vector<Pass>& optimization_passes() {
       {"merge", passes::merge},
       {"skip-padding", passes::skip_padding},
       {"fuse", passes::fuse},
+      {"split-heads", passes::split_heads},
       {"defer-division", passes::defer_division},
       {"pool-first", passes::pool_first},
       {"layout", passes::layout},

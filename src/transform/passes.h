@@ -27,6 +27,12 @@ void skip_padding(Graph& graph, const OptimizeOptions& options);
 ///   s = sum(a[i, k] * b[k, j]);  r = max(s[i, j], 0)   =>   r = max(sum(a[i, k] * b[k, j]), 0)
 void fuse(Graph& graph, const OptimizeOptions& options);
 
+/// Gives heads that share their keys and values an axis of their own, so that they are the rows of
+/// one register tile, which loads each key once.
+///
+///   s[h, j] = sum(q[h, d] * k[h / 3, j, d])   =>   s[g, m, j] = sum(q[3 g + m, d] * k[g, j, d])
+void split_heads(Graph& graph, const OptimizeOptions& options);
+
 /// Divides a product with a softmax by the softmax's total afterwards, which saves a pass and
 /// lets the softmax run along with the product.
 ///

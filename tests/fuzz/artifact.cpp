@@ -6,10 +6,11 @@
 /// Checksums would stop almost every mutation, so what is no artifact is read as a bare table.
 void fuzz(std::string_view bytes) {
   using namespace insitu;
-  const Program program = looks_like_artifact(bytes)
-                              ? read_artifact({bytes}, "fuzz", WeightCheck::Always)
-                              : decode_program({bytes}, {}, kArtifactVersion);
-  const std::vector<int64_t> sizes(program.sizes.size(), 3);
-  for (const Program::Step& step : program.steps) step.flops.evaluate(sizes);
-  for (const Program::Carry& carry : program.carries) carry.bytes.evaluate(sizes);
+  for (const Program& program : looks_like_artifact(bytes)
+                                    ? read_artifact({bytes}, "fuzz", WeightCheck::Always)
+                                    : decode_programs({bytes}, {}, kArtifactVersion)) {
+    const std::vector<int64_t> sizes(program.sizes.size(), 3);
+    for (const Program::Step& step : program.steps) step.flops.evaluate(sizes);
+    for (const Program::Carry& carry : program.carries) carry.bytes.evaluate(sizes);
+  }
 }

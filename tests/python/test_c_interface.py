@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_models import parse
+from small_decoders import export, greedy, oracle
 from small_models import CLASSIFIER, EXAMPLES, classify, growing_cache, onnx_model, pattern
 
 import insitu
@@ -58,6 +59,28 @@ def test_the_example_runs_in_exactly_its_workspace(command, prefix, tmp_path):
             assert re.fullmatch(r"allocations: [1-9]\d* before the call, 0 in it", lines[1])
             printed = np.float32(lines[2].split()[1:])
             np.testing.assert_allclose(printed, classify(rows)[1].ravel()[:8], atol=1e-5)
+
+
+def test_the_example_decodes_with_both_variants(command, prefix, tmp_path):
+    folder, library = export("genai", tmp_path), prefix / "lib/libinsitu_runtime.so"
+    paths = [f"-I{prefix}/include", library, f"-Wl,-rpath,{library.parent}"]
+    run("cc", *STRICT, EXAMPLES / "c/decode.c", *paths, "-o", folder / "decode")
+    flags = ("--carry=auto", "--last-position=logits", "-o", folder / "m.insitu")
+    command("compile", folder / "model.onnx", *flags)
+    printed = run(folder / "decode", folder / "m.insitu", 10, 4, 9, 2)
+    assert [*map(int, printed.split())] == greedy(oracle(folder), [4, 9, 2], 10)
+
+
+def test_a_workspace_suits_the_variant_that_serves(command, prefix, tmp_path):
+    library = prefix / "lib/libinsitu_runtime.so"
+    paths = [f"-I{prefix}/include", library, f"-Wl,-rpath,{library.parent}"]
+    run("cc", EXAMPLES / "c/workspace.c", *paths, "-o", tmp_path / "workspace")
+    command("compile", CLASSIFIER, "--variant=rows=900", "-o", tmp_path / "m.insitu")
+    for rows in (900, 3):
+        lines = run(tmp_path / "workspace", tmp_path / "m.insitu", "rows", rows).splitlines()
+        assert lines[1].endswith(" 0 in it")
+        printed = np.float32(lines[2].split()[1:])
+        np.testing.assert_allclose(printed, classify(rows)[1].ravel()[:8], atol=1e-5)
 
 
 def test_errors_and_state_through_pkg_config(prefix, tmp_path):

@@ -146,12 +146,12 @@ def test_an_output_whose_size_depends_on_data():
 def test_values_that_decide_structure_compile_at_the_call():
     model = insitu.compile(sum_along_given_axes())
     assert (model.input_names, model.output_names) == (["x", "axes"], ["y"])
+    with pytest.raises(insitu.Error, match="axes"):
+        model.explain()
     x = pattern(2, 3)
     for axis in (0, 1, 0):
         result = model.run({"x": x, "axes": np.array([axis])})
         np.testing.assert_array_equal(result["y"], x.sum(axis))
-    with pytest.raises(insitu.Error, match="axes"):
-        model.explain()
 
 
 def test_squeeze_without_axes_drops_a_symbolic_size_of_one():

@@ -1,21 +1,27 @@
-"""The Python examples, as a user runs them. Two fetch models, and skip if they cannot."""
+"""The Python examples, as a user runs them. One fetches a model, and skips if it cannot."""
 
+import json
 import os
+import runpy
 import subprocess
 import sys
 import tempfile
+import wave
 
 import huggingface_hub
 import numpy as np
 import pytest
+from small_decoders import VOCABULARY, export, greedy, oracle
 from small_models import EXAMPLES
+from tokenizers import Tokenizer
 
 
-def run_python(*arguments, **environment):
+def run_python(*arguments, input="", **environment):
     done = subprocess.run(
         [sys.executable, *arguments],
         cwd=EXAMPLES,
         env={**os.environ, **environment},
+        input=input,
         capture_output=True,
         text=True,
         timeout=600,
@@ -43,10 +49,33 @@ def test_sentence_embeddings_say_that_they_skip_when_offline(tmp_path):
     assert run_python("sentence_embeddings.py", **empty_cache).startswith("Skipping")
 
 
-def test_text_generation():
-    fetch_or_skip("distilbert/distilgpt2", "model.safetensors")
-    printed = run_python("generate_text.py", "Monday, Tuesday, Wednesday,")
-    assert printed.startswith("Monday, Tuesday, Wednesday, Thursday, Friday,")
+def test_the_chat_answers_each_turn_after_the_earlier_ones(tmp_path):
+    words = ["?", "user", "assistant", *(f"w{i}" for i in range(3, VOCABULARY))]
+    model = {"type": "WordLevel", "vocab": {w: i for i, w in enumerate(words)}, "unk_token": "?"}
+    described = {"version": "1.0", "model": model, "pre_tokenizer": {"type": "Whitespace"}}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(described))
+    tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json")).compile()
+    logits = oracle(export("genai", tmp_path))
+    system = "<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n"
+    turn = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
+    first, second, _ = run_python("chat.py", tmp_path, input="w5 w6\nw7\n").split("> ")[1:]
+    text = system + turn.format("w5 w6")
+    for answer in (first, second):
+        expected = greedy(logits, tokenizer.encode(text).ids, 4)
+        assert list(tokenizer.encode(answer).ids)[:4] == expected
+        text += answer.strip() + "<|im_end|>\n" + turn.format("w7")
+
+
+def test_a_tone_in_a_sound_file_lands_in_its_mel_band(tmp_path):
+    example = runpy.run_path(str(EXAMPLES / "transcribe.py"))
+    tone = np.sin(2 * np.pi * 1000 * np.arange(44_100) / 44_100)
+    with wave.open(str(tmp_path / "tone.wav"), "wb") as file:
+        file.setparams((2, 2, 44_100, 0, "NONE", ""))
+        file.writeframes(np.int16(tone * 10_000).repeat(2).tobytes())
+    features = example["log_mel"](example["read_sound"](str(tmp_path / "tone.wav")), 80)
+    # 1 kHz is 15 of the 45.2 mels that 81 steps divide, and a second is 100 frames.
+    assert features.shape == (80, 3000) and features[:, 50].argmax() == 26
+    assert features[:, 105:].max() == features.min()
 
 
 # Ray's API server asks cloud metadata addresses where it runs, even with the dashboard and the

@@ -1,6 +1,8 @@
 """Structure that only a call decides: ranks, branches, sizes of 1, and loops that grow."""
 
+import pickle
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from onnx_models import (
     normal,
     parse,
 )
+from small_models import onnx_model, pattern, resident_bytes, sum_along_given_axes
 
 import insitu
 
@@ -28,7 +31,7 @@ def artifact_of(model, **options):
 
 
 def assert_one_artifact_serves(model, *calls, **options):
-    """An artifact has no variants, so this shows that a single compile is right for each call."""
+    """An artifact compiles nothing, so this shows that a single compile is right for each call."""
     loaded = artifact_of(model, **options)
     for inputs in calls:
         assert_close(list(loaded.run(inputs).values()), from_onnx_runtime(model, inputs))
@@ -288,6 +291,78 @@ def test_an_artifact_names_the_sizes_to_fix():
     model = parse("g (float[n] x, float[m] z) => (y) { y = Add(x, z) }")
     with pytest.raises(insitu.Error, match=r"compile with dims=\{'m': 1, 'n': 3\}"):
         artifact_of(model).run({"x": normal(3), "z": normal(1)})
+
+
+def biased_product(weight):
+    nodes = [("MatMul", ["x", "w"], ["product"]), ("Add", ["product", "bias"], ["y"])]
+    inputs = {"x": ("float32", ["n", len(weight)]), "bias": ("float32", ["m", len(weight)])}
+    return onnx_model(nodes, inputs, ["y"], {"w": weight})
+
+
+def assert_serves(model, weight, *sizes):
+    for n, m in sizes:
+        x, bias = pattern(n, len(weight)), pattern(m, len(weight))
+        np.testing.assert_array_equal(model.run({"x": x, "bias": bias})["y"], x @ weight + bias)
+
+
+def test_an_artifact_holds_its_variants_and_their_weights_once(tmp_path):
+    weight = pattern(512, 512)
+    model = insitu.compile(biased_product(weight), variants=[{"n": 1}])
+    assert_serves(model, weight, (3, 1))
+    model.save(tmp_path / "model.insitu")
+    assert (tmp_path / "model.insitu").stat().st_size < 1.2 * weight.nbytes
+    for copy in (insitu.load(tmp_path / "model.insitu"), pickle.loads(pickle.dumps(model))):
+        assert_serves(copy, weight, (1, 4), (5, 1), (2, 2), (1, 1))
+
+
+def test_an_artifact_holds_the_variants_for_inputs_values(tmp_path):
+    model, x = insitu.compile(sum_along_given_axes()), pattern(2, 3)
+    for axis in (0, 1):
+        model.run({"x": x, "axes": np.array([axis])})
+    model.save(tmp_path / "model.insitu")
+    loaded = insitu.load(tmp_path / "model.insitu")
+    for axis in (1, 0):
+        np.testing.assert_array_equal(
+            loaded.run({"x": x, "axes": np.array([axis])})["y"], x.sum(axis)
+        )
+    with pytest.raises(insitu.Error, match="other values of input 'axes'"):
+        loaded.run({"x": x, "axes": np.array([-1])})
+
+
+@pytest.mark.uninstrumented
+def test_variants_share_the_weights_in_memory():
+    weight = normal(2048, 2048).round()
+    model = insitu.compile(biased_product(weight))
+    assert_serves(model, weight, (2, 2), (2, 1))
+    before = resident_bytes()
+    twins = [insitu.compile(biased_product(weight), dims={"m": m}) for m in (2, 3)]
+    sources = 2 * weight.nbytes
+    assert_serves(model, weight, (1, 2))
+    assert resident_bytes() - before < sources + weight.nbytes
+    del model
+    assert_serves(twins[1], weight, (3, 3))
+
+
+def test_variants_share_a_state():
+    source = parse("""
+        g (float[batch,n,8] x, float[m,8] bias, float[batch,length,8] past) => (y, present) {
+          new = Add(x, bias)  present = Concat<axis = 1>(past, new)  y = ReduceSum(present)
+        }""")
+    model = insitu.compile(source, carry="auto", variants=[{"batch": 1}], poison=True)
+    for batch in (1, 2):
+        state, rows = model.new_state(), []
+        for n, m in ((3, 1), (1, 1), (2, 2), (1, 4), (3, 1)):
+            x, bias = pattern(batch, n, 8), pattern(m, 8)
+            rows.append(x + bias)
+            assert model.run({"x": x, "bias": bias}, state)["y"] == np.concatenate(rows, 1).sum()
+        np.testing.assert_array_equal(state["past"], np.concatenate(rows, 1))
+
+
+def test_threads_that_need_variants_at_once():
+    weight = pattern(8, 8)
+    model = insitu.compile(biased_product(weight))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: assert_serves(model, weight, (n, 1), (1, n), (n, n)), range(2, 10)))
 
 
 RELAX = """

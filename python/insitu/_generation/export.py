@@ -1,0 +1,121 @@
+"""What an exporter's folder holds: which file plays which part, and the tokens that it names."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from insitu._errors import Error
+
+_CONFIGS = ("genai_config.json", "config.json")
+# A model has no embedding, or no rotary angle, for a position past the first of these that it has.
+_LENGTH_KEYS = ("context_length", "max_target_positions", "max_position_embeddings", "n_positions")
+
+
+class Export(NamedTuple):
+    step: Path
+    """The decoder that takes caches."""
+    first: Path | None
+    """The decoder that takes none, if `step` cannot start a text. A merged file is both."""
+    encoder: Path | None
+    stop: list[int]
+    suppress: list[int]
+    suppress_first: list[int]
+    start: int | None
+    """The token that an encoder-decoder's text starts with."""
+    positions: int | None
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        return {}
+    try:
+        config = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise Error(f"{path} cannot be read: {error}") from error
+    if not isinstance(config, dict):
+        raise Error(f"{path} must hold a JSON object")
+    return config
+
+
+def _as_tokens(config: dict[str, Any], key: str) -> list[int]:
+    value = config.get(key)
+    tokens = [] if value is None else value if isinstance(value, list) else [value]
+    if not all(isinstance(token, int) for token in tokens):
+        raise Error(f"the export's {key} must be token ids, not {value!r}")
+    return tokens
+
+
+def _find(folder: Path, stem: str) -> Path | None:
+    """optimum's optimiser and quantiser add to a name, and the Hugging Face hub adds a folder."""
+    names = [f"{stem}{suffix}.onnx" for suffix in ("", "_optimized", "_quantized")]
+    paths = (place / name for place in (folder, folder / "onnx") for name in names)
+    return next((path for path in paths if path.is_file()), None)
+
+
+def _lacks(folder: Path, what: str) -> Error:
+    return Error(f"{folder} lacks {what}")
+
+
+def _optimum_files(folder: Path, has_encoder: bool) -> tuple[Path, Path | None, Path | None]:
+    encoder = _find(folder, "encoder_model")
+    if has_encoder and not encoder:
+        raise _lacks(folder, "encoder_model.onnx")
+    if not encoder and (whole := _find(folder, "model")):
+        return whole, None, None
+    if merged := _find(folder, "decoder_model_merged"):
+        return merged, merged, encoder
+    first, step = _find(folder, "decoder_model"), _find(folder, "decoder_with_past_model")
+    if first and step:
+        return step, first, encoder
+    if first:
+        raise _lacks(folder, "decoder_with_past_model.onnx; export with a task '...-with-past'")
+    if step:
+        raise _lacks(folder, "decoder_model.onnx")
+    raise _lacks(folder, "decoder_model_merged.onnx" if encoder else "model.onnx")
+
+
+def _genai_file(folder: Path, config: dict[str, Any], part: str) -> Path:
+    entry = config.get(part)
+    name = entry.get("filename") if isinstance(entry, dict) else None
+    if not isinstance(name, str):
+        raise Error(f"{folder / _CONFIGS[0]} names no file for the model's {part}")
+    if not (folder / name).is_file():
+        raise _lacks(folder, f"{name}, which {_CONFIGS[0]} names")
+    return folder / name
+
+
+def read_export(given: str | os.PathLike[str]) -> Export:
+    folder = Path(given)
+    if not folder.is_dir():
+        problem = (
+            "is a file; give the folder that holds it" if folder.exists() else "does not exist"
+        )
+        raise Error(f"{folder} {problem}")
+    if not any((folder / name).is_file() for name in _CONFIGS):
+        raise _lacks(folder, " or ".join(_CONFIGS))
+    config = _read_config(folder / "config.json") | _read_config(folder / "generation_config.json")
+    first = None
+    if genai := _read_config(folder / "genai_config.json"):
+        model = genai["model"] if isinstance(genai.get("model"), dict) else {}
+        config |= model
+        step = _genai_file(folder, model, "decoder")
+        encoder = _genai_file(folder, model, "encoder") if "encoder" in model else None
+    else:
+        step, first, encoder = _optimum_files(folder, bool(config.get("is_encoder_decoder")))
+    # T5 states `n_positions`, but its positions are relative.
+    keys = [key for key in _LENGTH_KEYS if not (encoder and key == "n_positions")]
+    lengths = [config[key] for key in keys if isinstance(config.get(key), int)]
+    starts = _as_tokens(config, "decoder_start_token_id") + _as_tokens(config, "bos_token_id")
+    return Export(
+        step,
+        first,
+        encoder,
+        stop=_as_tokens(config, "eos_token_id"),
+        suppress=_as_tokens(config, "suppress_tokens"),
+        suppress_first=_as_tokens(config, "begin_suppress_tokens"),
+        start=starts[0] if encoder and starts else None,
+        positions=lengths[0] if lengths and lengths[0] > 0 else None,
+    )

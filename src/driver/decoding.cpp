@@ -1,0 +1,120 @@
+#include "driver/decoding.h"
+
+#include <algorithm>
+
+#include "driver/assemble.h"
+#include "support/suggest.h"
+#include "transform/interface.h"
+
+namespace insitu {
+namespace {
+
+/// A bound costs only addresses, since a state's pages are touched as it fills.
+constexpr int64_t kDefaultCacheLength = 8192;
+/// Attention takes little of a step while the cache is short, so its tiles are chosen for this.
+constexpr int64_t kTypicalCacheLength = 1024;
+
+/// Calls `visitor` with each symbolic dimension of a carried input that its next value changes.
+void for_each_change(const Graph& graph,
+                     const std::function<void(const Index& size, const Index& next)>& visitor) {
+  for (const Carry& carry : graph.carried) {
+    const Indices& before = graph.type(graph.body.parameters[carry.input]).shape;
+    const Indices& after = graph.type(graph.body.results[carry.output]).shape;
+    for (size_t axis = 0; axis < before.size(); ++axis) {
+      if (before[axis].is_size() && before[axis] != after[axis]) visitor(before[axis], after[axis]);
+    }
+  }
+}
+
+bool has_narrow_weights(const Graph& graph) {
+  int64_t balance = 0;
+  for (const Value& value : graph.values) {
+    if (!value.constant) continue;
+    const bool is_wide = value.type.dtype == DType::F32 || value.type.dtype == DType::F64;
+    balance += is_wide ? -value.constant->element_count() : value.constant->byte_count();
+  }
+  return balance > 0;
+}
+
+bool wants_half_state(const Graph& graph, const CompileOptions& options) {
+  if (options.state_dtype.empty())
+    return options.carry_caches && (!options.weights.empty() || has_narrow_weights(graph));
+  if (options.state_dtype != "float32" && options.state_dtype != "float16")
+    fail("a state's dtype is 'float32' or 'float16', not '{}'", options.state_dtype);
+  return options.state_dtype == "float16";
+}
+
+void set_typical(Graph& graph, const std::string& name, int64_t extent) {
+  for (Symbol& symbol : graph.symbols) {
+    if (symbol.size.name() == name)
+      symbol.typical = std::min(extent, symbol.size.as_atom()->at_most.value_or(extent));
+  }
+}
+
+/// A mask's length has a name of its own, though it must be that of the cache after the step.
+void lengthen_typical_caches(Graph& graph) {
+  std::vector<std::pair<Index, Index>> changes;
+  for_each_change(graph,
+                  [&](const Index& size, const Index& next) { changes.emplace_back(size, next); });
+  for (const auto& [size, next] : changes) set_typical(graph, size.name(), kTypicalCacheLength);
+  for (const Node& node : graph.body.nodes) {
+    const auto* required = std::get_if<Require>(&node.op);
+    if (required == nullptr || required->relation != Require::Relation::Equal) continue;
+    for (const auto& [size, next] : changes) {
+      const Index& other = required->left == next ? required->right : required->left;
+      if ((required->left == next || required->right == next) && other.is_size())
+        set_typical(graph, other.name(), graph.typical(next));
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<std::pair<std::string, std::string>> pair_caches(const Graph& graph) {
+  std::vector<std::pair<std::string, std::string>> pairs;
+  for (const ValueId input : graph.body.parameters) {
+    const std::string& name = graph.values[input].name;
+    if (name.find("encoder") != std::string::npos || name.find("cross") != std::string::npos)
+      continue;
+    for (const std::string_view prefix : {"past", "past_key_values"}) {
+      if (!name.starts_with(prefix)) continue;
+      const std::string next = "present" + name.substr(prefix.size());
+      if (std::ranges::count(graph.output_names, next) > 0) pairs.emplace_back(name, next);
+    }
+  }
+  if (pairs.empty()) {
+    fail(
+        "no input is named as a cache is, such as 'past_key_values.0.key' beside the output "
+        "'present.0.key'; export the model with its past, or name the pairs to carry");
+  }
+  return pairs;
+}
+
+bool settle_cache_sizes(const Graph& graph, ImportOptions& options) {
+  bool changed = false;
+  for_each_change(graph, [&](const Index& size, const Index& next) {
+    const bool added = next.is_constant()
+                           ? options.dims.try_emplace(size.name(), next.constant_term()).second
+                           : options.max_dims.try_emplace(size.name(), kDefaultCacheLength).second;
+    changed = changed || added;
+  });
+  return changed;
+}
+
+std::map<std::string, int64_t> single_step_dims(const Graph& graph) {
+  std::map<std::string, int64_t> dims;
+  for_each_change(graph, [&](const Index& size, const Index& next) {
+    if (const Index added = next - size; added.is_size()) dims[added.name()] = 1;
+  });
+  return dims;
+}
+
+void adapt_for_decoding(Graph& graph, const CompileOptions& options) {
+  if (wants_half_state(graph, options)) keep_state_in(graph, DType::F16);
+  for (const std::string& name : options.last_position)
+    keep_last_position(graph, find_port(signature_of(graph).outputs, name, "output"));
+  if (options.carry_caches) lengthen_typical_caches(graph);
+  for (const auto& [name, extent] : options.typical_dims) set_typical(graph, name, extent);
+}
+
+}  // namespace insitu

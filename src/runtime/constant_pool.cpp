@@ -1,0 +1,84 @@
+#include "runtime/constant_pool.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <mutex>
+#include <set>
+#include <unordered_map>
+
+#include "runtime/pages.h"
+#include "support/arithmetic.h"
+
+namespace insitu {
+namespace {
+
+struct PooledConstant {
+  std::string_view bytes;
+  std::weak_ptr<void> owner;
+};
+
+/// Another program may keep the block for long, so a constant gives back its own pages.
+std::shared_ptr<void> owner_within(const std::shared_ptr<void>& block, char* start, int64_t size) {
+  return {start, [held = block, start, size](void*) mutable {
+            const int64_t page = sysconf(_SC_PAGESIZE);
+            const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(start) % page);
+            if (size >= lead + page)
+              madvise(start + lead, (size - lead) / page * page, MADV_DONTNEED);
+            // The pool's weak pointer keeps this function alive.
+            held.reset();
+          }};
+}
+
+}  // namespace
+
+size_t SampleHash::operator()(std::string_view bytes) const {
+  constexpr size_t kSampleBytes = 256;
+  size_t hash = bytes.size();
+  for (const size_t start :
+       {size_t{0}, bytes.size() / 2, bytes.size() - std::min(bytes.size(), kSampleBytes)}) {
+    hash = hash * 31 + std::hash<std::string_view>()(bytes.substr(start, kSampleBytes));
+  }
+  return hash;
+}
+
+void pool_constants(Program& program) {
+  static std::mutex mutex;
+  static std::unordered_multimap<size_t, PooledConstant> pool;
+  const std::lock_guard lock(mutex);
+  std::erase_if(pool, [](const auto& entry) { return entry.second.owner.expired(); });
+
+  // The sanitizer tells a program's constants apart by their addresses.
+  std::set<const char*> taken;
+  const auto share = [&](Bytes& constant) {
+    for (auto [entry, end] = pool.equal_range(SampleHash()(constant.view)); entry != end; ++entry) {
+      Bytes pooled{entry->second.bytes, entry->second.owner.lock()};
+      if (!pooled.owner || taken.contains(pooled.view.data()) || pooled.view != constant.view)
+        continue;
+      taken.insert(pooled.view.data());
+      constant = std::move(pooled);
+      return true;
+    }
+    return false;
+  };
+  std::vector<Bytes*> fresh;
+  int64_t total = 0;
+  for (Bytes& constant : program.constants) {
+    if (share(constant)) continue;
+    fresh.push_back(&constant);
+    total = checked_add(total, padded_size(constant));
+  }
+
+  const std::shared_ptr<void> block = allocate_pages(total, true);
+  char* next = static_cast<char*>(block.get());
+  for (Bytes* constant : fresh) {
+    std::copy(constant->view.begin(), constant->view.end(), next);
+    *constant = {{next, constant->view.size()},
+                 owner_within(block, next, std::ssize(constant->view))};
+    pool.emplace(SampleHash()(constant->view), PooledConstant{constant->view, constant->owner});
+    next += padded_size(*constant);
+  }
+}
+
+}  // namespace insitu
