@@ -1,4 +1,4 @@
-"""insitu's peers behind one interface, each at its best in float32 on a given count of threads."""
+"""insitu's peers behind one interface, each at its best on a given count of threads."""
 
 import ctypes
 import os
@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,14 +48,14 @@ def onnx_runtime(model: Path, threads: int, flushes: bool = True) -> Engine:
     return lambda inputs: session.run(None, inputs)
 
 
-def open_vino(model: Path, threads: int, flushes: bool = True) -> Engine:
+def open_vino(model: Path, threads: int, flushes: bool = True, precision: str = "f32") -> Engine:
     # Without its telemetry package, OpenVINO reports nothing to anyone.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
     settings = {
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
         "CPU_DENORMALS_OPTIMIZATION": flushes,
         "ENABLE_HYPER_THREADING": True,  # Or two threads of one core would count as one.
@@ -69,7 +70,10 @@ def open_vino(model: Path, threads: int, flushes: bool = True) -> Engine:
 PEERS: dict[str, Callable[[Path, int, bool], Engine]] = {
     "onnxruntime": onnx_runtime,
     "openvino": open_vino,
+    # Its default, on a CPU that has such products.
+    "openvino bfloat16": partial(open_vino, precision="bf16"),
 }
+FLOAT32_PEERS = ["onnxruntime", "openvino"]
 
 
 @dataclass

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from engines import PEERS, Arrays, Engine, load_peers, relative_error
+from engines import FLOAT32_PEERS, PEERS, Arrays, Engine, load_peers, relative_error
 from onnx import helper, numpy_helper
 from run import TOLERANCE
 from timing import race, time_cells
@@ -253,7 +253,7 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.05, help="for each engine in each round")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=FLOAT32_PEERS)
     options = parser.parse_args()
     for start in options.names:
         if not any(name.startswith(start) for name in LAYERS):

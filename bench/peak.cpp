@@ -1,5 +1,6 @@
-// Prints the float32 GFLOP/s that N threads reach on independent multiply-adds. Build it with
-// -O2 -march=native -ffp-contract=fast.
+// Prints how many billion lanes a second N threads put through independent multiply-adds. Build it
+// with -O2 -march=native -ffp-contract=fast, and with STEP for other instructions, as peaks.py
+// does.
 
 #include <algorithm>
 #include <array>
@@ -22,7 +23,14 @@ void multiply_and_add() {
   for (Vector& sum : sums) sum += unknown;
   for (size_t step = 0; step < kSteps; ++step) {
 #pragma GCC unroll 12
-    for (Vector& sum : sums) sum = sum * factor + factor;
+    for (Vector& sum : sums) {
+#ifdef STEP
+      Vector spare;
+      asm volatile(STEP : "+x"(sum), "=&x"(spare) : "x"(factor));
+#else
+      sum = sum * factor + factor;
+#endif
+    }
   }
   for (const Vector& sum : sums) unknown = sum[0] + sum[1];
 }
@@ -31,7 +39,7 @@ void multiply_and_add() {
 
 int main(int count, char** arguments) {
   const size_t threads = count > 1 ? std::stoul(arguments[1]) : 1;
-  const size_t flops = threads * kSteps * kChains * 2 * sizeof(Vector) / sizeof(float);
+  const size_t lanes = threads * kSteps * kChains * sizeof(Vector) / sizeof(float);
   double best = 0;
   for (int round = 0; round < 20; ++round) {
     const auto start = std::chrono::steady_clock::now();
@@ -39,7 +47,7 @@ int main(int count, char** arguments) {
     for (std::jthread& worker : workers) worker = std::jthread(multiply_and_add);
     workers.clear();
     const std::chrono::duration<double, std::nano> time = std::chrono::steady_clock::now() - start;
-    best = std::max(best, static_cast<double>(flops) / time.count());
+    best = std::max(best, static_cast<double>(lanes) / time.count());
   }
   std::cout << best << '\n';
 }

@@ -10,7 +10,6 @@ import math
 import os
 import statistics
 import subprocess
-import tempfile
 import time
 import timeit
 from collections.abc import Iterator
@@ -19,7 +18,8 @@ from pathlib import Path
 
 import numpy as np
 import trained
-from engines import PEERS, Arrays, Engine, load_peers, relative_error
+from engines import FLOAT32_PEERS, PEERS, Arrays, Engine, load_peers, relative_error
+from peaks import peak_of
 from timing import race, speed_up, time_cells
 
 import insitu
@@ -46,14 +46,6 @@ class Row:
     gflops: float | None
     compile_seconds: float
     arena_mib: float
-
-
-def fma_peak(threads: int) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder) / "peak"
-        flags = ["-std=c++20", "-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
-        subprocess.run(["c++", *flags, HERE / "peak.cpp", "-o", program], check=True)
-        return float(subprocess.check_output([program, str(threads)]))
 
 
 def call_overhead() -> str:
@@ -163,13 +155,13 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.3, help="for each engine in each round")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=FLOAT32_PEERS)
     parser.add_argument("--zoo", type=Path, default=CACHE / "zoo" / "legacy")
     parser.add_argument("--trained", type=Path, default=CACHE / "trained")
     parser.add_argument("--json", type=Path, help="also write the rows to this file")
     options = parser.parse_args()
 
-    peak = fma_peak(options.threads)
+    peak = peak_of("vfmadd", options.threads)
     print(f"{options.threads} threads; the FMA peak is {peak:.0f} GFLOP/s; {call_overhead()}\n")
     titles = ["model", *(f"{name}, ms" for name in ["insitu", *options.peers]), "speed-up"]
     titles += ["GFLOP/s (of peak)", "compile, s", "arena / target, MiB", "error"]

@@ -33,6 +33,8 @@ def compile(
     passes: Iterable[str] | None = None,
     cache: bool | str | os.PathLike[str] | None = None,
     flush_subnormals: bool = False,
+    precision: str = "float32",
+    weights: str | None = None,
     state_dtype: str | None = None,
     last_position: Iterable[str] | None = None,
     known_inputs: Mapping[str, Any] | None = None,
@@ -59,6 +61,10 @@ def compile(
         passes: The graph passes to run, in place of those that `opt_level` implies.
         cache: A folder for compiled models, or False for none. See docs/python.md.
         flush_subnormals: Calls take subnormal operands and results for zero.
+        precision: "bfloat16" rounds the float32 weights of products to it, and their data too on a
+            CPU that multiplies it faster. Sums stay float32.
+        weights: "int8" or "int4" rounds the weights of matrix products and embeddings, with a
+            scale for each 32.
         state_dtype: "float16" halves the carried float32 tensors that grow. It is the default
             with `carry="auto"` where the weights are narrow; "float32" keeps them as they are.
         last_position: Outputs of shape [..., positions, n] to compute at the last position only.
@@ -68,8 +74,8 @@ def compile(
     """
     options = Options(
         dims, max_dims, donate, carry, threads, opt_level, reuse, sanitize, winograd, poison,
-        entry, cpu, passes, flush_subnormals, state_dtype=state_dtype, last_position=last_position,
-        known_inputs=known_inputs, typical_dims=typical_dims, variants=variants,
+        entry, cpu, passes, flush_subnormals, precision, weights, state_dtype, last_position,
+        known_inputs, typical_dims, variants,
     )  # fmt: skip
     opened = open_source(source)
     interface = Interface.of(opened)

@@ -45,6 +45,8 @@ class Options:
     cpu: str | None = None
     passes: str | Iterable[str] | None = None
     flush_subnormals: bool = False
+    precision: str = "float32"
+    weights: str | None = ""
     state_dtype: str | None = None
     last_position: str | Iterable[str] | None = None
     known_inputs: Any = None
@@ -73,6 +75,8 @@ class Options:
         self.threads = whole_number("threads", self.threads or 0)
         self.opt_level = min(whole_number("opt_level", self.opt_level), 2)
         self.cpu = self.cpu or ""
+        self.precision = str(self.precision)
+        self.weights = str(self.weights or "")
         self.passes = None if self.passes is None else _names(self.passes)
         for flag in ("reuse", "sanitize", "winograd", "poison", "flush_subnormals"):
             setattr(self, flag, bool(getattr(self, flag)))

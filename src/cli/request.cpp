@@ -151,6 +151,10 @@ void Flags::compiling() {
   number("-O", "-O0: no folding, merging, fusing or reordering", options.opt_level, 0, 3);
   toggle("--no-reuse", "A fresh buffer for every value", options.reuse, false);
   toggle("--no-winograd", "Keep every convolution direct", options.winograd, false);
+  text("--precision", "float32|bfloat16", "What products with float32 weights multiply in",
+       options.precision);
+  text("--weights", "int8|int4", "Round the weights of matrix products and embeddings",
+       options.weights);
   list("--print-after", "PASS",
        "Print the IR after this pass, or after `all` that change it; may repeat",
        request_.print_after);

@@ -71,18 +71,35 @@ void require_no_guess(const Graph& graph) {
 
 std::vector<Pass> chosen_passes(const CompileOptions& options) {
   const std::vector<Pass>& all = optimization_passes();
-  if (!options.passes) return options.opt_level > 0 ? all : std::vector<Pass>();
+  if (!options.passes && options.opt_level > 0) return all;
+  std::vector<std::string> wanted = options.passes.value_or(std::vector<std::string>());
+  std::ranges::replace(wanted, std::string("pair-integers"), std::string("dot-products"));
+  // These two options change the results, so they hold whichever passes run.
+  if ((options.precision != "float32" || !options.weights.empty()) &&
+      std::ranges::count(wanted, "round-weights") == 0)
+    wanted.insert(wanted.begin(), {"simplify", "merge", "round-weights"});
   std::vector<std::string> names;
   names.reserve(all.size());
   for (const Pass& pass : all) names.emplace_back(pass.name);
   std::vector<Pass> chosen;
-  for (const std::string& name : *options.passes) {
+  for (const std::string& name : wanted) {
     const auto found = std::find(names.begin(), names.end(), name);
     if (found == names.end())
       fail("there is no pass named '{}'{}", name, did_you_mean(name, names));
     chosen.push_back(all[found - names.begin()]);
   }
   return chosen;
+}
+
+OptimizeOptions optimize_options(const Target& target, const CompileOptions& options) {
+  if (options.precision != "float32" && options.precision != "bfloat16")
+    fail("the precision must be float32 or bfloat16, not '{}'", options.precision);
+  if (!options.weights.empty() && options.weights != "int8" && options.weights != "int4")
+    fail("weights can be rounded to int8 or int4, not to '{}'", options.weights);
+  return {.target = target,
+          .winograd = options.winograd,
+          .precision = *dtype_named(options.precision),
+          .weight_bits = options.weights.empty() ? 0 : std::stoi(options.weights.substr(3))};
 }
 
 void verify_after(const Pass& pass, const Graph& graph) {
@@ -144,10 +161,11 @@ Graph read_graph(const ModelSource& source, CompileOptions& options,
 
 void optimize_graph(Graph& graph, const Target& target, const CompileOptions& options) {
   const bool verifies = std::getenv("INSITU_VERIFY_PASSES") != nullptr;
+  const OptimizeOptions settings = optimize_options(target, options);
   if (options.on_graph) options.on_graph("", graph);
   for (const Pass& pass : chosen_passes(options)) {
     announce(options, pass.name);
-    pass.run(graph, {.target = target, .winograd = options.winograd});
+    pass.run(graph, settings);
     if (options.on_graph) options.on_graph(pass.name, graph);
     if (verifies) verify_after(pass, graph);
   }
@@ -178,7 +196,11 @@ Lowered lower_plan(const Plan& plan, const CompileOptions& options) {
 Program compile_graph(Graph graph, const CompileOptions& options,
                       const std::optional<std::string>& bundle_prefix) {
   const Target target = target_of(options);
-  const Plan plan = plan_graph(std::move(graph), target, options);
+  // The tests plan for instructions that the machine lacks, which then take their portable form.
+  Target planned = target;
+  if (const char* more = std::getenv("INSITU_PLAN_FOR"))
+    planned.features += fmt::format(",{}", more);
+  const Plan plan = plan_graph(std::move(graph), planned, options);
   const Lowered lowered = lower_plan(plan, options);
   announce(options, "emit");
   const std::vector<std::string> objects =

@@ -40,7 +40,7 @@ class Unit {
     module_.setTargetTriple(target.triple);
     module_.setDataLayout(machine_->createDataLayout());
     for (const loops::Function* function : batch) {
-      llvm::Function* made = translate(*function, source, prefix, module_);
+      llvm::Function* made = translate(*function, source, target, prefix, module_);
       made->setDoesNotThrow();
       made->addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
       made->addFnAttr("min-legal-vector-width", std::to_string(8 * target.vector_bytes));

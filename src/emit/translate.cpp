@@ -1,25 +1,59 @@
 #include "emit/translate.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/IntrinsicsAArch64.h>
+#include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
 
 #include <map>
 #include <numeric>
 
 #include "support/error.h"
+#include "tile/dot.h"
 
 namespace insitu {
 namespace {
 
 using loops::Op;
 
+struct DotIntrinsic {
+  tile::Dot dot;
+  int32_t lanes;
+  std::string_view feature;
+  llvm::Intrinsic::ID id;
+};
+
+constexpr auto kDotIntrinsics = [] {
+  using enum tile::Dot;
+  using namespace llvm::Intrinsic;
+  return std::to_array<DotIntrinsic>({
+      {MixedBytes, 16, "avx512vnni", x86_avx512_vpdpbusd_512},
+      {MixedBytes, 8, "avx512vnni", x86_avx512_vpdpbusd_256},
+      {MixedBytes, 8, "avxvnni", x86_avx512_vpdpbusd_256},
+      {SignedBytes, 4, "dotprod", aarch64_neon_sdot},
+      {SmallBytes, 16, "avx512bw", x86_avx512_pmaddubs_w_512},
+      {SmallBytes, 8, "avx2", x86_avx2_pmadd_ub_sw},
+      {Shorts, 16, "avx512vnni", x86_avx512_vpdpwssd_512},
+      {Shorts, 8, "avx512vnni", x86_avx512_vpdpwssd_256},
+      {Shorts, 8, "avxvnni", x86_avx512_vpdpwssd_256},
+      {Shorts, 16, "avx512bw", x86_avx512_pmaddw_d_512},
+      {Shorts, 8, "avx2", x86_avx2_pmadd_wd},
+      {Shorts, 4, "sse2", x86_sse2_pmadd_wd},
+      {Bfloat16, 16, "avx512bf16", x86_avx512bf16_dpbf16ps_512},
+      {Bfloat16, 8, "avx512bf16", x86_avx512bf16_dpbf16ps_256},
+      {Bfloat16, 4, "bf16", aarch64_neon_bfdot},
+  });
+}();
+
 class Translator {
  public:
-  Translator(const loops::Function& function, const loops::Module& source,
+  Translator(const loops::Function& function, const loops::Module& source, const Target& target,
              const std::string& prefix, llvm::Module& module)
       : function_(function),
         source_(source),
+        target_(target),
         prefix_(prefix),
         module_(module),
         ir_(module.getContext()),
@@ -186,21 +220,61 @@ class Translator {
         {type, value->getType()}, {value});
   }
 
-  /// In the form that LLVM knows for a widening multiply and a sum of neighbours.
-  llvm::Value* pair_products(llvm::Value* a, llvm::Value* b, int32_t lanes) {
-    auto halves = [&](llvm::Value* pairs) {
-      return ir_.CreateSExt(ir_.CreateBitCast(pairs, type_of({DType::I16, 2 * lanes})),
-                            type_of({DType::I32, 2 * lanes}));
-    };
-    llvm::Value* left = halves(a);
-    llvm::Value* products = ir_.CreateMul(left, halves(b));
+  llvm::Value* as_fields(llvm::Value* words, llvm::Type* field) {
+    unsigned bits = words->getType()->getPrimitiveSizeInBits();
+    return ir_.CreateBitCast(
+        words, llvm::FixedVectorType::get(field, bits / field->getPrimitiveSizeInBits()));
+  }
+
+  /// The sum of each two neighbouring lanes.
+  llvm::Value* add_neighbours(llvm::Value* x) {
     auto every_other = [&](int first) {
-      std::vector<int> picked;
-      for (int lane = 0; lane < lanes; ++lane) picked.push_back(2 * lane + first);
-      return ir_.CreateShuffleVector(products, picked);
+      unsigned count = llvm::cast<llvm::FixedVectorType>(x->getType())->getNumElements();
+      return ir_.CreateShuffleVector(x, llvm::createStrideMask(first, 2, count / 2));
     };
-    llvm::Value* low = every_other(0);
-    return ir_.CreateBitCast(ir_.CreateAdd(low, every_other(1)), a->getType());
+    llvm::Value* even = every_other(0);
+    bool is_real = x->getType()->isFPOrFPVectorTy();
+    return ir_.CreateBinOp(is_real ? llvm::Instruction::FAdd : llvm::Instruction::Add, even,
+                           every_other(1));
+  }
+
+  /// With any CPU's instructions. LLVM knows some of these forms for a single one.
+  llvm::Value* portable_dot(tile::Dot dot, llvm::Value* sum, llvm::Value* a, llvm::Value* b) {
+    using enum tile::Dot;
+    llvm::Type* field = ir_.getIntNTy(32 / tile::fields_of(dot));
+    llvm::Type* wide = dot == SmallBytes ? ir_.getInt16Ty() : ir_.getInt32Ty();
+    auto extend = [&](llvm::Value* words, bool is_signed) {
+      llvm::Value* fields = as_fields(words, field);
+      llvm::Value* x =
+          ir_.CreateIntCast(fields, fields->getType()->getWithNewType(wide), is_signed);
+      return dot == Bfloat16 ? as_fields(ir_.CreateShl(x, 16), ir_.getFloatTy()) : x;
+    };
+    llvm::Value* left = extend(a, dot == Shorts || dot == SignedBytes);
+    llvm::Value* right = extend(b, true);
+    if (dot == Bfloat16) return ir_.CreateFAdd(sum, add_neighbours(ir_.CreateFMul(left, right)));
+    llvm::Value* pairs = add_neighbours(ir_.CreateMul(left, right));
+    if (dot == MixedBytes || dot == SignedBytes) pairs = add_neighbours(pairs);
+    return ir_.CreateBitCast(ir_.CreateAdd(as_fields(sum, wide), pairs), sum->getType());
+  }
+
+  llvm::Value* dot(tile::Dot dot, int32_t lanes, llvm::Value* sum, llvm::Value* a, llvm::Value* b) {
+    const auto* found = std::ranges::find_if(kDotIntrinsics, [&](const DotIntrinsic& each) {
+      return each.dot == dot && each.lanes == lanes && target_.has(each.feature);
+    });
+    if (found == kDotIntrinsics.end()) return portable_dot(dot, sum, a, b);
+    std::vector<llvm::Type*> overloads;
+    if (llvm::Intrinsic::isOverloaded(found->id)) {
+      llvm::Type* field = dot == tile::Dot::Bfloat16 ? ir_.getBFloatTy() : ir_.getInt8Ty();
+      overloads = {sum->getType(), llvm::FixedVectorType::get(field, lanes * tile::fields_of(dot))};
+    }
+    llvm::Function* callee = llvm::Intrinsic::getDeclaration(&module_, found->id, overloads);
+    llvm::Type* operand = callee->getFunctionType()->params().back();
+    std::vector<llvm::Value*> args = {ir_.CreateBitCast(a, operand), ir_.CreateBitCast(b, operand)};
+    bool accumulates = callee->arg_size() == 3;
+    if (accumulates) args.insert(args.begin(), sum);
+    llvm::Value* result = ir_.CreateCall(callee, args);
+    if (!accumulates) result = ir_.CreateAdd(ir_.CreateBitCast(sum, result->getType()), result);
+    return ir_.CreateBitCast(result, sum->getType());
   }
 
   llvm::Value* arithmetic(const loops::Instruction& each, DType dtype,
@@ -226,7 +300,7 @@ class Translator {
       case Op::MulAdd:
         return intrinsic(llvm::Intrinsic::fmuladd);
       case Op::Dot:
-        return pair_products(args[0], args[1], each.type.lanes);
+        return dot(static_cast<tile::Dot>(each.number), each.type.lanes, args[0], args[1], args[2]);
       case Op::Div:
         return kept_in_place(binary(pick(I::FDiv, I::SDiv, I::UDiv)));
       case Op::Rem:
@@ -358,6 +432,7 @@ class Translator {
 
   const loops::Function& function_;
   const loops::Module& source_;
+  const Target& target_;
   const std::string& prefix_;
   llvm::Module& module_;
   llvm::IRBuilder<> ir_;
@@ -370,8 +445,8 @@ class Translator {
 }  // namespace
 
 llvm::Function* translate(const loops::Function& function, const loops::Module& source,
-                          const std::string& prefix, llvm::Module& module) {
-  return Translator(function, source, prefix, module).run();
+                          const Target& target, const std::string& prefix, llvm::Module& module) {
+  return Translator(function, source, target, prefix, module).run();
 }
 
 }  // namespace insitu

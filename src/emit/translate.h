@@ -3,6 +3,7 @@
 #include <string>
 
 #include "loops/ir.h"
+#include "schedule/machine.h"
 
 namespace llvm {
 class Function;
@@ -13,6 +14,6 @@ namespace insitu {
 
 /// Adds one of `source`'s functions to `module`, with `prefix` before each of their names.
 llvm::Function* translate(const loops::Function& function, const loops::Module& source,
-                          const std::string& prefix, llvm::Module& module);
+                          const Target& target, const std::string& prefix, llvm::Module& module);
 
 }  // namespace insitu

@@ -1,5 +1,6 @@
 #include "loops/arithmetic.h"
 
+#include "kernel/ranges.h"
 #include "support/error.h"
 
 namespace insitu::loops {
@@ -158,6 +159,20 @@ Register lower_operation(ScalarOp op, DType dtype, const std::vector<Register>& 
   for (Register arg : args) wide.push_back(widen_half(dtype, arg));
   Register result = lower_operation(op, DType::F32, wide);
   return result.type.dtype == DType::Bool ? result : narrow_to_half(dtype, result);
+}
+
+Register lower_quantization(DType to, Register value, Register zero) {
+  // A float of this size has no fraction, so its lowest bits hold what is added to it, rounded.
+  constexpr double kRounder = 3 << 22;
+  Writer& w = *value.writer;
+  auto limit = [&](int64_t code) { return w.real(zero.type, static_cast<double>(code)) - zero; };
+  if (is_signed_integer(to)) value = select(w.apply(Op::IsNan, {value}), limit(0), value);
+  Register low = limit(ValueRange::of(to).low);
+  Register high = limit(ValueRange::of(to).high);
+  value = select(less(low, value), value, low);
+  value = select(less(value, high), value, high);
+  Register word = w.bitcast(DType::I32, value + w.real(value.type, kRounder));
+  return w.convert(to, word + w.convert(DType::I32, zero));
 }
 
 Register lower_cast(DType to, DType from, Register value) {

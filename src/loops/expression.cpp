@@ -1,9 +1,11 @@
 #include "loops/expression.h"
 
 #include <algorithm>
+#include <set>
 
 #include "kernel/small_index.h"
 #include "loops/arithmetic.h"
+#include "loops/dots.h"
 
 namespace insitu::loops {
 namespace {
@@ -19,8 +21,7 @@ bool is_tight(const Scalar& reduction, size_t points) {
   auto is_plain = [](const Scalar& factor) {
     return (factor->op == ScalarOp::Cast ? factor->args[0] : factor)->is_load();
   };
-  return points >= 8 && term->is_product() && std::ranges::all_of(term->args, is_plain) &&
-         !reduction->indices.empty();
+  return points >= 8 && term->is_product() && std::ranges::all_of(term->args, is_plain);
 }
 
 Register start_of(Writer& w, const Scalar& reduction, int32_t lanes) {
@@ -28,7 +29,23 @@ Register start_of(Writer& w, const Scalar& reduction, int32_t lanes) {
                     static_cast<int64_t>(identity(reduction->reducer, reduction.dtype())->bits));
 }
 
+void collect_unconditional(ScalarOp op, const Scalar& node, std::set<const ScalarNode*>& seen,
+                           std::vector<Scalar>& found) {
+  if (!seen.insert(node.get()).second) return;
+  if (node->op == op) found.push_back(node);
+  if (node->op == ScalarOp::Reduce || node->op == ScalarOp::Guard || node->op == ScalarOp::Lookup)
+    return;
+  for (const Scalar& arg : node->args) collect_unconditional(op, arg, seen, found);
+}
+
 }  // namespace
+
+std::vector<Scalar> find_unconditional(ScalarOp op, const Scalar& body) {
+  std::set<const ScalarNode*> seen;
+  std::vector<Scalar> found;
+  collect_unconditional(op, body, seen, found);
+  return found;
+}
 
 Point Point::with(const Indices& more_axes, const Indices& more_values) const {
   Point point{axes, values, lanes, known};
@@ -121,6 +138,7 @@ Register Evaluator::compute(const Scalar& node, Point& point) {
     case ScalarOp::Guard:
       return choose(node, point);
     case ScalarOp::Cast:
+      if (Register code = quantize(node, point)) return code;
       return lower_cast(node.dtype(), args[0].dtype(), evaluate(args[0], point));
     case ScalarOp::Bitcast:
       return writer_.bitcast(element.dtype, evaluate(args[0], point));
@@ -135,6 +153,18 @@ Register Evaluator::compute(const Scalar& node, Point& point) {
   std::vector<Register> values;
   for (const Scalar& arg : args) values.push_back(evaluate(arg, point));
   return lower_operation(node->op, args[0].dtype(), values);
+}
+
+Register Evaluator::quantize(const Scalar& node, Point& point) {
+  const Scalar& whole = node->args[0];
+  if (!is_integer(node.dtype()) || size_of(node.dtype()) != 1 || whole.dtype() != DType::F32)
+    return {};
+  bool has_zero = whole->op == ScalarOp::Add;
+  const Scalar& rounded = has_zero ? whole->args[0] : whole;
+  auto zeros = has_zero ? value_range(whole->args[1]) : ValueRange();
+  if (rounded->op != ScalarOp::Round || !zeros || !zeros->fits(node.dtype())) return {};
+  Register zero = has_zero ? evaluate(whole->args[1], point) : writer_.real({DType::F32}, 0);
+  return lower_quantization(node.dtype(), evaluate(rounded->args[0], point), zero);
 }
 
 Register Evaluator::compare_alike(const Scalar& node, const Point& point) {
@@ -236,6 +266,10 @@ void Evaluator::accumulate(const Scalar& node, std::vector<Point>& points,
                            const std::vector<Register>& sums, int32_t lanes) {
   Type type{register_dtype(node.dtype()), lanes};
   const Scalar& term = node->args[0];
+  // The sum of a block shares its loads between the points, as any other does.
+  for (const Scalar& inner : find_unconditional(ScalarOp::Reduce, term)) {
+    if (!points[0].known.contains(inner.get()) && nest_.reduced_columns == 0) reduce(inner, points);
+  }
   for (size_t i = 0; i < points.size(); ++i) {
     Register sum = writer_.load(type, sums[i]);
     Register next =
@@ -253,7 +287,9 @@ void Evaluator::reduce(const Scalar& node, std::vector<Point>& points, const Eac
     reduce_along_lanes(node, points);
     return;
   }
-  const Indices& axes = node->indices;
+  DotWriter dots(*this, scope_, nest_.dot, node);
+  bool by_dots = dots.suits(points[0]);
+  Indices axes(node->indices.begin(), node->indices.end() - (by_dots ? 1 : 0));
   size_t unrolled_from = axes.size();
   for (auto steps = static_cast<int64_t>(points.size()); unrolled_from > 0; --unrolled_from) {
     auto extent = axes[unrolled_from - 1].extent().as_constant();
@@ -266,9 +302,11 @@ void Evaluator::reduce(const Scalar& node, std::vector<Point>& points, const Eac
   auto step = [&](const Indices& values) {
     std::vector<Point> inner;
     for (const Point& point : points) inner.push_back(point.with(axes, values));
-    accumulate(node, inner, sums, lanes);
+    if (!by_dots) return accumulate(node, inner, sums, lanes);
+    for (size_t i = 0; i < inner.size(); ++i)
+      writer_.store(dots.add(writer_.load({node.dtype(), lanes}, sums[i]), inner[i]), sums[i]);
   };
-  if (unrolled_from == axes.size() && is_tight(node, points.size())) {
+  if (!axes.empty() && unrolled_from == axes.size() && is_tight(node, points.size())) {
     sweep({axes.begin(), axes.end() - 1}, axes.size(), {}, [&](Indices values) {
       values.emplace_back();
       in_long_trips(axes.back().extent(), each_trip, [&](const Index& last) {
@@ -283,7 +321,8 @@ void Evaluator::reduce(const Scalar& node, std::vector<Point>& points, const Eac
     });
   }
   for (size_t i = 0; i < points.size(); ++i) {
-    points[i].known[node.get()] = writer_.load({register_dtype(node.dtype()), lanes}, sums[i]);
+    Register sum = writer_.load({register_dtype(node.dtype()), lanes}, sums[i]);
+    points[i].known[node.get()] = by_dots ? dots.finish(sum) : sum;
   }
 }
 

@@ -30,6 +30,9 @@ struct Point {
   Point with(const Indices& more_axes, const Indices& more_values) const;
 };
 
+/// The nodes of this kind that run wherever `body` does, and are within no reduction.
+std::vector<Scalar> find_unconditional(ScalarOp op, const Scalar& body);
+
 /// Adds code to a reduction's innermost loop, whose trips take this many steps.
 using EachTrip = std::function<void(int64_t steps)>;
 
@@ -54,6 +57,8 @@ class Evaluator {
  private:
   Register compute(const Scalar& node, Point& point);
   Register choose(const Scalar& node, Point& point);
+  /// A cast that rounds a float to a byte and adds a zero point, or else nothing.
+  Register quantize(const Scalar& node, Point& point);
   /// A comparison of indices as one lane, if all lanes agree on it; otherwise nothing.
   Register compare_alike(const Scalar& node, const Point& point);
   Register add_or_fuse(Register sum, const Scalar& term, Point& point);

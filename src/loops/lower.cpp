@@ -22,9 +22,14 @@ bool may_fail(const Kernel& kernel) {
 /// Counts the arithmetic of reductions, and one operation for any other point.
 Index count_flops(const Indices& axes, const Scalar& body) {
   Index each = 0;
+  Scalar previous;
   visit(body, [&](const Scalar& node) {
     if (node->op != ScalarOp::Reduce) return;
-    each = each + product(extents_of(node->indices)) * (node->args[0]->is_product() ? 2 : 1);
+    bool encloses = false;
+    visit(node, [&](const Scalar& inner) { encloses = encloses || inner.get() == previous.get(); });
+    Index steps = product(extents_of(node->indices));
+    each = encloses ? each * steps : each + steps * (node->args[0]->is_product() ? 2 : 1);
+    previous = node;
   });
   return product(extents_of(axes)) * (each == 0 ? 1 : each);
 }

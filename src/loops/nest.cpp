@@ -1,9 +1,9 @@
 #include "loops/nest.h"
 
 #include <algorithm>
-#include <set>
 
 #include "loops/arithmetic.h"
+#include "tile/dot.h"
 
 namespace insitu::loops {
 namespace {
@@ -27,16 +27,6 @@ bool is_multiple(const Index& a, int64_t factor) {
          });
 }
 
-/// The nodes of this kind that run wherever `node` does, and are within no reduction.
-void find_unconditional(ScalarOp op, const Scalar& node, std::set<const ScalarNode*>& seen,
-                        std::vector<Scalar>& found) {
-  if (!seen.insert(node.get()).second) return;
-  if (node->op == op) found.push_back(node);
-  if (node->op == ScalarOp::Reduce || node->op == ScalarOp::Guard || node->op == ScalarOp::Lookup)
-    return;
-  for (const Scalar& arg : node->args) find_unconditional(op, arg, seen, found);
-}
-
 class NestWriter {
  public:
   NestWriter(TaskScope& scope, const Piece& piece, Source destination,
@@ -53,11 +43,9 @@ class NestWriter {
         rows_(flatten(nest.rows)),
         columns_(flatten(nest.columns)),
         values_(piece.axes.size()) {
-    std::set<const ScalarNode*> seen;
     if (!piece.lookups.empty()) return;
-    find_unconditional(ScalarOp::Reduce, piece.body, seen, reductions_);
-    seen.clear();
-    find_unconditional(ScalarOp::Load, piece.body, seen, epilogue_loads_);
+    reductions_ = find_unconditional(ScalarOp::Reduce, piece.body);
+    epilogue_loads_ = find_unconditional(ScalarOp::Load, piece.body);
   }
 
   void outer_loops(size_t level = 0) {
@@ -198,24 +186,37 @@ class NestWriter {
   /// Spreads the fetching of the next panel of weights evenly over the work on this one.
   EachTrip start_prefetching(const Columns& columns) {
     if (!nest_.prefetch || reductions_.size() != 1 || columns.vectors != nest_.vectors) return {};
-    const Scalar& reduction = reductions_[0];
-    const Indices& axes = reduction->indices;
-    int64_t step_bytes = columns.vectors * columns.lanes.count * size_of(reduction.dtype());
+    Scalar sum = reductions_[0];
+    Indices trips = sum->indices;
+    Indices axes = trips;
+    if (auto blocks = find_unconditional(ScalarOp::Reduce, sum->args[0]); blocks.size() == 1) {
+      sum = blocks[0];
+      axes.insert(axes.end(), sum->indices.begin(), sum->indices.end());
+    } else if (nest_.dot != tile::Dot::None && trips.size() > 1) {
+      trips.pop_back();
+    }
+    if (!sum->args[0]->is_product()) return {};
+    int64_t width = columns.vectors * columns.lanes.count * tile::fields_of(nest_.dot);
     Point point = points_of(0, columns)[0];
+    axes.push_back(columns.lanes.lane);
     Register start;
-    visit(reduction, [&](const Scalar& node) {
-      if (node->op != ScalarOp::Load || node->source.kind != Source::Kind::Operand) return;
-      Indices variables = axes;
-      variables.push_back(columns.lanes.lane);
-      auto affine = as_affine(evaluator_.location(node, point).bytes, variables);
-      if (affine && affine->strides[axes.size() - 1] == step_bytes && affine->strides.back() != 0 &&
-          node->indices.size() > 2 && reduction->args[0]->is_product() &&
-          (reduction->args[0]->args[0].get() == node.get() ||
-           reduction->args[0]->args[1].get() == node.get())) {
-        start = frame_.address(scope_.buffers.at(node->source).base,
-                               affine->offset + product(extents_of(axes)) * step_bytes);
-      }
-    });
+    int64_t step_bytes = 0;
+    for (const Scalar& factor : sum->args[0]->args) {
+      Scalar load = tile::leading_load(factor);
+      if (!load || load->source.kind != Source::Kind::Operand || load->indices.size() <= 2)
+        continue;
+      auto affine = as_affine(evaluator_.location(load, point).bytes, axes);
+      if (!affine || affine->strides.back() == 0 ||
+          std::ranges::count(affine->strides, Index(width * size_of(load.dtype()))) == 0)
+        continue;
+      Index bytes = 1;
+      for (size_t i = 0; i + 1 < axes.size(); ++i)
+        bytes = bytes * (affine->strides[i] == 0 ? 1 : axes[i].extent());
+      bytes = bytes * columns.vectors * columns.lanes.count * size_of(load.dtype());
+      step_bytes = exact_div(bytes, product(extents_of(trips))).value_or(0).constant_term();
+      if (step_bytes > 0)
+        start = frame_.address(scope_.buffers.at(load->source).base, affine->offset + bytes);
+    }
     if (!start) return {};
     Register next = writer_.variable(start);
     return [this, next, step_bytes](int64_t steps) {

@@ -67,6 +67,8 @@ CompileOptions options_from(nb::handle options) {
                       .opt_level = nb::cast<int>(options.attr("opt_level")),
                       .reuse = nb::cast<bool>(options.attr("reuse")),
                       .winograd = nb::cast<bool>(options.attr("winograd")),
+                      .precision = from_str(options.attr("precision")),
+                      .weights = from_str(options.attr("weights")),
                       .sanitize = nb::cast<bool>(options.attr("sanitize"))};
   read.on_stage = start_stage;
   read.import.entry = from_str(options.attr("entry"));

@@ -5,6 +5,7 @@
 #include <limits>
 #include <set>
 #include <span>
+#include <utility>
 
 #include "schedule/products.h"
 #include "support/arithmetic.h"
@@ -61,9 +62,28 @@ double gather_cost(const Index& position, const Index& lane) {
   return cost;
 }
 
-Scalar without_casts(Scalar node) {
-  while (node->op == ScalarOp::Cast) node = Scalar(node->args[0]);
-  return node;
+/// The only reduction within a reduction's term, if that is a sum of products.
+Scalar block_within(const Scalar& reduction) {
+  std::vector<Scalar> found;
+  visit(reduction->args[0], [&](const Scalar& node) {
+    if (node->op == ScalarOp::Reduce) found.push_back(node);
+  });
+  return found.size() == 1 && found[0]->args[0]->is_product() ? found[0] : Scalar();
+}
+
+/// The dot product for a sum, if each factor's last index runs over the fields.
+tile::Dot contiguous_dot(const Scalar& sum, const Target& target) {
+  tile::Dot dot = machine::dot_for(sum, target);
+  auto is_contiguous = [&](const Scalar& factor) {
+    Indices at = tile::leading_load(factor)->indices;
+    if (!at.empty()) at.back() = at.back() - sum->indices.back();
+    return !at.empty() && std::ranges::none_of(at, [&](const Index& index) {
+      return index.uses(sum->indices.back());
+    });
+  };
+  return dot != tile::Dot::None && std::ranges::all_of(sum->args[0]->args, is_contiguous)
+             ? dot
+             : tile::Dot::None;
 }
 
 /// Short axes that choose between formulas. Written out, each point keeps only its own formula.
@@ -86,10 +106,12 @@ std::vector<size_t> selector_axes(const Piece& piece) {
 }  // namespace
 
 const AtomNode* panel_remainder(const Scalar& load) {
-  const AtomNode* last = load->indices.empty() ? nullptr : load->indices.back().as_atom();
+  const Indices& at = load->indices;
+  size_t fields = !at.empty() && at.back().is_axis() ? 1 : 0;
+  const AtomNode* last = at.size() <= fields ? nullptr : at[at.size() - 1 - fields].as_atom();
   bool is_packed = last != nullptr && last->kind == AtomKind::Mod && last->left.is_axis() &&
                    last->right.is_constant() &&
-                   std::ranges::count(load->indices, floor_div(last->left, last->right)) > 0;
+                   std::ranges::count(at, floor_div(last->left, last->right)) > 0;
   return is_packed ? last : nullptr;
 }
 
@@ -108,10 +130,11 @@ NestModel::NestModel(const Piece& piece, const Index& destination, const Address
                      const Estimator& estimate)
     : target_(target), estimate_(estimate), axes_(piece.axes) {
   accesses_.push_back({.position = destination, .bytes = size_of(piece.body.dtype())});
-  measure(piece.body, false, address);
+  measure(piece.body, 0, address);
   follow_lookups(piece.body);
   shape_.lanes = machine::lanes_for(piece.body.dtype(), target);
-  if (reduction_ && reduction_->args[0]->is_product()) read_panels(reduction_);
+  if (Scalar sum = block_ ? block_ : reduction_; sum && sum->args[0]->is_product())
+    read_panels(sum);
   find_contiguous_axes(piece);
   for (size_t i = 2; i < accesses_.size(); ++i) {
     accesses_[i].repeats_previous =
@@ -130,41 +153,83 @@ NestModel::NestModel(const Piece& piece, const Index& destination, const Address
   }
 }
 
-void NestModel::measure(const Scalar& body, bool reduced, const Addresser& address) {
+void NestModel::measure(const Scalar& body, double share, const Addresser& address) {
   std::set<const ScalarNode*> seen;
   std::vector<Scalar> pending = {body};
   while (!pending.empty()) {
     Scalar node = pending.back();
     pending.pop_back();
     if (!seen.insert(node.get()).second) continue;
-    (reduced ? inner_operations_ : outer_operations_) += machine::operation_slots(*node);
-    has_function_ = has_function_ || machine::operation_slots(*node) > kMostUnrolledOperations;
+    double slots = machine::operation_slots(*node);
+    share > 0 ? inner_operations_ += share* slots : outer_operations_ += slots;
+    has_function_ = has_function_ || slots > kMostUnrolledOperations;
     if (node->op == ScalarOp::Load) {
       accesses_.push_back({.position = address(node->source, node->indices),
                            .bytes = size_of(node.dtype()),
-                           .reduced = reduced,
+                           .reduced = share > 0,
                            .in_operand = node->source.kind == Source::Kind::Operand,
-                           .guarded = body->op == ScalarOp::Guard});
+                           .guarded = body->op == ScalarOp::Guard,
+                           .share = share > 0 ? share : 1});
     }
     if (node->op != ScalarOp::Reduce) {
       pending.insert(pending.end(), node->args.begin(), node->args.end());
-      continue;
-    }
-    auto trips = static_cast<double>(estimate_(product(extents_of(node->indices))));
-    if (trips >= depth_) {
-      depth_ = trips;
-      reduction_ = node;
-      reduction_axes_ = node->indices;
-    }
-    const Scalar& term = node->args[0];
-    if (node->reducer == ScalarOp::Add && term->is_product()) {
-      // The multiplication is counted with the term.
-      inner_operations_ +=
-          machine::product_instruction(tile::Dot::None, term.dtype(), target_).slots - 1;
+    } else if (node.get() == block_.get()) {
+      measure_product(node, address);
     } else {
-      inner_operations_ += node->reducer == ScalarOp::Add ? 1 : 3;
+      measure_reduction(node, address);
     }
-    measure(node->args[0], true, address);
+  }
+}
+
+double NestModel::steps_of(const Scalar& reduction) const {
+  return static_cast<double>(estimate_(product(extents_of(reduction->indices)))) /
+         static_cast<double>(tile::fields_of(contiguous_dot(reduction, target_)));
+}
+
+void NestModel::measure_reduction(const Scalar& reduction, const Addresser& address) {
+  Scalar block = block_within(reduction);
+  double block_steps = block ? std::max(steps_of(block), 1.0) : 1;
+  if (double steps = steps_of(reduction) * block_steps; steps >= depth_) {
+    depth_ = steps;
+    reduction_ = reduction;
+    reduction_axes_ = reduction->indices;
+    block_ = block;
+  }
+  if (reduction->reducer == ScalarOp::Add && reduction->args[0]->is_product() && !block) {
+    measure_product(reduction, address);
+    return;
+  }
+  inner_operations_ += (reduction->reducer == ScalarOp::Add ? 1 : 3) / block_steps;
+  measure(reduction->args[0], 1 / block_steps, address);
+}
+
+void NestModel::measure_product(const Scalar& sum, const Addresser& address) {
+  const Scalar& term = sum->args[0];
+  tile::Dot dot = contiguous_dot(sum, target_);
+  // The multiplication is counted with the term.
+  inner_operations_ += machine::product_instruction(dot, sum.dtype(), target_).slots - 1;
+  auto is_narrow = [&](const Scalar& factor) {
+    Scalar load = tile::leading_load(factor);
+    return load && size_of(load.dtype()) < size_of(sum.dtype());
+  };
+  if (term->args[0].get() == term->args[1].get() || std::ranges::none_of(term->args, is_narrow)) {
+    measure(term, 1, address);
+    return;
+  }
+  inner_operations_ += dot == tile::Dot::SmallBytes && !tile::sums_in_shorts(sum) ? 2 : 1;
+  int64_t fields = tile::fields_of(dot);
+  for (const Scalar& factor : term->args) {
+    double before = inner_operations_;
+    size_t first = accesses_.size();
+    measure(fields > 1 ? factor->args[0] : factor, 1, address);
+    if (accesses_.size() == first) continue;
+    // The leading load is met last. A dot product loads its fields as one word.
+    Access& leading = accesses_.back();
+    leading.operations = std::exchange(inner_operations_, before) - before;
+    if (fields == 1) continue;
+    leading.position = floor_div(substitute(leading.position, {sum->indices.back()}, {0}), fields);
+    leading.bytes *= fields;
+    if (leading.bytes < size_of(sum.dtype())) ++leading.operations;
   }
 }
 
@@ -210,7 +275,7 @@ double NestModel::try_direction(const Indices& lane_axes, bool reducing) {
           access.cost = std::min(access.cost, 1 + std::log2(static_cast<double>(lanes)));
       }
     }
-    (access.reduced ? inner : outer) += access.cost;
+    (access.reduced ? inner : outer) += access.share * (access.cost + access.operations);
     previous = &access;
   }
   int64_t count = std::max<int64_t>(estimate_(product(extents)), 1);
@@ -236,19 +301,23 @@ void NestModel::find_contiguous_axes(const Piece& piece) {
 
 void NestModel::read_panels(const Scalar& sum) {
   const Scalar& term = sum->args[0];
+  shape_.dot = contiguous_dot(sum, target_);
   if (sum->reducer == ScalarOp::Add)
-    shape_.instruction = machine::product_instruction(tile::Dot::None, term.dtype(), target_).name;
+    shape_.instruction = machine::product_instruction(shape_.dot, term.dtype(), target_).name;
   // A single panel has no remainder to show for itself, and is as wide as the last axis.
   Index column = axes_.empty() ? 0 : axes_.back();
+  std::vector<Scalar> loads;
   for (const Scalar& factor : term->args) {
-    const AtomNode* remainder = panel_remainder(without_casts(factor));
+    if (Scalar load = tile::leading_load(factor)) loads.push_back(load);
+  }
+  for (const Scalar& load : loads) {
+    const AtomNode* remainder = panel_remainder(load);
     if (remainder == nullptr) continue;
     column = remainder->left;
     shape_.panel = remainder->right.constant_term();
   }
   int64_t group = 0;
-  for (const Scalar& factor : term->args) {
-    Scalar data = without_casts(factor);
+  for (const Scalar& data : loads) {
     if (panel_remainder(data) == nullptr) group = std::max(group, group_size(data, column));
   }
   shape_.lanes = machine::lanes_for_groups(sum.dtype(), group, target_);
@@ -280,7 +349,13 @@ void NestModel::choose_direction(const Piece& piece, const std::vector<bool>& sp
     if (group.size() > 1) consider(group, 0);
     if (!spanned[axis]) break;
   }
-  for (size_t count = 1; count <= reduction_axes_.size(); ++count) consider({}, count);
+  bool needs_columns = shape_.dot != tile::Dot::None && !shape_.columns.empty();
+  for (size_t count = 1; count <= reduction_axes_.size() && !needs_columns; ++count)
+    consider({}, count);
+  if (shape_.columns.empty() && shape_.dot != tile::Dot::None) {
+    shape_.dot = tile::Dot::None;
+    shape_.instruction.clear();
+  }
 
   Indices lane_axes = pick(piece.axes, shape_.columns);
   lane_axes.insert(lane_axes.end(),
@@ -317,7 +392,7 @@ void NestModel::choose_rows(const Piece& piece) {
   // Rows pay off where they share a loaded vector: take the load that the most points share.
   int64_t most = 1;
   for (const Access& access : accesses_) {
-    if (!access.reduced || !access.follows_lanes) continue;
+    if (!access.reduced || !access.follows_lanes || access.share < 1) continue;
     std::vector<size_t> rows;
     for (size_t axis = 0; axis < piece.axes.size(); ++axis) {
       if (!has(shape_.columns, axis) && !access.position.uses(piece.axes[axis])) {
@@ -325,7 +400,7 @@ void NestModel::choose_rows(const Piece& piece) {
       }
     }
     int64_t count = estimate_(product(extents_of(pick(piece.axes, rows))));
-    if (count > most) {
+    if (count > most || (count == most && count > 1 && access.operations > 0)) {
       most = count;
       shape_.rows = rows;
       shared_bytes_ = access.bytes;
@@ -364,17 +439,19 @@ double NestModel::tile_cycles(int64_t rows, int64_t vectors) const {
   auto points = static_cast<double>(rows * vectors);
   double inner_loads = 0;
   double outer_loads = 0;
+  double operations = points * inner_operations_;
   for (const Access& access : accesses_) {
     double count = static_cast<double>((access.follows_rows ? rows : 1) *
                                        (access.follows_lanes ? vectors : 1));
     if (rows_slide_ && access.reduced && access.follows_rows) {
       count = static_cast<double>((rows + taps_ - 1) * vectors) / static_cast<double>(taps_);
     }
-    (access.reduced ? inner_loads : outer_loads) += count * access.cost;
+    (access.reduced ? inner_loads : outer_loads) += count * access.cost * access.share;
+    operations += count * access.operations;
   }
   using machine::kLoopExitCycles, machine::kProductLatency, machine::kVectorPorts;
-  double step = std::max({points * inner_operations_ / kVectorPorts,
-                          inner_loads / machine::kLoadPorts, kProductLatency}) +
+  double step = std::max({operations / kVectorPorts, inner_loads / machine::kLoadPorts,
+                          block_ ? 0 : kProductLatency}) +
                 machine::kCyclesBesideLoad * inner_loads;
   double finish = (points * outer_operations_ + outer_loads) / kVectorPorts + 1;
   if (depth_ == 0)
@@ -411,7 +488,9 @@ NestModel::RegisterTile NestModel::search_tiles(int64_t rows, int64_t columns) c
     if (vectors > 1 && (!fits || odd || simple || (vectors > 2 && inner_operations_ > 8))) continue;
     for (int64_t count = 1; count <= std::min(rows, depth_ == 0 ? 1 : kMostRows); ++count) {
       int64_t spare = rows_slide_ ? 4 : count == 1 ? 2 : vectors + 1;
-      if (count * vectors + spare > target_.vector_registers) break;
+      // A product that takes two instructions passes through a register.
+      if (shape_.dot != tile::Dot::None && inner_operations_ >= 2) ++spare;
+      if ((block_ ? 2 : 1) * count * vectors + spare > target_.vector_registers) break;
       auto across = [&](int64_t height) {
         if (shape_.columns.empty()) return tile_cycles(height, vectors);
         int64_t blocks = columns / block;

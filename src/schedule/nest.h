@@ -11,7 +11,8 @@ namespace insitu {
 /// The position of a load's element in its source, counted in elements.
 using Addresser = std::function<Index(Source, const Indices&)>;
 
-/// The remainder in a load of the form p[..., j / width, ..., j % width], or null.
+/// The remainder in a load of the form p[..., j / width, ..., j % width], or null. The fields of a
+/// dot product may follow it.
 const AtomNode* panel_remainder(const Scalar& load);
 /// How many neighbouring columns read the same data, if they come in groups; otherwise 0.
 int64_t group_size(const Scalar& data, const Index& column);
@@ -46,7 +47,9 @@ class NestModel {
     bool repeats_previous = false;  ///< It moves as the load before it does, a constant away.
     bool follows_rows = false;
     bool follows_lanes = false;
-    double cost = 1;  ///< Load slots for one vector.
+    double cost = 1;        ///< Load slots for one vector.
+    double operations = 0;  ///< That unpack or convert a factor, once for each load.
+    double share = 1;       ///< Of the reduction's steps that make it.
   };
   struct RegisterTile {
     int64_t rows = 1;
@@ -54,7 +57,12 @@ class NestModel {
     double cycles = 0;
   };
 
-  void measure(const Scalar& body, bool reduced, const Addresser& address);
+  /// `share` is that of the reduction's steps that compute the body, or 0 outside a reduction.
+  void measure(const Scalar& body, double share, const Addresser& address);
+  void measure_reduction(const Scalar& reduction, const Addresser& address);
+  void measure_product(const Scalar& sum, const Addresser& address);
+  /// How many steps the loops of a reduction take, with a dot product as one.
+  double steps_of(const Scalar& reduction) const;
   /// Makes an access at a looked-up index depend on the axes that the index depends on.
   void follow_lookups(const Scalar& body);
   void find_contiguous_axes(const Piece& piece);
@@ -76,6 +84,7 @@ class NestModel {
   tile::LoopNest shape_;
   std::vector<Access> accesses_;
   Scalar reduction_;  ///< The deepest.
+  Scalar block_;      ///< A sum of products within each of its steps.
   Indices reduction_axes_;
   double depth_ = 0;
   double inner_operations_ = 0;

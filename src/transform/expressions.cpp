@@ -8,6 +8,7 @@
 
 #include "kernel/interpreter.h"
 #include "kernel/small_index.h"
+#include "tile/dot.h"
 
 namespace insitu {
 namespace {
@@ -48,6 +49,8 @@ Scalar simplify_arithmetic(const Scalar& node) {
   const Scalar& b = node->args[1];
   if ((node->op == ScalarOp::Mul || node->op == ScalarOp::Div) && is_one(b)) return a;
   if (node->op == ScalarOp::Mul && is_one(a)) return b;
+  bool adds = node->op == ScalarOp::Add || node->op == ScalarOp::Sub;
+  if (adds && is_integer(node.dtype()) && is_constant_node(b) && b->bits == 0) return a;
   auto left = as_small_index(a);
   auto right = as_small_index(b);
   if (!left || !right || node->op == ScalarOp::Div) return node;
@@ -111,9 +114,21 @@ Scalar strip_casts(Scalar node) {
   return node;
 }
 
-bool load_uses(const Scalar& load, const Index& axis) {
-  return std::any_of(load->indices.begin(), load->indices.end(),
-                     [&](const Index& index) { return index.uses(axis); });
+/// The load that a factor converts, or the narrow weights that it works out its value from.
+Scalar factor_load(const Editor& editor, const Scalar& factor) {
+  Scalar load = tile::leading_load(factor);
+  if (!load || !reads_operand(load)) return {};
+  if (strip_casts(factor).get() == load.get()) return load;
+  auto is_weight = [&](const Read& read) { return editor.is_constant(value_read(read.load)); };
+  return size_of(load.dtype()) <= 2 && std::ranges::all_of(reads_in(factor), is_weight) ? load
+                                                                                        : Scalar();
+}
+
+/// x / c as x * (1 / c), or null.
+Scalar by_reciprocal(const Scalar& x) {
+  if (x.dtype() != DType::F32 || x->op != ScalarOp::Div || !is_constant_node(x->args[1])) return {};
+  auto reciprocal = static_cast<float>(1 / decode_float(x->args[1]->bits, DType::F32));
+  return std::isnormal(reciprocal) ? x->args[0] * number(DType::F32, reciprocal) : Scalar();
 }
 
 }  // namespace
@@ -133,6 +148,39 @@ std::vector<Read> reads_in(const Scalar& body) {
   std::vector<Read> reads;
   find_reads(body, {}, false, seen, reads);
   return reads;
+}
+
+bool uses_axis(const Scalar& body, const Index& axis) {
+  auto uses = [&](const Scalar& node) {
+    return std::ranges::any_of(node->indices, [&](const Index& index) { return index.uses(axis); });
+  };
+  if (body->args.empty()) return uses(body);
+  bool found = false;
+  visit(body, [&](const Scalar& node) { found = found || uses(node); });
+  return found;
+}
+
+Indices axes_used_by(const Scalar& body, Indices axes) {
+  std::erase_if(axes, [&](const Index& axis) { return !uses_axis(body, axis); });
+  return axes;
+}
+
+Indices concatenated(Indices a, const Indices& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+Scalar reduce_over(ScalarOp reducer, const Indices& axes, const Scalar& term) {
+  return reduce(reducer, extents_of(axes),
+                [&](const Indices& k) { return substitute(term, axes, k); });
+}
+
+std::vector<Scalar> reductions_in(const Scalar& body) {
+  std::vector<Scalar> found;
+  visit(body, [&](const Scalar& node) {
+    if (node->op == ScalarOp::Reduce) found.push_back(node);
+  });
+  return found;
 }
 
 size_t count_nodes(const Scalar& body) {
@@ -211,14 +259,12 @@ Scalar simplify_node(const Scalar& node) {
       return nested ? guard(args[0] & inner->args[0], inner->args[1], args[2]) : node;
     }
     case ScalarOp::Erf:
-    case ScalarOp::Tanh: {
-      const Scalar& inner = args[0];
-      if (node.dtype() != DType::F32 || inner->op != ScalarOp::Div ||
-          !is_constant_node(inner->args[1]))
-        return node;
-      auto reciprocal = static_cast<float>(1 / decode_float(inner->args[1]->bits, DType::F32));
-      return std::isnormal(reciprocal)
-                 ? unary(node->op, inner->args[0] * number(DType::F32, reciprocal))
+    case ScalarOp::Tanh:
+    case ScalarOp::Round: {
+      // A sum's own rounding already decides which way its ties fall.
+      Scalar faster = by_reciprocal(args[0]);
+      return faster && (node->op != ScalarOp::Round || sums_products(faster))
+                 ? unary(node->op, faster)
                  : node;
     }
     default:
@@ -227,47 +273,48 @@ Scalar simplify_node(const Scalar& node) {
 }
 
 std::optional<Contraction> find_contraction(const Editor& editor, const Piece& piece) {
-  std::vector<Scalar> sums;
-  visit(piece.body, [&](const Scalar& node) {
-    if (node->op == ScalarOp::Reduce) sums.push_back(node);
-  });
-  if (sums.size() != 1 || sums[0]->reducer != ScalarOp::Add || !sums[0]->args[0]->is_product())
+  std::vector<Scalar> sums = reductions_in(piece.body);
+  bool has_blocks = sums.size() == 2 && sums[0].dtype() == DType::I32 &&
+                    sums[1]->reducer == ScalarOp::Add && reductions_in(sums[1]).size() == 2;
+  if ((sums.size() != 1 && !has_blocks) || sums[0]->reducer != ScalarOp::Add ||
+      !sums[0]->args[0]->is_product())
     return std::nullopt;
   // The axes that a load uses must be the sum's and the piece's, and valid all over.
   for (const Read& read : reads_in(piece.body)) {
     if (!read.reduced.empty() && read.conditional) return std::nullopt;
   }
-  Contraction found{sums[0], strip_casts(sums[0]->args[0]->args[0]),
-                    strip_casts(sums[0]->args[0]->args[1])};
-  for (const Scalar& factor : {found.data, found.shared}) {
-    if (factor->op != ScalarOp::Load || !reads_operand(factor)) return std::nullopt;
-  }
+  const std::vector<Scalar>& factors = sums[0]->args[0]->args;
+  Contraction found{.sum = sums[0],
+                    .data = factor_load(editor, factors[0]),
+                    .shared = factor_load(editor, factors[1]),
+                    .blocks = has_blocks ? sums[1] : Scalar()};
+  if (!found.data || !found.shared) return std::nullopt;
   std::vector<size_t> axes;
   for (size_t i = 0; i < piece.axes.size(); ++i) {
-    if (load_uses(found.data, piece.axes[i]) || load_uses(found.shared, piece.axes[i]))
+    if (uses_axis(found.data, piece.axes[i]) || uses_axis(found.shared, piece.axes[i]))
       axes.push_back(i);
   }
   // A sum of squares, or a dot product of rows, shares nothing between its results.
   auto is_in_both = [&](size_t i) {
-    return load_uses(found.data, piece.axes[i]) && load_uses(found.shared, piece.axes[i]);
+    return uses_axis(found.data, piece.axes[i]) && uses_axis(found.shared, piece.axes[i]);
   };
   if (std::all_of(axes.begin(), axes.end(), is_in_both)) return std::nullopt;
 
   bool has_weights =
       editor.is_constant(value_read(found.shared)) || is_windowed(found.data, found.sum->indices);
   if (!has_weights && (editor.is_constant(value_read(found.data)) ||
-                       !load_uses(found.shared, piece.axes[axes.back()]))) {
+                       !uses_axis(found.shared, piece.axes[axes.back()]))) {
     std::swap(found.data, found.shared);
     has_weights = editor.is_constant(value_read(found.shared));
   }
   found.lane_axis = axes.back();
   if (!has_weights) return found;
   // Of the axes of the weights, take one that the data lacks, and then the longest.
-  std::erase_if(axes, [&](size_t i) { return !load_uses(found.shared, piece.axes[i]); });
+  std::erase_if(axes, [&](size_t i) { return !uses_axis(found.shared, piece.axes[i]); });
   if (axes.empty()) return std::nullopt;
   auto merit = [&](size_t i) {
     int64_t extent = editor.typical(piece.axes[i].extent());
-    return std::tuple(extent >= 8, !load_uses(found.data, piece.axes[i]), extent, i);
+    return std::tuple(extent >= 8, !uses_axis(found.data, piece.axes[i]), extent, i);
   };
   found.lane_axis = *std::max_element(axes.begin(), axes.end(),
                                       [&](size_t a, size_t b) { return merit(a) < merit(b); });

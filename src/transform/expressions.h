@@ -15,6 +15,16 @@ struct Read {
 };
 std::vector<Read> reads_in(const Scalar& body);
 
+/// Whether any index in the expression holds the axis.
+bool uses_axis(const Scalar& body, const Index& axis);
+/// Those of `axes` that the expression uses.
+Indices axes_used_by(const Scalar& body, Indices axes);
+Indices concatenated(Indices a, const Indices& b);
+/// A reduction of `term` over new axes, which stand for these.
+Scalar reduce_over(ScalarOp reducer, const Indices& axes, const Scalar& term);
+/// The reductions in the body, inner ones first.
+std::vector<Scalar> reductions_in(const Scalar& body);
+
 size_t count_nodes(const Scalar& body);
 bool contains(const Scalar& body, ScalarOp op);
 /// Whether it reduces products of two different factors.
@@ -27,10 +37,12 @@ bool is_windowed(const Scalar& load, const Indices& reduced);
 
 /// Replaces each load of `value` by the expression that defines that element.
 void inline_value(Kernel& reader, ValueId value, const Piece& definition);
-/// Rewrites that change no result, but for a reciprocal in the argument of erf and tanh.
+/// Rewrites that change no result, but for a reciprocal in the argument of erf and tanh, and in the
+/// quantisation of a sum of products.
 Scalar simplify_node(const Scalar& node);
 
-/// A sum of products of two loads, each perhaps converted: a matmul or a convolution.
+/// A sum of products of two loads, each perhaps converted: a matmul or a convolution. Narrow
+/// weights may also be unpacked and scaled, by other constants.
 struct Contraction {
   Scalar sum;
   /// `shared` is the one that a register tile loads as vectors and reuses: the weights, if there
@@ -39,6 +51,7 @@ struct Contraction {
   Scalar shared;
   /// The position among the piece's axes of the one that the lanes of `shared` should run along.
   size_t lane_axis = 0;
+  Scalar blocks;  ///< Where `sum` is that of one block: the sum of the scaled blocks.
 };
 std::optional<Contraction> find_contraction(const Editor& editor, const Piece& piece);
 

@@ -1,5 +1,7 @@
 #include "transform/fold.h"
 
+#include <algorithm>
+
 #include "kernel/interpreter.h"
 
 namespace insitu {
@@ -27,6 +29,25 @@ double count_steps(const Kernel& kernel) {
 }
 
 }  // namespace
+
+bool widens_weights(Editor& editor, const Node& node) {
+  const Piece* piece = plain_piece(node);
+  const TensorType& result = editor.type(node.results[0]);
+  if (piece == nullptr || !result.byte_count().is_constant() ||
+      std::ranges::count_if(result.shape, [](const Index& n) { return n != 1; }) < 2)
+    return false;
+  int64_t bytes = 0;
+  bool has_narrow = false;
+  for (ValueId operand : node.operands) {
+    if (!editor.is_constant(operand)) return false;
+    const Tensor& tensor = *editor.graph().values[operand].constant;
+    bytes += tensor.byte_count();
+    has_narrow = has_narrow ||
+                 (size_of(tensor.dtype) <= 2 && tensor.dtype != DType::Bool &&
+                  kMostGrowth * tensor.element_count() >= result.element_count().constant_term());
+  }
+  return has_narrow && 2 * result.byte_count().constant_term() > 3 * bytes;
+}
 
 bool fold_node(Editor& editor, Node& node) {
   std::vector<Tensor> operands;

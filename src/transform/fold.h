@@ -10,6 +10,9 @@ namespace insitu {
 /// and neither the work nor the growth in weights is too much. Returns whether it did.
 bool fold_node(Editor& editor, Node& node);
 
+/// Whether the node converts, unpacks or dequantises a narrow constant matrix into more bytes.
+bool widens_weights(Editor& editor, const Node& node);
+
 /// Of a constant, which lies unaligned if it is still in the model's file.
 template <typename Element, typename Test>
 bool all_elements(const Tensor& constant, Test test) {

@@ -8,6 +8,9 @@ const std::vector<Pass>& optimization_passes() {
   static const std::vector<Pass> list = {
       {"simplify", passes::simplify},
       {"merge", passes::merge},
+      {"round-weights", passes::round_weights},
+      {"narrow-products", passes::narrow_products},
+      {"keep-bytes", passes::keep_bytes},
       {"skip-padding", passes::skip_padding},
       {"fuse", passes::fuse},
       {"split-heads", passes::split_heads},
@@ -16,6 +19,7 @@ const std::vector<Pass>& optimization_passes() {
       {"layout", passes::layout},
       {"split-reductions", passes::split_reductions},
       {"winograd", passes::winograd},
+      {"dot-products", passes::dot_products},
       {"pack", passes::pack},
       {"fuse", passes::fuse},
       {"flush-weights", passes::flush_weights},

@@ -9,13 +9,31 @@ namespace insitu::passes {
 ///
 ///   t = copy a[j, i];  c = t[i, j] * (2 + 1)   =>   c = a[j, i] * 3
 ///
-/// A large copy of a constant stays, so that `pack` reads the original.
+/// A large copy of a constant stays, so that `pack` reads the original. So does a widening of
+/// weights, for `narrow_products`.
 void simplify(Graph& graph, const OptimizeOptions& options);
 
 /// Keeps one of each set of equal constants, and of equal kernels with equal operands.
 ///
 ///   a = exp x;  b = exp x;  c = a + b   =>   a = exp x;  c = a + a
 void merge(Graph& graph, const OptimizeOptions& options);
+
+/// Rounds the weights of products and embeddings, as the options `precision` and `weight_bits` ask.
+///
+///   w = constant   =>   w = (codes[j, k] - 8) * scales[k / 32, j]
+void round_weights(Graph& graph, const OptimizeOptions& options);
+
+/// Lets products and lookups read narrow numbers as they are stored, and multiplies quantised
+/// operands as integers. Then it folds the widenings that are left.
+///
+///   sum((x - z) * s * (w * t))   =>   (sum(x * w) - z * sum(w)) * (s * t)
+void narrow_products(Graph& graph, const OptimizeOptions& options);
+
+/// Dequantises in each reader, and quantises each part of a join, so that no float lies between.
+///
+///   f = x * s;  c = concat(f, g);  y = round(c / t)   =>   y = concat(round(x * s / t), round(g /
+///   t))
+void keep_bytes(Graph& graph, const OptimizeOptions& options);
 
 /// Where much of a convolution meets only padding, computes each tap over just the data.
 ///
@@ -64,6 +82,12 @@ void split_reductions(Graph& graph, const OptimizeOptions& options);
 /// The transformed weights are larger. All weights together stay within 1.5 times the model's, or
 /// within 2 MiB more.
 void winograd(Graph& graph, const OptimizeOptions& options);
+
+/// Cuts a sum of narrow products into the fields that one instruction takes, and gives the data the
+/// type that it needs.
+///
+///   sum[k < 64](x[k] * w[k])   =>   sum[k < 16, f < 4](x[4 k + f] * w[4 k + f])
+void dot_products(Graph& graph, const OptimizeOptions& options);
 
 /// Copies the operand that a register tile loads as vectors into panels, in the order of use.
 ///

@@ -18,10 +18,7 @@ bool uses_any(const Scalar& body, const Indices& axes) {
 
 /// The body's only reduction, if it always runs and adds up a fixed count of one value's elements.
 Scalar find_pool(const Scalar& body) {
-  std::vector<Scalar> sums;
-  visit(body, [&](const Scalar& node) {
-    if (node->op == ScalarOp::Reduce) sums.push_back(node);
-  });
+  std::vector<Scalar> sums = reductions_in(body);
   bool is_pool = sums.size() == 1 && sums[0]->reducer == ScalarOp::Add &&
                  sums[0].dtype() == DType::F32 && sums[0]->args[0]->op == ScalarOp::Load &&
                  reads_operand(sums[0]->args[0]) &&

@@ -45,6 +45,7 @@ class Simplifier {
       if (!editor_.is_pinned(node.results[0])) return;
       if (!node.operands.empty()) return;
     }
+    if (widens_weights(editor_, node)) return;
     if (!fold_node(editor_, node) && piece != nullptr) collapse(node);
   }
 

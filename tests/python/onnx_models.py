@@ -19,6 +19,16 @@ def normal(*shape, dtype=np.float32):
     return np.random.default_rng(len(shape) + sum(shape)).standard_normal(shape).astype(dtype)
 
 
+def codes(shape, dtype, largest=None):
+    """Random, with whole rows at each end of the range, where a pair of products saturates."""
+    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if not largest else (-largest, largest)
+    array = np.random.default_rng(sum(shape)).integers(low, high + 1, shape).astype(dtype)
+    for end, code in ((0, low), (-1, high)):
+        array[end] = code
+        array[..., end] = code
+    return array
+
+
 def floats(values):
     return np.array(values, np.float32)
 
@@ -44,6 +54,22 @@ def one_node(operator, *arrays, opset=21, outputs=1, domain="", constants=(), **
     )
     opsets = [helper.make_opsetid("", opset)] + [helper.make_opsetid(domain, 1)] * bool(domain)
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), given
+
+
+def blocks(bits, block, zeros, level, rows=9, depth=160, columns=40):
+    """A MatMulNBits, and its input."""
+    count = -(-depth // block)
+    arrays = {
+        "x": normal(rows, depth),
+        "codes": codes((columns, count, block * bits // 8), "uint8"),
+        "scales": normal(columns * count) / 2**bits,
+        "zeros": codes((columns * -(-count * bits // 8),), "uint8") if zeros else None,
+    }
+    attributes = {"K": depth, "N": columns, "bits": bits, "block_size": block}
+    return one_node(
+        "MatMulNBits", *arrays.values(), domain="com.microsoft", accuracy_level=level,
+        constants=(1, 2, 3) if zeros else (1, 2), **attributes,
+    )  # fmt: skip
 
 
 def with_constant_inputs(model, inputs):

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from onnx_models import interpreted, normal, parse
+from onnx_models import blocks, codes, interpreted, normal, one_node, parse
 
 pytestmark = pytest.mark.uninstrumented
 HARNESS = Path(__file__).parents[1] / "c" / "bundle_on_files.c"
@@ -39,18 +39,37 @@ def network(tmp_path):
     return model
 
 
+def assert_right_under_emulation(command, folder, model, x, machine, cpu, share, *flags):
+    onnx.save(model, folder / "m.onnx")
+    triple = f"{machine}-linux-gnu"
+    flags = ["--bundle", folder, "--target", triple, "--cpu", cpu, *flags]
+    command("compile", folder / "m.onnx", *flags)
+    build = [f"{triple}-gcc", HARNESS, "model.o", "-I.", "-static", "-lm", "-o", "main"]
+    subprocess.run(build, cwd=folder, check=True)
+    x.tofile(folder / "x")
+    (want,) = interpreted(model, {model.graph.input[0].name: x})
+    call = [f"qemu-{machine}", "./main", "model.weights", "x", str(want.nbytes)]
+    got = np.frombuffer(subprocess.check_output(call, cwd=folder), want.dtype)
+    np.testing.assert_allclose(got, want.ravel(), rtol=0, atol=share * np.abs(want).max())
+
+
 @pytest.mark.parametrize(("machine", "cpu"), [("aarch64", "neoverse-n1"), ("x86_64", "x86-64")])
 def test_results_under_emulation(command, network, tmp_path, machine, cpu):
-    triple = f"{machine}-linux-gnu"
-    command("compile", tmp_path / "m.onnx", "--bundle", tmp_path, "--target", triple, "--cpu", cpu)
-    build = [f"{triple}-gcc", HARNESS, "model.o", "-I.", "-static", "-lm", "-o", "main"]
-    subprocess.run(build, cwd=tmp_path, check=True)
     x = normal(1, 3, 27, 30)
-    x.tofile(tmp_path / "x")
-    (want,) = interpreted(network, {"x": x})
-    call = [f"qemu-{machine}", "./main", "model.weights", "x", str(want.nbytes)]
-    got = np.frombuffer(subprocess.check_output(call, cwd=tmp_path), np.float32)
-    np.testing.assert_allclose(got, want.ravel(), rtol=0, atol=2e-4 * np.abs(want).max())
+    assert_right_under_emulation(command, tmp_path, network, x, machine, cpu, 2e-4)
+
+
+@pytest.mark.parametrize("cpu", ["cortex-a53", "neoverse-v1"])
+def test_narrow_products_on_neon(command, tmp_path, cpu):
+    def check(model, x, share, *flags):
+        assert_right_under_emulation(command, tmp_path, model, x, "aarch64", cpu, share, *flags)
+
+    arrays = codes((1, 18, 9, 7), "uint8"), codes((20, 18, 3, 3), "int8"), np.uint8(255)
+    check(one_node("ConvInteger", *arrays, constants=(1, 2), pads=[1] * 4)[0], arrays[0], 0)
+    model, inputs = blocks(bits=4, block=32, zeros=True, level=4)
+    check(model, inputs["x0"], 1e-5)
+    x = normal(9, 64)
+    check(one_node("MatMul", x, normal(64, 24), constants=(1,))[0], x, 0.01, "--precision=bfloat16")
 
 
 def test_code_for_avx512_uses_its_widest_vectors_and_upper_registers(command, network, tmp_path):

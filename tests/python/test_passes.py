@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import numpy_helper
-from onnx_models import assert_close, compiled, interpreted, normal, one_node, parse
+from onnx_models import normal, parse
 
 import insitu
 
@@ -87,36 +87,6 @@ def test_a_window_reads_a_copy_of_a_reflection(command, tmp_path):
     model = model_of(nodes, (1, 16, 9, 11), pads, w=normal(16, 16, 5, 5))
     made_values(model, normal(1, 16, 9, 11))
     assert kernels_after(command, tmp_path, model, "simplify").count("kernel(") == 2
-
-
-@pytest.mark.parametrize("dtype", ["uint8", "int8"])
-@pytest.mark.parametrize("constants", [(), (1, 3)])
-@pytest.mark.parametrize(
-    ("operator", "shapes", "attributes"),
-    [
-        ("MatMulInteger", [(2, 13, 70), (70, 51)], {}),
-        ("MatMulInteger", [(1, 16), (16, 3)], {}),
-        ("ConvInteger", [(1, 18, 9, 7), (20, 18, 3, 3)], {"pads": [1, 1, 1, 1]}),
-    ],
-)
-def test_bytes_multiply_in_pairs(command, tmp_path, operator, shapes, attributes, constants, dtype):
-    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    random = np.random.default_rng(0)
-    arrays = [random.integers(low, high + 1, shape).astype(dtype) for shape in shapes]
-    zeros = np.array([high, low], dtype)
-    model, inputs = one_node(operator, *arrays, *zeros, constants=constants, **attributes)
-    assert_close(compiled(model, inputs), interpreted(model, inputs))
-    assert "pair_products" in kernels_after(
-        command, tmp_path, model, "simplify,layout,pair-integers"
-    )
-
-
-def test_wide_integers_are_not_paired():
-    x, w = np.full((9, 32), 3, "int8"), np.full((32, 8), 40_000, "int32")
-    text = "g (int8[9, 32] x) => (y) { c = Cast<to = 6>(x)  y = MatMul(c, w) }"
-    model = parse(text)
-    model.graph.initializer.append(numpy_helper.from_array(w, "w"))
-    np.testing.assert_array_equal(compiled(model, {"x": x})[0], x @ w)
 
 
 def test_a_filter_whose_typical_size_exceeds_the_data():

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "onnx/narrow.h"
 #include "onnx/operators/cast.h"
 #include "onnx/operators/quantization.h"
@@ -25,6 +27,41 @@ Scalar unpacked(const Builder& builder, ValueId bytes, const Indices& i, int64_t
   return bit_field(builder.at(bytes, byte), mod(i.back(), 8 / bits), bits);
 }
 
+/// `x` with zeros after its last dimension, up to `depth`.
+ValueId with_depth(Builder& builder, ValueId x, const Index& depth) {
+  const Indices& shape = builder.shape(x);
+  if (shape.back() == depth) return x;
+  return builder.compute(ops::replaced(shape, shape.size() - 1, depth), [&](const Indices& i) {
+    return guard(in_range(i.back(), 0, shape.back()), builder.at(x, i),
+                 integer(builder.dtype(x), 0));
+  });
+}
+
+/// The float32 values of `x` once each `block` of its last dimension is quantised to int8.
+ValueId rounded_to_bytes(Builder& builder, ValueId x, int64_t block) {
+  const Indices& shape = builder.shape(x);
+  const size_t last = shape.size() - 1;
+  const auto real = [&](const Indices& i) { return cast(DType::F32, builder.at(x, i)); };
+  const ValueId scales = builder.compute(
+      ops::replaced(shape, last, floor_div(shape[last], block)), [&](const Indices& i) {
+        const Scalar largest = reduce(ScalarOp::Max, {block}, [&](const Indices& k) {
+          // Sizes are ordered as their bits are, and NaN lies above them all.
+          const Scalar bits =
+              bitcast(DType::I32, real(ops::replaced(i, last, i[last] * block + k[0])));
+          return bits & integer(DType::I32, INT32_MAX);
+        });
+        return bitcast(DType::F32, largest) / number(DType::F32, INT8_MAX);
+      });
+  const auto scale = [&](const Indices& i) {
+    return builder.at(scales, ops::replaced(i, last, floor_div(i[last], block)));
+  };
+  const ValueId codes = builder.compute(shape, [&](const Indices& i) {
+    return cast(DType::I8, unary(ScalarOp::Round, real(i) / scale(i)));
+  });
+  return builder.compute(
+      shape, [&](const Indices& i) { return cast(DType::F32, builder.at(codes, i)) * scale(i); });
+}
+
 ValueId import_matmul_n_bits(Call& call) {
   Builder& builder = call.builder();
   const ValueId a = call.float_input(0);
@@ -34,18 +71,28 @@ ValueId import_matmul_n_bits(Call& call) {
   const int64_t bits = call.positive("bits", 4);
   if (8 % bits != 0 || block % 8 != 0)
     call.fail("{} bits in blocks of {} are not supported", bits, block);
-  call.ignore("accuracy_level");
+  constexpr int64_t kLevelOfBytes = 4;
+  constexpr int64_t kDataBlock = 32;
+  const bool allows_bytes = call.integer("accuracy_level", 0) == kLevelOfBytes;
   call.require_default("weight_prepacked", 0);
   const Index blocks = ceil_div(depth, block);
-  const auto rows = [&](ValueId x, const Index& width) {
+  ops::require_min_rank(builder, a, 1, "the data");
+  ops::same_size(builder, builder.shape(a).back(), depth, "the data's last dimension and K");
+  const auto rows = [&](ValueId x, const Index& width, const char* what) {
+    builder.require_equal(
+        product(builder.shape(x)), columns * width,
+        fmt::format("{} of the shape {} do not fit {} columns of {} in blocks of {}", what,
+                    to_string(builder.shape(x)), columns, depth, block));
     return ops::reshape(builder, x, {columns, width});
   };
-  const ValueId packed = rows(call.integer_input(1), blocks * (block * bits / 8));
-  const ValueId scales = rows(call.float_input(2), blocks);
+  if (builder.dtype(call.input(1)) != DType::U8) call.fail("its packed weights must be uint8");
+  const ValueId packed = rows(call.input(1), blocks * (block * bits / 8), "packed weights");
+  const ValueId scales = rows(call.float_input(2), blocks, "scales");
   std::optional<ValueId> zeros = call.optional_input(3);
   const bool packed_zeros = zeros && !is_float(builder.dtype(*zeros));
-  if (zeros) zeros = rows(*zeros, packed_zeros ? ceil_div(blocks * bits, 8) : blocks);
-  const ValueId weight = builder.compute({depth, columns}, [&](const Indices& i) {
+  if (zeros)
+    zeros = rows(*zeros, packed_zeros ? ceil_div(blocks * bits, 8) : blocks, "zero points");
+  const ValueId weight = builder.compute({blocks * block, columns}, [&](const Indices& i) {
     const Indices group = {i[1], floor_div(i[0], block)};
     Scalar zero = integer(DType::I32, 1 << (bits - 1));
     if (zeros) {
@@ -53,9 +100,12 @@ ValueId import_matmul_n_bits(Call& call) {
     }
     const Scalar steps =
         cast(DType::F32, unpacked(builder, packed, {i[1], i[0]}, bits)) - cast(DType::F32, zero);
-    return cast(builder.dtype(a), steps * cast(DType::F32, builder.at(scales, group)));
+    return steps * cast(DType::F32, builder.at(scales, group));
   });
-  return with_column_bias(call, ops::matmul(builder, a, weight), 5);
+  ValueId data = with_depth(builder, a, blocks * block);
+  if (allows_bytes) data = rounded_to_bytes(builder, data, std::gcd(block, kDataBlock));
+  const ValueId sums = ops::matmul(builder, data, weight, {.dtype = DType::F32});
+  return with_column_bias(call, ops::cast(builder, sums, builder.dtype(a)), 5);
 }
 
 /// The table is of a 4-bit type, or of bytes that pack `bits` along its last axis. Its zero points
@@ -260,12 +310,13 @@ Items import_dynamic_lstm(Call& call) {
 
 void add_microsoft_quantized_operators(OperatorTable& table) {
   table.add("com.microsoft.MatMulNBits", import_matmul_n_bits).limits =
-      "The weight is expanded to the input's type. No `g_idx`.";
+      "No `g_idx`. An `accuracy_level` of 4 quantises the data, and the others multiply in "
+      "float32.";
   table.add("com.microsoft.GatherBlockQuantized", import_gather_blocks);
   table.add("com.microsoft.MatMulIntegerToFloat", import_integer_to_float);
   table.add("com.microsoft.DynamicQuantizeMatMul", import_dynamic_matmul);
   table.add("com.microsoft.DynamicQuantizeLSTM", import_dynamic_lstm).limits =
-      "The weights are expanded to float32, and the input and the state are not quantised.";
+      "The input and the state are not quantised.";
   table.add("com.microsoft.QGemm", import_quantized_gemm);
   table.add("com.microsoft.QLinearAdd", import_quantized_binary<ScalarOp::Add>);
   table.add("com.microsoft.QLinearMul", import_quantized_binary<ScalarOp::Mul>);

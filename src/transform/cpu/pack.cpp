@@ -2,6 +2,7 @@
 #include <map>
 
 #include "schedule/nest.h"
+#include "schedule/products.h"
 #include "support/arithmetic.h"
 #include "transform/expressions.h"
 #include "transform/fold.h"
@@ -13,23 +14,35 @@ namespace {
 using machine::kFewestRowsForCopy;
 
 constexpr int64_t kFewestColumnsToWiden = 32;
+constexpr int64_t kFewestRowsToWiden = 32;
 
-Indices concatenated(Indices a, const Indices& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
-Indices axes_used_by(const Scalar& load, Indices axes) {
-  std::erase_if(axes, [&](const Index& axis) {
-    return std::none_of(load->indices.begin(), load->indices.end(),
-                        [&](const Index& index) { return index.uses(axis); });
-  });
-  return axes;
+/// A load whose indices each count through axes of their own in row-major order, solved for those
+/// axes: `panels` as the element at new axes of the load's tensor. Nothing for any other load.
+std::optional<Piece> as_whole_tensor(const Scalar& load, const Indices& shape,
+                                     const Scalar& panels) {
+  Indices whole = make_axes(shape);
+  Indices axes;
+  Indices values;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    Indices own;
+    collect_axes(load->indices[d], own);
+    auto affine = as_affine(load->indices[d], own);
+    if (!affine || std::ranges::find_first_of(own, axes) != own.end()) return std::nullopt;
+    std::map<int64_t, Index, std::greater<>> by_stride;
+    for (size_t i = 0; i < own.size(); ++i) by_stride[affine->strides[i].constant_term()] = own[i];
+    own.clear();
+    for (const auto& [stride, axis] : by_stride) own.push_back(axis);
+    if (product(extents_of(own)) != shape[d] || linearize(own, extents_of(own)) != load->indices[d])
+      return std::nullopt;
+    axes = concatenated(axes, own);
+    values = concatenated(values, delinearize(whole[d], extents_of(own)));
+  }
+  return Piece{whole, whole, substitute(panels, axes, values)};
 }
 
 struct PackedWeights {
   std::map<std::string, ValueId> by_kernel;
-  /// For a matrix that is wholly in panels: a load of them, over the matrix's axes.
+  /// For a tensor that is wholly in panels: a load of them, over the tensor's axes.
   std::map<ValueId, Piece> matrices;
 };
 
@@ -66,16 +79,21 @@ class Packer {
 
   void run(const Contraction& contraction) {
     Piece& piece = node_.kernel()->pieces[0];
-    Scalar shared = pack_shared(piece, contraction);
+    reduced_ = contraction.sum->indices;
+    if (contraction.blocks) reduced_ = concatenated(contraction.blocks->indices, reduced_);
+    if (machine::dot_for(contraction.sum, target_) != tile::Dot::None) fields_ = {reduced_.back()};
+    std::map<const ScalarNode*, Scalar> copies = pack_shared(piece, contraction);
     Scalar data = straighten_data(piece, contraction);
     if (data.get() == contraction.data.get()) data = widen_data(piece, contraction);
+    copies[contraction.data.get()] = data;
     piece.body = rewrite(piece.body, [&](const Scalar& each) {
-      if (each.get() == contraction.shared.get()) return shared;
-      return each.get() == contraction.data.get() ? data : each;
+      return copies.contains(each.get()) ? copies[each.get()] : each;
     });
+    if (widens_panels_) widen_panels(piece);
     editor_.update_operands(node_);
-    if (release_.valid() && editor_.users(release_) == 0)
-      editor_.graph().values[release_].constant.reset();
+    for (ValueId source : released_) {
+      if (editor_.users(source) == 0) editor_.graph().values[source].constant.reset();
+    }
   }
 
  private:
@@ -83,49 +101,92 @@ class Packer {
     return linearize(load->indices, editor_.type(value_read(load)).shape);
   }
 
-  Scalar pack_shared(const Piece& piece, const Contraction& contraction) {
+  /// A copy of a sliding window would be many times the size of its source.
+  bool would_grow(const Scalar& load, const Indices& axes) const {
+    return editor_.typical(product(extents_of(axes))) >
+           editor_.typical(editor_.type(value_read(load)).element_count());
+  }
+
+  /// What replaces the shared operand's load, and those of the scales and zero points beside it.
+  std::map<const ScalarNode*, Scalar> pack_shared(const Piece& piece,
+                                                  const Contraction& contraction) {
     const Scalar& shared = contraction.shared;
     const Index& column = piece.axes[contraction.lane_axis];
     Indices outer = axes_used_by(shared, piece.axes);
-    Indices reduced = axes_used_by(shared, contraction.sum->indices);
-    if (reduced.empty() || std::find(outer.begin(), outer.end(), column) == outer.end())
-      return shared;
-    Index rows = 1;
+    Indices reduced = axes_used_by(shared, reduced_);
+    if (reduced.empty() || !uses_axis(shared, column)) return {};
+    int64_t rows = 1;
     for (const Index& axis : piece.axes) {
-      if (std::find(outer.begin(), outer.end(), axis) == outer.end()) rows = rows * axis.extent();
+      if (!uses_axis(shared, axis)) rows *= editor_.typical(axis.extent());
     }
-    bool is_weight = editor_.is_constant(value_read(shared)) &&
-                     product(extents_of(concatenated(outer, reduced))).is_constant();
-    if (!is_weight && editor_.typical(rows) < kFewestRowsForCopy) return shared;
-    // A copy of a sliding window would be many times the size of its source.
-    if (editor_.typical(product(extents_of(concatenated(outer, reduced)))) >
-        editor_.typical(editor_.type(value_read(shared)).element_count())) {
-      return shared;
-    }
+    Indices all = concatenated(outer, reduced);
+    bool is_weight =
+        editor_.is_constant(value_read(shared)) && product(extents_of(all)).is_constant();
+    if ((!is_weight && rows < kFewestRowsForCopy) || would_grow(shared, all)) return {};
 
     // With too few columns, the lanes run along the sum instead.
     int64_t columns = editor_.typical(column.extent());
-    if (2 * columns < machine::lanes_for(contraction.sum.dtype(), target_)) {
-      return is_weight ? copy(shared, concatenated(outer, reduced)) : shared;
-    }
-    std::erase(outer, column);
-    bool is_deep = is_weight && editor_.typical(rows) >= kFewestRowsForCopy &&
+    if (2 * columns < machine::lanes_for(contraction.sum.dtype(), target_))
+      return {{shared.get(), is_weight ? copy(shared, all) : shared}};
+    bool is_deep = is_weight && rows >= kFewestRowsForCopy &&
                    editor_.typical(product(extents_of(reduced))) >= machine::kDeepSum;
+    // Narrow weights stay in one layout however many rows use them, as the variants of a model do.
+    bool is_narrow = size_of(shared.dtype()) < size_of(contraction.sum.dtype());
     int64_t group = group_size(contraction.data, column);
-    int64_t width =
-        machine::panel_for({contraction.sum.dtype(), columns, group, is_deep}, target_).width();
-    return copy_to_panels(shared, outer, column, reduced, width, is_weight);
+    width_ = machine::panel_for({contraction.sum.dtype(), columns, group, is_deep && !is_narrow},
+                                target_)
+                 .width();
+    widens_panels_ = is_weight && is_narrow && is_float(contraction.sum.dtype()) &&
+                     fields_.empty() && rows >= kFewestRowsToWiden;
+    std::map<const ScalarNode*, Scalar> copies;
+    for (const Read& read : reads_in(contraction.blocks ? contraction.blocks : contraction.sum)) {
+      const Scalar& load = read.load;
+      Indices others = axes_used_by(load, piece.axes);
+      Indices steps = axes_used_by(load, reduced_);
+      bool is_parameter = load.get() != contraction.data.get() &&
+                          editor_.is_constant(value_read(load)) && is_weight;
+      if (load.get() != shared.get() && !is_parameter) continue;
+      if (!uses_axis(load, column)) continue;
+      if (would_grow(load, concatenated(others, steps))) {
+        widens_panels_ = false;
+        continue;
+      }
+      std::erase(others, column);
+      copies[load.get()] = copy_to_panels(load, others, column, steps, is_weight);
+    }
+    return copies;
+  }
+
+  /// Where many rows use them, narrow weights are converted a panel at a time, not in each step.
+  void widen_panels(Piece& piece) {
+    auto contraction = find_contraction(editor_, piece);
+    if (!contraction) return;
+    const std::vector<Scalar>& factors = contraction->sum->args[0]->args;
+    const Scalar& factor =
+        factors[tile::leading_load(factors[0]).get() == contraction->shared.get() ? 0 : 1];
+    const Index& column = piece.axes[contraction->lane_axis];
+    Indices outer = axes_used_by(factor, piece.axes);
+    std::erase(outer, column);
+    Indices steps = axes_used_by(factor, contraction->sum->indices);
+    Indices at = concatenated(concatenated(outer, {floor_div(column, width_)}),
+                              concatenated(steps, {mod(column, width_)}));
+    Indices axes =
+        make_axes(concatenated(concatenated(extents_of(outer), {ceil_div(column.extent(), width_)}),
+                               concatenated(extents_of(steps), {width_})));
+    Indices values(axes.begin(), axes.end() - 1);
+    values[outer.size()] = values[outer.size()] * width_ + axes.back();
+    Scalar body = substitute(factor, concatenated(concatenated(outer, {column}), steps), values);
+    before_.push_back(editor_.make_node(node_, "widened", axes, body));
+    before_.back().purpose = Node::Purpose::Stage;
+    piece.body = replace_node(piece.body, factor, editor_.at(before_.back().results[0], at));
   }
 
   /// Data that the inner loop would have to find by division is copied out first.
   Scalar straighten_data(const Piece& piece, const Contraction& contraction) {
     const Scalar& data = contraction.data;
-    Indices axes =
-        concatenated(axes_used_by(data, piece.axes), axes_used_by(data, contraction.sum->indices));
+    Indices axes = concatenated(axes_used_by(data, piece.axes), axes_used_by(data, reduced_));
     bool is_straight = as_affine(position_of(data), {contraction.sum->indices.back()}).has_value();
-    bool grows = editor_.typical(product(extents_of(axes))) >
-                 editor_.typical(editor_.type(value_read(data)).element_count());
-    return is_straight || grows ? data : copy(data, axes);
+    return is_straight || would_grow(data, axes) ? data : copy(data, axes);
   }
 
   /// Half-width data is converted once, not by each register tile that broadcasts it.
@@ -133,7 +194,7 @@ class Packer {
     const Scalar& data = contraction.data;
     const Index& column = piece.axes[contraction.lane_axis];
     const TensorType& type = editor_.type(value_read(data));
-    if (!is_float(type.dtype) || size_of(type.dtype) != 2 ||
+    if (!is_float(type.dtype) || size_of(type.dtype) != 2 || !fields_.empty() ||
         editor_.is_constant(value_read(data)) ||
         editor_.typical(column.extent()) < kFewestColumnsToWiden ||
         !axes_used_by(data, {column}).empty())
@@ -152,13 +213,21 @@ class Packer {
                       axes);
   }
 
+  /// [outer..., panel, reduced..., column, field]. Only a dot product has the last.
   Scalar copy_to_panels(const Scalar& load, const Indices& outer, const Index& column,
-                        const Indices& reduced, int64_t width, bool is_weight) {
-    Indices indices = concatenated(concatenated(outer, {floor_div(column, width)}),
-                                   concatenated(reduced, {mod(column, width)}));
+                        Indices reduced, bool is_weight) {
+    const int64_t width = width_;
+    Indices fields = axes_used_by(load, fields_);
+    reduced.resize(reduced.size() - fields.size());
+    auto in_order = [&](const Indices& first, const Index& panel, const Indices& steps,
+                        const Index& lane, const Indices& last) {
+      return concatenated(concatenated(concatenated(first, {panel}), steps),
+                          concatenated({lane}, last));
+    };
+    Indices indices =
+        in_order(outer, floor_div(column, width), reduced, mod(column, width), fields);
     auto shape_with = [&](const Index& panels, const Index& lanes) {
-      return concatenated(concatenated(extents_of(outer), {panels}),
-                          concatenated(extents_of(reduced), {lanes}));
+      return in_order(extents_of(outer), panels, extents_of(reduced), lanes, extents_of(fields));
     };
     Indices shape = shape_with(ceil_div(column.extent(), width), width);
     if (!is_weight && position_of(load) == linearize(indices, shape)) return load;
@@ -168,13 +237,16 @@ class Packer {
       Indices axes = make_axes(shape_with(panels, lanes));
       Indices write = axes;
       write[outer.size()] = write[outer.size()] + first_panel;
-      Indices read(write.begin(), write.end() - 1);
-      read[outer.size()] = write[outer.size()] * width + write.back();
+      Indices read = write;
+      auto lane = read.end() - 1 - std::ssize(fields);
+      read[outer.size()] = write[outer.size()] * width + *lane;
+      read.erase(lane);
       Index& place = read[outer.size()];
       // A copy that transposes repeats the last column, since a test in each lane would make it
       // slow.
       if (!is_weight && !is_along_columns) place = min(place, column.extent() - 1);
-      Scalar body = substitute(load, concatenated(concatenated(outer, {column}), reduced), read);
+      Scalar body = substitute(
+          load, concatenated(concatenated(outer, {column}), concatenated(reduced, fields)), read);
       Scalar filler = integer(load.dtype(), 0);
       if (is_weight || is_along_columns)
         body = guard(in_range(place, 0, column.extent()), body, filler);
@@ -189,11 +261,9 @@ class Packer {
       pieces.push_back(part(whole, 1, rest, false));
     }
     Scalar panels = editor_.at(add({load.dtype(), shape}, std::move(pieces)), indices);
-    const Indices& at = load->indices;
-    if (is_weight && editor_.is_constant(value_read(panels)) && at.size() == 2 && at[0].is_axis() &&
-        at[1].is_axis() && at[0] != at[1] &&
-        extents_of(at) == editor_.type(value_read(load)).shape) {
-      packed_weights_.matrices[value_read(load)] = {at, at, panels};
+    if (is_weight && editor_.is_constant(value_read(panels))) {
+      if (auto whole = as_whole_tensor(load, editor_.type(value_read(load)).shape, panels))
+        packed_weights_.matrices[value_read(load)] = *whole;
     }
     return panels;
   }
@@ -202,7 +272,7 @@ class Packer {
     Node copier = editor_.make_node(node_, "packed", std::move(type), std::move(pieces));
     ValueId value = copier.results[0];
     if (!copier.operands.empty() && editor_.is_constant(copier.operands[0])) {
-      release_ = copier.operands[0];
+      released_.push_back(copier.operands[0]);
       std::string key = to_string(*copier.kernel());
       if (auto found = packed_weights_.by_kernel.find(key);
           found != packed_weights_.by_kernel.end()) {
@@ -221,7 +291,12 @@ class Packer {
   Node& node_;
   std::vector<Node>& before_;
   PackedWeights& packed_weights_;
-  ValueId release_;  ///< Weights that go at once if nothing else reads them, to keep the peak low.
+  Indices reduced_;  ///< The sum's axes, after those of its blocks.
+  Indices fields_;   ///< The last of them, if a dot product takes it.
+  int64_t width_ = 0;
+  bool widens_panels_ = false;
+  ValueIds
+      released_;  ///< Weights that go at once if nothing else reads them, to keep the peak low.
 };
 
 }  // namespace

@@ -15,10 +15,7 @@ constexpr int64_t kShortRun = 32;
 
 /// The only reduction of a body, if it always runs and is no matmul or convolution.
 Scalar find_statistic(const Editor& editor, const Piece& piece) {
-  std::vector<Scalar> found;
-  visit(piece.body, [&](const Scalar& node) {
-    if (node->op == ScalarOp::Reduce) found.push_back(node);
-  });
+  std::vector<Scalar> found = reductions_in(piece.body);
   bool is_plain = found.size() == 1 && !contains(piece.body, ScalarOp::Guard) &&
                   !contains(piece.body, ScalarOp::Lookup) && !find_contraction(editor, piece);
   return is_plain ? found[0] : Scalar();
@@ -80,11 +77,6 @@ Indices choose_kept_axes(const Editor& editor, const Piece& piece, const Scalar&
     return std::pair(stride(a) == 0, stride(a)) > std::pair(stride(b) == 0, stride(b));
   });
   return kept;
-}
-
-Scalar reduce_over(ScalarOp reducer, const Indices& axes, const Scalar& term) {
-  return reduce(reducer, extents_of(axes),
-                [&](const Indices& k) { return substitute(term, axes, k); });
 }
 
 }  // namespace

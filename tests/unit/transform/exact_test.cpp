@@ -154,7 +154,26 @@ Sample attention_with_an_empty_row() { return attention_with(true); }
 Sample integer_product() {
   Network net;
   const ValueId x = ops::cast(net.b, net.input({13, 70}, {13, 70}, DType::I8), DType::I32);
-  return net.finish({ops::matmul(net.b, x, net.weights({70, 51}, 1, DType::I32))});
+  const ValueId w = ops::cast(net.b, net.weights({70, 51}, 1, DType::I8), DType::I32);
+  return net.finish({ops::matmul(net.b, x, w)});
+}
+
+/// (codes - zero) * scale, with a scale for each position along the first dimension.
+ValueId dequantized(Network& net, ValueId codes, int64_t zero) {
+  Builder& b = net.b;
+  const Indices shape = b.type(codes).shape;
+  const ValueId scales = net.weights({shape[0].constant_term()});
+  return b.compute(shape, [&](const Indices& i) {
+    return (cast(DType::F32, b.at(codes, i)) - number(DType::F32, static_cast<double>(zero))) *
+           b.at(scales, {i[0]});
+  });
+}
+
+Sample quantized_convolution() {
+  Network net;
+  const ValueId x = dequantized(net, net.input({1, 6, 5, 7}, {1, 6, 5, 7}, DType::I8), 3);
+  const ValueId w = dequantized(net, net.weights({20, 6, 3, 3}, 1, DType::I8), -2);
+  return net.finish({net.convolve(x, w, 1)});
 }
 
 struct Case {
@@ -173,7 +192,8 @@ constexpr std::array kCases = {
     Case{"LongReductions", long_reductions, "split-reductions", ".partial"},
     Case{"Attention", attention, "defer-division", "div("},
     Case{"AttentionWithAnEmptyRow", attention_with_an_empty_row, "defer-division", "div("},
-    Case{"IntegerProduct", integer_product, "pair-integers", "pair_products"},
+    Case{"IntegerProduct", integer_product, "dot-products", ".fields"},
+    Case{"QuantizedConvolution", quantized_convolution, "narrow-products", ".offsets"},
 };
 
 /// Runs the passes in turn. Gives the name of the first that changes the results, or "".

@@ -1,0 +1,216 @@
+#include <algorithm>
+
+#include "schedule/products.h"
+#include "support/arithmetic.h"
+#include "transform/derived_values.h"
+#include "transform/expressions.h"
+#include "transform/fold.h"
+#include "transform/passes.h"
+#include "transform/quantized.h"
+
+namespace insitu::passes {
+namespace {
+
+using tile::Dot;
+
+/// Two products of such a weight and any byte never saturate an int16.
+constexpr int64_t kLargestSmallWeight = 64;
+
+/// Rewrites one contraction.
+class FieldCutter {
+ public:
+  FieldCutter(Editor& editor, DerivedValues& derived, const std::map<ValueId, Piece>& paddings,
+              const Piece& piece, const Contraction& contraction)
+      : editor_(editor),
+        derived_(derived),
+        paddings_(paddings),
+        piece_(piece),
+        contraction_(contraction),
+        data_(contraction.data) {
+    const std::vector<Scalar>& factors = contraction.sum->args[0]->args;
+    size_t side = tile::leading_load(factors[0]).get() == data_.get() ? 0 : 1;
+    data_factor_ = factors[side];
+    weights_ = factors[1 - side];
+    if (contraction.blocks) outer_ = contraction.blocks->indices;
+  }
+
+  /// The sum in its new form, or null.
+  Scalar run(const OptimizeOptions& options) {
+    const Index& column = piece_.axes[contraction_.lane_axis];
+    DType sum = contraction_.sum.dtype();
+    // A depthwise convolution has no channels to sum, and few columns leave the lanes to the sum.
+    if (weights_->op != ScalarOp::Cast || weights_.dtype() != sum ||
+        std::ranges::count(data_->indices, column) > 0 ||
+        2 * editor_.typical(column.extent()) < machine::lanes_for(sum, options.target))
+      return {};
+    weights_ = Scalar(weights_->args[0]);
+    Dot dot = sum == DType::I32 ? choose_integers(options.target) : choose_bfloat16(options);
+    fields_ = tile::fields_of(dot);
+    if (dot == Dot::None || !choose_axis()) return {};
+    DType narrow = dot == Dot::Bfloat16 ? DType::BF16
+                   : dot == Dot::Shorts ? DType::I16
+                                        : data_.dtype();
+    Index groups = ceil_div(cut_.extent(), fields_);
+    Indices parts = make_axes({groups, fields_});
+    Indices steps = contraction_.sum->indices;
+    // A group of fields takes the place of its axis, so that the halves of a byte stay together.
+    std::ranges::replace(steps, cut_, parts[0]);
+    steps.push_back(parts[1]);
+    Index step = parts[0] * fields_ + parts[1];
+    Scalar data = dimension_ ? data_along_dimension(narrow, step, groups * fields_ - cut_.extent())
+                             : data_in_order(narrow, step, steps);
+    pad_weights(groups * fields_);
+    Scalar weights = substitute(weights_, {cut_}, {step});
+    return reduce_over(ScalarOp::Add, steps, cast(sum, data) * cast(sum, weights));
+  }
+
+ private:
+  Dot choose_integers(const Target& target) {
+    auto data = value_range(data_factor_);
+    auto weights = value_range(weights_);
+    if (!is_integer(weights_.dtype()) || size_of(contraction_.shared.dtype()) != 1 ||
+        size_of(data_.dtype()) != 1 || data_factor_->args[0].get() != data_.get() || !data ||
+        !weights)
+      return Dot::None;
+    Dot dot = machine::integer_dot(*data, *weights, target);
+    const auto& tensor = editor_.graph().values[value_read(contraction_.shared)].constant;
+    if (dot != Dot::Shorts || weights_->op != ScalarOp::Load || !tensor ||
+        tensor->dtype != DType::I8)
+      return dot;
+    Dot faster = machine::integer_dot(*data, {-kLargestSmallWeight, kLargestSmallWeight}, target);
+    auto is_small = [](int8_t weight) { return std::abs(weight) <= kLargestSmallWeight; };
+    if (faster == dot || !all_elements<int8_t>(*tensor, is_small)) return dot;
+    // This changes no weight, but it lets the kernel show that nothing saturates.
+    weights_ = min(max(weights_, integer(DType::I8, -kLargestSmallWeight)),
+                   integer(DType::I8, kLargestSmallWeight));
+    return faster;
+  }
+
+  Dot choose_bfloat16(const OptimizeOptions& options) const {
+    bool may_round = data_.dtype() == DType::F32 && options.precision == DType::BF16;
+    bool suits = contraction_.sum.dtype() == DType::F32 && weights_->op == ScalarOp::Load &&
+                 weights_.dtype() == DType::BF16 && (may_round || data_.dtype() == DType::BF16);
+    return suits && machine::has_fast_bfloat16(options.target) ? Dot::Bfloat16 : Dot::None;
+  }
+
+  /// The only dimension of the data that moves with an axis, if it moves an element for each step.
+  std::optional<size_t> dimension_of(const Index& axis) const {
+    const Indices& at = data_->indices;
+    auto moves = [&](const Index& index) { return index.uses(axis); };
+    auto found = std::ranges::find_if(at, moves);
+    if (std::ranges::count_if(at, moves) != 1 || moves(*found - axis)) return std::nullopt;
+    return found - at.begin();
+  }
+
+  /// Takes the axis that wastes the fewest fields, and among those the last.
+  bool choose_axis() {
+    const Indices& steps = contraction_.sum->indices;
+    bool is_window = is_windowed(data_, steps);
+    double least = 2;
+    for (const Index& axis : steps) {
+      auto dimension = dimension_of(axis);
+      bool divides = exact_div(axis.extent(), fields_).has_value();
+      // An axis that the weights unpack along cannot be one of fields.
+      bool unpacks = uses_axis(
+          replace_node(weights_, contraction_.shared, integer(contraction_.shared.dtype(), 0)),
+          axis);
+      if (unpacks || !uses_axis(data_, axis) || (!dimension && (is_window || !divides))) continue;
+      int64_t extent = std::max<int64_t>(editor_.typical(axis.extent()), 1);
+      double waste =
+          static_cast<double>(ceil_divide(extent, fields_) * fields_) / static_cast<double>(extent);
+      if (waste > least) continue;
+      std::tie(least, cut_, dimension_) = std::tie(waste, axis, dimension);
+    }
+    return cut_ != 0;
+  }
+
+  /// The data at `step`, from a tensor of `dtype` whose last dimension is the one that is cut.
+  Scalar data_along_dimension(DType dtype, const Index& step, const Index& more) {
+    size_t d = *dimension_;
+    ValueId value = value_read(data_);
+    Indices shape = editor_.type(value).shape;
+    Indices at = data_->indices;
+    at[d] = at[d] - cut_ + step;
+    if (dtype == data_.dtype() && more == 0 && d + 1 == at.size()) return editor_.at(value, at);
+    Index length = shape[d];
+    shape[d] = length + more;
+    Indices axes = make_axes(shape);
+    // Padding and conversion make one stage.
+    auto padding = editor_.users(value) == 1 ? paddings_.find(value) : paddings_.end();
+    Scalar body = editor_.at(value, axes);
+    if (padding != paddings_.end() && more == 0)
+      body = substitute(padding->second.body, padding->second.axes, axes);
+    body = through_padding(body, [&](const Scalar& x) { return cast(dtype, x); });
+    if (more != 0) body = guard(in_range(axes[d], 0, length), body, integer(dtype, 0));
+    for (Indices* list : {&axes, &at})
+      std::rotate(list->begin() + static_cast<int>(d), list->begin() + static_cast<int>(d) + 1,
+                  list->end());
+    return editor_.at(value_read(derived_.copy(axes, body, "fields", Node::Purpose::Stage)), at);
+  }
+
+  /// The same, from a copy in the order of use, which the products that read this data share.
+  Scalar data_in_order(DType dtype, const Index& step, const Indices& steps) {
+    Scalar element = cast(dtype, substitute(data_, {cut_}, {step}));
+    Indices rows = axes_used_by(element, piece_.axes);
+    Indices depth = axes_used_by(element, concatenated(outer_, steps));
+    Indices extents = extents_of(depth);
+    // One flat dimension, so that the copy is the same whatever the weights' blocks are.
+    Index flat = Index::axis(product(extents));
+    Scalar copy = derived_.copy(concatenated(rows, {flat}),
+                                substitute(element, depth, delinearize(flat, extents)), "fields",
+                                Node::Purpose::None);
+    return substitute(copy, {flat}, {linearize(depth, extents)});
+  }
+
+  /// Lengthens the axis that is cut, with weights of zero at its end.
+  void pad_weights(const Index& length) {
+    if (length == cut_.extent()) return;
+    const Scalar& load = contraction_.shared;
+    Indices axes = axes_used_by(
+        load, concatenated(concatenated(piece_.axes, outer_), contraction_.sum->indices));
+    Index longer = Index::axis(length);
+    std::ranges::replace(axes, cut_, longer);
+    Scalar body = guard(in_range(longer, 0, cut_.extent()), substitute(load, {cut_}, {longer}),
+                        integer(load.dtype(), 0));
+    Scalar padded = derived_.copy(axes, body, "padded", Node::Purpose::None);
+    cut_ = longer;
+    weights_ = replace_node(weights_, load, padded);
+  }
+
+  Editor& editor_;
+  DerivedValues& derived_;
+  const std::map<ValueId, Piece>& paddings_;
+  const Piece& piece_;
+  const Contraction& contraction_;
+  Scalar data_;
+  Scalar data_factor_;
+  Scalar weights_;  ///< Their factor, without its conversion to the sum's type.
+  Indices outer_;   ///< The axes of the sum of blocks, if there is one.
+  int64_t fields_ = 1;
+  Index cut_;  ///< The axis that is cut into fields.
+  std::optional<size_t> dimension_;
+};
+
+}  // namespace
+
+void dot_products(Graph& graph, const OptimizeOptions& options) {
+  Editor editor(graph);
+  DerivedValues derived(editor);
+  std::map<ValueId, Piece> paddings;
+  editor.expand_kernels([&](Node& node, std::vector<Node>& before) {
+    const Piece* piece = plain_piece(node);
+    if (piece == nullptr) return;
+    if (piece->body->op == ScalarOp::Guard && !contains(piece->body, ScalarOp::Reduce))
+      paddings[node.results[0]] = *piece;
+    auto contraction = find_contraction(editor, *piece);
+    if (!contraction) return;
+    derived.start(node, before);
+    if (Scalar sum = FieldCutter(editor, derived, paddings, *piece, *contraction).run(options)) {
+      node.kernel()->pieces[0].body = replace_node(piece->body, contraction->sum, sum);
+      editor.update_operands(node);
+    }
+  });
+  editor.finish();
+}
+
+}  // namespace insitu::passes
