@@ -64,7 +64,7 @@ insitu_layer(relax USES ops)
 insitu_layer(tvm USES relax bytes)
 insitu_layer(check USES plan)
 insitu_layer(loops USES plan)
-insitu_layer(emit USES loops schedule PRIVATE insitu_llvm)
+include(cmake/Emit.cmake)
 insitu_layer(driver USES tvm onnx transform memory check report emit)
 insitu_layer(cli USES driver PRIVATE ${LIBZIP})
 set_property(SOURCE src/cli/command.cpp PROPERTY COMPILE_DEFINITIONS
@@ -74,6 +74,7 @@ set_property(SOURCE src/cli/request.cpp src/cli/bench.cpp PROPERTY COMPILE_OPTIO
 
 add_executable(insitu src/cli/main.cpp)
 target_link_libraries(insitu PRIVATE insitu::cli)
+set_target_properties(insitu PROPERTIES INSTALL_RPATH $ORIGIN/../lib/insitu)
 install(TARGETS insitu COMPONENT command)
 include(cmake/Runtime.cmake)
 option(INSITU_PYTHON "Build the Python module, given an interpreter" ON)

@@ -26,7 +26,8 @@ with_module := PYTHONPATH=$(CURDIR)/build/python
 # The compiler allocates so often that long traces and a large quarantine double its time.
 quick_asan := malloc_context_size=6:quarantine_size_mb=32
 # Python itself leaks, and the oracles' libraries are not instrumented.
-with_asan_module = INSITU_BUILD=$(CURDIR)/build-asan PYTHONPATH=$(CURDIR)/build-asan/python \
+with_asan_module = LD_LIBRARY_PATH=$(CURDIR)/build-asan/lib \
+  INSITU_BUILD=$(CURDIR)/build-asan PYTHONPATH=$(CURDIR)/build-asan/python \
   ASAN_OPTIONS=$(quick_asan):detect_leaks=0:allocator_may_return_null=1:alloc_dealloc_mismatch=0 \
   LD_PRELOAD="$$(clang-19 -print-file-name=libclang_rt.asan-$$(uname -m).so) libstdc++.so.6"
 fuzz_flags = -max_total_time=$(FUZZ_SECONDS) -timeout=30 -verbosity=0 -print_funcs=0 \

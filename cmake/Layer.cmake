@@ -1,15 +1,15 @@
-# Makes the library insitu::<name> from src/<name>.
+# Makes the library insitu::<name> from src/<name>, EXCEPT for some of its files.
 #
 # A layer sees only its own headers and those of the layers that it USES, because each is reached
 # through an include root of its own. So the build enforces which folder may include which.
 function(insitu_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "USES;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "USES;PRIVATE;EXCEPT")
   set(folder ${PROJECT_SOURCE_DIR}/src/${name})
   set(root ${PROJECT_BINARY_DIR}/layers/${name})
   file(MAKE_DIRECTORY ${root})
   file(CREATE_LINK ${folder} ${root}/${name} SYMBOLIC)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  list(REMOVE_ITEM sources ${folder}/main.cpp)
+  list(REMOVE_ITEM sources ${folder}/main.cpp ${ARG_EXCEPT})
   file(CONFIGURE OUTPUT ${root}/empty.cpp CONTENT "")
 
   add_library(insitu_layer_${name} STATIC ${sources} ${root}/empty.cpp)

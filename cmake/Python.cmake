@@ -26,7 +26,12 @@ target_include_directories(_core PRIVATE src)
 target_link_libraries(_core PRIVATE insitu::cli Python::NumPy)
 # The pool's threads outlive any import, and nothing of ours may clash with another package's.
 target_link_options(_core PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
-set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN
+                      LINK_DEPENDS $<TARGET_FILE:insitu_backend>)
+# The cache of compiled models tells builds apart by this file, which is quicker to read than they are.
+add_custom_command(TARGET _core POST_BUILD VERBATIM
+  COMMAND ${CMAKE_COMMAND} -E cat $<TARGET_FILE:_core> $<TARGET_FILE:insitu_backend>
+          | ${CMAKE_COMMAND} -E sha256sum /dev/stdin > ${package}/_build.sha256)
 
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/insitu
      python/insitu/*.py python/insitu/*.egg-info)
@@ -38,9 +43,12 @@ endforeach()
 
 if(SKBUILD)
   # Loading the system's C++ library would break a later import that needs a newer one, as those
-  # of Conda do. So the wheel has its own, and {fmt}, inside the module.
-  target_link_options(_core PRIVATE -static-libstdc++ -static-libgcc)
-  install(TARGETS _core LIBRARY DESTINATION insitu COMPONENT python)
+  # of Conda do. So the wheel has its own, and {fmt}, inside each module.
+  foreach(target _core insitu_backend)
+    target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc)
+    install(TARGETS ${target} LIBRARY DESTINATION insitu COMPONENT python)
+  endforeach()
+  install(FILES ${package}/_build.sha256 DESTINATION insitu COMPONENT python)
 
   # `make wheel` copies in libzip, with the OpenSSL and bzip2 that it links.
   foreach(name llvm-19-dev libfmt-dev libzip-dev libzstd-dev libxxhash-dev libcli11-dev

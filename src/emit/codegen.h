@@ -10,9 +10,13 @@ namespace insitu {
 
 /// Position-independent ELF objects that together define the entries of runtime/abi.h, each with
 /// `prefix` before its name. They need nothing but libc and libm. The same input gives the same
-/// bytes. Registers the targets with LLVM if need be.
+/// bytes.
 std::vector<std::string> emit_objects(const loops::Module& module, const Target& target,
                                       const std::string& prefix = "");
+
+/// Takes LLVM's code out of resident memory after a module so large that fetching it again for the
+/// next would not show.
+void evict_code_generator(const loops::Module& module);
 
 /// Optimised LLVM IR, and assembly, as text.
 std::string emit_llvm(const loops::Module& module, const Target& target);

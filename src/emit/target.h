@@ -7,12 +7,14 @@
 
 namespace insitu {
 
-/// Makes the x86-64 and AArch64 back ends known to LLVM. Any thread may call it, any number of
-/// times.
-void register_llvm_targets();
-
 /// As Target::features: "+avx2,-avx512f".
-std::string spell_features(const std::map<std::string, bool>& features);
+inline std::string spell_features(const std::map<std::string, bool>& features) {
+  std::string text;
+  for (const auto& [name, present] : features) {
+    text += (text.empty() ? "" : ",") + ((present ? "+" : "-") + name);
+  }
+  return text;
+}
 
 /// The machine with this triple and CPU, both as LLVM names them. An empty triple is this
 /// machine's. An empty CPU, or "native", is this machine's, or for another architecture its

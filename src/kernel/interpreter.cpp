@@ -4,6 +4,8 @@
 #include <cstring>
 
 #include "kernel/lane_program.h"
+#include "kernel/stream_copy.h"
+#include "runtime/pages.h"
 #include "support/arithmetic.h"
 #include "support/interruption.h"
 
@@ -167,7 +169,7 @@ std::optional<Tensor> strided_view(const Tensor& tensor, const Indices& indices,
   if (!affine) return std::nullopt;
   return Tensor{tensor.dtype, evaluate(extents_of(axes), *frame.sizes),
                 evaluate(affine->strides, *frame.sizes),
-                tensor.data + evaluate(affine->offset, *frame.sizes)};
+                tensor.data + evaluate(affine->offset, *frame.sizes), tensor.owner};
 }
 
 bool run_as_copy(const Piece& piece, const KernelFrame& frame, const Tensor& destination) {
@@ -179,7 +181,7 @@ bool run_as_copy(const Piece& piece, const KernelFrame& frame, const Tensor& des
   const auto from = strided_view(frame.tensor(body.source), body.indices, piece.axes, frame);
   const auto to = strided_view(destination, piece.write, piece.axes, frame);
   if (!from || !to) return false;
-  copy_elements(*from, *to);
+  stream_elements(*from, *to);
   return true;
 }
 
@@ -211,6 +213,16 @@ bool run_as_product(const Piece& piece, const KernelFrame& frame, const Tensor& 
     }
   }
   return true;
+}
+
+/// A large one has pages of its own, since the heap would keep those of each replaced weight.
+Tensor allocate_result(DType dtype, std::vector<int64_t> shape) {
+  constexpr int64_t kLargeBytes = 128 << 10;
+  Tensor result = Tensor::over(dtype, std::move(shape), nullptr);
+  const int64_t bytes = result.byte_count();
+  result.owner = bytes >= kLargeBytes ? allocate_pages(bytes, true) : allocate_bytes(bytes);
+  result.data = static_cast<std::byte*>(result.owner.get());
+  return result;
 }
 
 void densify_byte_sources(const Kernel& kernel, std::vector<Tensor>& operands) {
@@ -266,7 +278,7 @@ KernelFrame make_frame(const Kernel& kernel, const std::vector<Tensor>& operands
   allow_interruption();
   KernelFrame frame{
       .operands = operands,
-      .result = Tensor::allocate(kernel.result.dtype, evaluate(kernel.result.shape, sizes)),
+      .result = allocate_result(kernel.result.dtype, evaluate(kernel.result.shape, sizes)),
       .sizes = &sizes};
   densify_byte_sources(kernel, frame.operands);
   return frame;

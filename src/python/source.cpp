@@ -8,8 +8,26 @@
 namespace insitu::python {
 namespace {
 
-Bytes copy_of(const nb::bytes& bytes) {
-  return Bytes::holding(std::string(bytes.c_str(), bytes.size()));
+/// The deleter of a `bytes` object's contents, which any thread may run.
+struct BytesObject {
+  nb::handle object;
+
+  void operator()(void* /*unused*/) const {
+    const nb::gil_scoped_acquire gil;
+    object.dec_ref();
+  }
+};
+
+/// Shares the object, which cannot change, so that a model's weights are not held once more.
+Bytes shared_bytes(const nb::bytes& bytes) {
+  return {{bytes.c_str(), bytes.size()},
+          std::shared_ptr<void>(bytes.ptr(), BytesObject{bytes.inc_ref()})};
+}
+
+nb::bytes to_bytes(const Bytes& bytes) {
+  if (const auto* shared = std::get_deleter<BytesObject>(bytes.owner))
+    return nb::borrow<nb::bytes>(shared->object);
+  return nb::bytes(bytes.view.data(), bytes.view.size());
 }
 
 std::vector<Tensor> tensors_from(const nb::list& arrays) {
@@ -19,7 +37,7 @@ std::vector<Tensor> tensors_from(const nb::list& arrays) {
 }
 
 ModelSource source_from_python(const nb::bytes& bytes, nb::handle name, const nb::list& constants) {
-  ModelSource source = source_from_bytes(copy_of(bytes), from_str(name));
+  ModelSource source = source_from_bytes(shared_bytes(bytes), from_str(name));
   source.constants = tensors_from(constants);
   return source;
 }
@@ -28,15 +46,15 @@ nb::tuple fields_of(const ModelSource& source) {
   nb::list constants;
   for (const Tensor& constant : source.constants) constants.append(to_array(constant));
   return nb::make_tuple(static_cast<int>(source.format), to_str(source.name),
-                        nb::bytes(source.bytes.view.data(), source.bytes.view.size()), constants,
-                        to_str(source.path), to_str(source.stamp));
+                        to_bytes(source.bytes), constants, to_str(source.path),
+                        to_str(source.stamp));
 }
 
 void construct_source(ModelSource* self, uint8_t format, nb::handle name, const nb::bytes& bytes,
                       const nb::list& constants, nb::handle path, nb::handle stamp) {
   new (self) ModelSource{static_cast<ModelSource::Format>(format),
                          from_str(name),
-                         copy_of(bytes),
+                         shared_bytes(bytes),
                          tensors_from(constants),
                          from_str(path),
                          from_str(stamp)};

@@ -1,6 +1,7 @@
 #include "runtime/host.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -115,6 +116,13 @@ int64_t available_cores() {
   const int64_t cores =
       sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
   return std::min(cores, cores_by_quota().value_or(cores));
+}
+
+std::string describe_host() {
+  std::string text = fmt::format("{} {} {}", kHostArchitecture, sysconf(_SC_LEVEL1_DCACHE_SIZE),
+                                 sysconf(_SC_LEVEL2_CACHE_SIZE));
+  for (const std::string& feature : features_the_host_lacks()) text += " -" + feature;
+  return text;
 }
 
 void check_host_can_run(const Program& program) {

@@ -16,6 +16,9 @@ int64_t available_cores();
 /// kernel or a hypervisor may turn off what the CPU has, as many do with SVE.
 std::map<std::string, bool> aarch64_features(uint64_t hwcap, uint64_t hwcap2);
 
+/// Equal on machines that get the same code: the architecture, its features and its caches.
+std::string describe_host();
+
 /// Throws Error unless this machine has the architecture and the features that the code uses.
 void check_host_can_run(const Program& program);
 

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "support/arithmetic.h"
+#include "support/residency.h"
 
 namespace insitu {
 namespace {
@@ -49,7 +50,7 @@ std::shared_ptr<void> allocate_pages(int64_t bytes, bool huge) {
     // The tail keeps small pages, so that no more is resident than was asked for.
     madvise(start, length - length % kHugePageBytes, MADV_HUGEPAGE);
   }
-  return {start, [mapped, mapped_length](void*) { munmap(mapped, mapped_length); }};
+  return {start, Mapping{mapped, mapped_length}};
 }
 
 }  // namespace insitu

@@ -14,6 +14,7 @@
 #include <cstring>
 
 #include "support/error.h"
+#include "support/residency.h"
 
 namespace insitu {
 namespace {
@@ -72,7 +73,7 @@ Bytes map_file(const std::string& path) {
   void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (start == MAP_FAILED) fail_to_read(path);
   return {{static_cast<const char*>(start), size},
-          std::shared_ptr<void>(start, [size](void* mapped) { munmap(mapped, size); })};
+          std::shared_ptr<void>(start, Mapping{start, size, true})};
 }
 
 AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernel/interpreter.h"
+#include "support/residency.h"
 
 namespace insitu {
 namespace {
@@ -68,6 +69,7 @@ bool fold_node(Editor& editor, Node& node) {
   } catch (const Error&) {  // A bad index is a fault of the call that reaches it, if any does.
     return false;
   }
+  for (const Tensor& operand : operands) evict_file_pages(operand.owner);
   ValueIds sources = node.operands;
   editor.retire(node);
   for (ValueId source : sources) {

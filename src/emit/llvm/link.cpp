@@ -1,5 +1,3 @@
-#include "emit/link.h"
-
 #include <lld/Common/Driver.h>
 #include <llvm/Support/raw_ostream.h>
 #include <sys/mman.h>
@@ -10,14 +8,20 @@
 #include <cstring>
 #include <list>
 #include <mutex>
+#include <new>
 
+#include "emit/llvm/parts.h"
 #include "support/error.h"
 #include "support/file.h"
+#include "support/residency.h"
 
 LLD_HAS_DRIVER(elf)
 
-namespace insitu {
+namespace insitu::llvm_backend {
 namespace {
+
+/// More than lld takes, beside a few copies of the objects. It could not recover from a shortage.
+constexpr size_t kBytesToLink = size_t{32} << 20;
 
 /// A private place for lld's output, which it insists on renaming into a real folder.
 class LinkFolder {
@@ -64,7 +68,10 @@ void run_lld(const std::vector<std::string>& arguments) {
 
 }  // namespace
 
-std::string link_objects(const std::vector<std::string>& objects, LinkOutput output) {
+std::string link(const std::vector<std::string>& objects, LinkOutput output) {
+  size_t bytes = kBytesToLink;
+  for (const std::string& object : objects) bytes += 4 * object.size();
+  if (!has_address_space(bytes)) throw std::bad_alloc();
   const LinkFolder folder;
   // With one thread lld starts none, so the process can still fork.
   std::vector<std::string> arguments = {"ld.lld", "--threads=1", "--no-mmap-output-file", "-o",
@@ -84,4 +91,4 @@ std::string link_objects(const std::vector<std::string>& objects, LinkOutput out
   return std::string(map_file(folder.output()).view);
 }
 
-}  // namespace insitu
+}  // namespace insitu::llvm_backend

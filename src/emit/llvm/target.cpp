@@ -3,20 +3,19 @@
 #include <llvm/ADT/StringMap.h>
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
-#include <llvm/Support/TargetSelect.h>
 #include <llvm/TargetParser/Host.h>
 #include <llvm/TargetParser/Triple.h>
 #include <sys/auxv.h>
 #include <unistd.h>
 
 #include <map>
-#include <mutex>
 
+#include "emit/llvm/parts.h"
 #include "runtime/host.h"
 #include "support/error.h"
 #include "support/suggest.h"
 
-namespace insitu {
+namespace insitu::llvm_backend {
 namespace {
 
 using FeatureSet = std::map<std::string, bool>;
@@ -69,38 +68,13 @@ FeatureSet features_of_host() {
 
 }  // namespace
 
-void register_llvm_targets() {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-    LLVMInitializeX86AsmParser();
-    LLVMInitializeAArch64TargetInfo();
-    LLVMInitializeAArch64Target();
-    LLVMInitializeAArch64TargetMC();
-    LLVMInitializeAArch64AsmPrinter();
-    LLVMInitializeAArch64AsmParser();
-  });
-}
-
-std::string spell_features(const std::map<std::string, bool>& features) {
-  std::string text;
-  for (const auto& [name, present] : features) {
-    text += (text.empty() ? "" : ",") + ((present ? "+" : "-") + name);
-  }
-  return text;
-}
-
-Target find_target(const std::string& triple, const std::string& cpu, int64_t threads) {
-  register_llvm_targets();
+Target find_target(const std::string& triple, const std::string& cpu) {
   const llvm::Triple parsed = linux_triple(triple);
   const bool unnamed = cpu.empty() || cpu == "native";
   const bool host = unnamed && parsed == linux_triple("");
   const char* baseline = parsed.isX86() ? "x86-64" : "generic";
 
-  Target target{.triple = parsed.str(), .cpu = unnamed ? baseline : cpu, .threads = threads};
+  Target target{.triple = parsed.str(), .cpu = unnamed ? baseline : cpu};
   if (host && llvm::sys::getHostCPUName() != "generic") target.cpu = llvm::sys::getHostCPUName();
   FeatureSet features = host ? features_of_host() : features_of_cpu(target.triple, target.cpu);
   target.features = spell_features(features);
@@ -112,4 +86,4 @@ Target find_target(const std::string& triple, const std::string& cpu, int64_t th
   return target;
 }
 
-}  // namespace insitu
+}  // namespace insitu::llvm_backend
