@@ -25,6 +25,12 @@ class Explanation:
     lower_bound_bytes: int
     no_reuse_bytes: int
     weight_bytes: int
+    late_bytes: int
+    state_bytes: int
+    output_bytes: int
+    code_bytes: int
+    call_bytes: int
+    total_bytes: int
     values: dict[str, Record]
 
     def __init__(self, description: bytes, threads: int, at: Mapping[str, int] | None) -> None:

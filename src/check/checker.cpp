@@ -6,6 +6,7 @@
 #include "check/pieces.h"
 #include "check/storages.h"
 #include "check/tiles.h"
+#include "check/waves.h"
 
 namespace insitu {
 namespace {
@@ -31,6 +32,10 @@ class Walker {
     for (const Symbol& symbol : graph_.symbols) {
       if (symbol.origin != Symbol::Origin::Input) late_sizes_[symbol.size.name()] = -1;
     }
+    for (StorageId id : plan.storages.ids()) {
+      if (plan.storages[id].kind != Storage::Kind::Heap) continue;
+      late_arenas_[graph_.symbols[plan.storages[id].number].size.name()].push_back(id);
+    }
     auto own = [&](ValueId input) { storages_[plan.regions[input].storage].is_given_up = true; };
     std::for_each(graph_.donated.begin(), graph_.donated.end(), own);
     for (const Carry& carry : graph_.carried) own(graph_.body.parameters[carry.input]);
@@ -38,7 +43,7 @@ class Walker {
 
   void run() {
     walk(graph_.body, nullptr);
-    check::check_arena(plan_, uses_);
+    check::check_arena(plan_, uses_, handovers_);
   }
 
  private:
@@ -90,9 +95,20 @@ class Walker {
   }
 
   void allocate(StorageId id) {
-    if (storages_[id].allocated_in >= 0 || !is_dynamic(id)) return;
     expect_bound(plan_.storages[id].bytes);
     storages_[id].allocated_in = scope_;
+  }
+
+  void allocate_output(StorageId id) {
+    bool is_heap = plan_.storages[id].kind == Storage::Kind::Heap;
+    if (storages_[id].allocated_in < 0 && is_dynamic(id) && !is_heap) allocate(id);
+  }
+
+  /// Gives the size its value, and with that its late arena.
+  void bind(const Index& size) {
+    if (std::exchange(late_sizes_[size.name()], scope_) >= 0)
+      reject("the size {} is bound twice", size.name());
+    for (StorageId id : late_arenas_[size.name()]) allocate(id);
   }
 
   void touch(StorageId id) {
@@ -211,6 +227,8 @@ class Walker {
     }
     bool runs = std::count(planned.erased.begin(), planned.erased.end(), false) > 0;
     if (runs) expect_writable(result);
+    if (auto overlapped = planned.waves ? check::check_waves(plan_, node) : std::nullopt)
+      handovers_[time_] = {*overlapped, storage_of(result)};
     bool has_scratch = runs && planned.schedule->scratch_bytes != 0;
     if (has_scratch) use_scratch(result, planned);
     for (size_t piece = 0; piece < kernel.pieces.size(); ++piece) {
@@ -236,7 +254,6 @@ class Walker {
         !facts_.at_most(planned.schedule->scratch_bytes * thread_count(), storage.bytes)) {
       reject("the scratch of {} is too small, or not its own", name(result));
     }
-    allocate(*planned.scratch);
     touch(*planned.scratch);
   }
 
@@ -288,7 +305,7 @@ class Walker {
 
   void run_node(const Node& node) {
     ++time_;
-    for (ValueId result : node.results) allocate(storage_of(result));
+    for (ValueId result : node.results) allocate_output(storage_of(result));
     for (ValueId operand : node.operands) {
       // A kernel's operands count at the pieces that load them.
       bool is_early = !graph_.values[operand].constant && !is_open(values_[operand].scope);
@@ -299,8 +316,8 @@ class Walker {
     } else if (const auto* call = std::get_if<BuiltinCall>(&node.op)) {
       for (const Index& parameter : call->parameters) expect_bound(parameter);
       run_builtin(node);
-    } else if (const auto* bind = std::get_if<BindSize>(&node.op)) {
-      late_sizes_[bind->size.name()] = scope_;
+    } else if (const auto* binding = std::get_if<BindSize>(&node.op)) {
+      bind(binding->size);
     } else if (const auto* require = std::get_if<Require>(&node.op)) {
       expect_bound(require->left);
       expect_bound(require->right);
@@ -316,7 +333,7 @@ class Walker {
     int outer = std::exchange(scope_, static_cast<int>(open_.size()));
     open_.push_back(true);
     ++time_;
-    if (loop != nullptr) late_sizes_[loop->trip.name()] = scope_;
+    if (loop != nullptr) bind(loop->trip);
     for (ValueId parameter : block.parameters) define(parameter);
     for (const Node& node : block.nodes) {
       run_node(node);
@@ -338,7 +355,9 @@ class Walker {
   IdVector<StorageId, StorageState> storages_;
   IdVector<StorageId, check::Use> uses_;
   std::map<std::string, int> late_sizes_;  ///< The scope in which each has its value.
-  std::vector<bool> open_;                 ///< By scope, numbered as they are entered.
+  std::map<std::string, std::vector<StorageId>> late_arenas_;
+  std::map<int64_t, check::Handover> handovers_;  ///< By time.
+  std::vector<bool> open_;                        ///< By scope, numbered as they are entered.
   std::vector<OpenLoop> loops_;
   std::vector<check::Use> other_branches_;
   int scope_ = -1;

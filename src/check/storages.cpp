@@ -5,11 +5,18 @@
 #include <set>
 
 #include "check/pieces.h"
+#include "runtime/abi.h"
 
 namespace insitu::check {
 namespace {
 
 using Kind = Storage::Kind;
+
+/// -1 for the arena itself, and its symbol's position for a late one.
+std::optional<int64_t> arena_of(const Storage& storage) {
+  if (storage.kind == Kind::Arena) return -1;
+  return storage.kind == Kind::Heap ? std::optional<int64_t>(storage.number) : std::nullopt;
+}
 
 void expect_home(const Plan& plan, ValueId value, Kind kind, size_t number, const Indices& shape) {
   const Value& described = plan.graph.values[value];
@@ -36,8 +43,20 @@ void check_storage_table(const Plan& plan) {
     if (storage.kind == Kind::Arena && facts.depends_on_data(storage.bytes)) {
       reject("the size of storage {} is not known before the call", id.number);
     }
-    for (StorageId lower : storage.below) {
-      if (lower >= id || plan.storages[lower].kind != Kind::Arena) {
+    if (storage.kind == Kind::Heap &&
+        (storage.number >= plan.graph.symbols.size() ||
+         plan.graph.symbols[storage.number].origin == Symbol::Origin::Input)) {
+      reject("storage {} waits for no size that data decides", id.number);
+    }
+    std::vector<StorageId> lowers = storage.below;
+    if (storage.overlap) {
+      lowers.push_back(storage.overlap->lower);
+      if (storage.overlap->distance <= 0 || storage.overlap->distance % abi::kArenaAlignment != 0)
+        reject("storage {} is not aligned above the one that it overlaps", id.number);
+    }
+    for (StorageId lower : lowers) {
+      if (lower >= id || !arena_of(storage) ||
+          arena_of(plan.storages[lower]) != arena_of(storage)) {
         reject("storage {} cannot lie below storage {}", lower.number, id.number);
       }
     }
@@ -130,28 +149,41 @@ void check_interface(const Plan& plan) {
   }
 }
 
-void check_arena(const Plan& plan, const IdVector<StorageId, Use>& uses) {
+void check_arena(const Plan& plan, const IdVector<StorageId, Use>& uses,
+                 const std::map<int64_t, Handover>& handovers) {
   std::multimap<int64_t, StorageId> starts;
   for (StorageId id : plan.storages.ids()) {
-    if (plan.storages[id].kind == Kind::Arena && uses[id].first >= 0) {
-      starts.emplace(uses[id].first, id);
-    }
+    if (arena_of(plan.storages[id]) && uses[id].first >= 0) starts.emplace(uses[id].first, id);
   }
-  // Those in use form one stack, in the order of their ids, if each fits between its neighbours.
+  // Those in use in each arena form one stack, in the order of their ids, if each fits between its
+  // neighbours. One pair at a time may overlap, so there the next neighbours count too.
   Stacking stacking(plan);
-  std::set<StorageId> stack;
+  std::map<std::optional<int64_t>, std::set<StorageId>> stacks;
+  auto stack_of = [&](StorageId id) -> auto& { return stacks[arena_of(plan.storages[id])]; };
   std::multimap<int64_t, StorageId> ends;
   auto expect_below = [&](StorageId lower, StorageId upper) {
+    const int64_t time = std::max(uses[lower].first, uses[upper].first);
+    if (auto found = handovers.find(time); found != handovers.end()) {
+      const auto [read, written] = found->second;
+      if (std::min(read, written) == lower && std::max(read, written) == upper &&
+          uses[read].last == time && uses[written].first == time) {
+        return;
+      }
+    }
     if (stacking.is_below(lower, upper)) return;
     reject("storages {} and {} are in use together, and may overlap", lower.number, upper.number);
   };
   for (auto [time, id] : starts) {
     for (; !ends.empty() && ends.begin()->first < time; ends.erase(ends.begin())) {
-      stack.erase(ends.begin()->second);
+      stack_of(ends.begin()->second).erase(ends.begin()->second);
     }
-    auto at = stack.insert(id).first;
-    if (at != stack.begin()) expect_below(*std::prev(at), id);
-    if (std::next(at) != stack.end()) expect_below(id, *std::next(at));
+    std::set<StorageId>& stack = stack_of(id);
+    auto lower = stack.insert(id).first;
+    auto upper = std::next(lower);
+    for (int reach = handovers.contains(time) ? 2 : 1; reach > 0; --reach) {
+      if (lower != stack.begin()) expect_below(*--lower, id);
+      if (upper != stack.end()) expect_below(id, *upper++);
+    }
     ends.emplace(uses[id].last, id);
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 
 #include "plan/plan.h"
@@ -25,7 +26,15 @@ struct Use {
 /// Inputs, outputs and constants lie where the caller has them, and each storage is well formed.
 void check_interface(const Plan& plan);
 
-/// Of any two storages in the arena that are in use together, one lies below the other.
-void check_arena(const Plan& plan, const IdVector<StorageId, Use>& uses);
+/// Two storages whose overlap is proved harmless to the one kernel that runs at some step.
+struct Handover {
+  StorageId read;
+  StorageId written;
+};
+
+/// Of any two storages in one arena that are in use together, one lies below the other, unless the
+/// only step at which they are has a handover from one to the other.
+void check_arena(const Plan& plan, const IdVector<StorageId, Use>& uses,
+                 const std::map<int64_t, Handover>& handovers);
 
 }  // namespace insitu::check

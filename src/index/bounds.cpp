@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "index/constant_bounds.h"
 #include "index/index.h"
 #include "index/polynomial.h"
 #include "support/arithmetic.h"
@@ -158,6 +159,29 @@ bool is_at_most(const Index& a, const Index& b) {
   }
 }
 
+/// A size whose term is a maximum, or the negative of a minimum, is the larger of two cases. If one
+/// of them never passes `floor`, only the other matters to max(size, floor). Without this, each
+/// slice of a slice would mention the size before it twice.
+std::optional<Index> only_case_above(const Index& size, int64_t floor) {
+  if (size.uses_axes()) return std::nullopt;
+  for (const Term& term : size.terms()) {
+    const AtomNode& atom = *term.atoms[0];
+    if (term.atoms.size() > 1 ||
+        atom.kind != (term.coefficient > 0 ? AtomKind::Max : AtomKind::Min))
+      continue;
+    try {
+      const Index rest = size - polynomial::from_term(term);
+      const Index left = rest + atom.left * term.coefficient;
+      const Index right = rest + atom.right * term.coefficient;
+      if (is_at_most(left, floor)) return right;
+      if (is_at_most(right, floor)) return left;
+    } catch (const Error&) {  // A step overflowed.
+      continue;
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Interval polynomial::interval_of(const Index& a) {
@@ -167,6 +191,11 @@ Interval polynomial::interval_of(const Index& a) {
     sum = {add_bounds(sum.low, part.low), add_bounds(sum.high, part.high)};
   }
   return sum;
+}
+
+std::optional<ConstantBounds> constant_bounds(const Index& a) {
+  const auto [low, high] = interval_of(a);
+  return low && high ? std::optional(ConstantBounds{*low, *high}) : std::nullopt;
 }
 
 bool provably_nonnegative(const Index& a) {
@@ -186,6 +215,8 @@ Index min(const Index& a, const Index& b) {
 Index max(const Index& a, const Index& b) {
   if (is_at_most(a, b)) return b;
   if (is_at_most(b, a)) return a;
+  if (auto simpler = b.is_constant() ? only_case_above(a, b.constant_term()) : std::nullopt)
+    return max(*simpler, b);
   return polynomial::make_atom(AtomKind::Max, b < a ? b : a, b < a ? a : b);
 }
 

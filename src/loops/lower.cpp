@@ -1,6 +1,7 @@
 #include "loops/lower.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "loops/instruments.h"
 #include "loops/task.h"
@@ -32,6 +33,19 @@ Index count_flops(const Indices& axes, const Scalar& body) {
     previous = node;
   });
   return product(extents_of(axes)) * (each == 0 ? 1 : each);
+}
+
+/// The tiles of each launch, in order.
+std::vector<tile::Range> launches_of(const KernelPlan& planned, const Index& tiles) {
+  if (!planned.waves) return {{0, tiles}};
+  const Index& counter = planned.schedule->pieces[0].counters[planned.waves->counter];
+  const int64_t total = tiles.constant_term();
+  const int64_t each = total / counter.extent().constant_term() * planned.waves->steps;
+  std::vector<tile::Range> launches;
+  for (int64_t first = 0; first < total; first += each)
+    launches.push_back({first, std::min(each, total - first)});
+  if (planned.waves->are_reversed) std::ranges::reverse(launches);
+  return launches;
 }
 
 /// Writes one of the two entries.
@@ -140,12 +154,21 @@ class EntryWriter {
             add_fault(text, node, required.assumed), left, right);
   }
 
-  void allocate(StorageId storage) {
-    if (storage.valid() && storage_.allocate(storage)) stop_on_fault();
+  /// A late arena waits for the requirements that follow its size, which may refuse a wild one.
+  void allocate_for(const Node& node) {
+    if (std::holds_alternative<Require>(node.op) || std::holds_alternative<BindSize>(node.op))
+      return;
+    for (const Index& size : std::exchange(newly_bound_, {})) {
+      if (storage_.allocate_late_arena(size)) stop_on_fault();
+    }
+    for (ValueId result : node.results) {
+      StorageId storage = plan_.regions[result].storage;
+      if (storage.valid() && storage_.allocate_output(storage)) stop_on_fault();
+    }
   }
 
   void step(const Node& node) {
-    for (ValueId result : node.results) allocate(plan_.regions[result].storage);
+    allocate_for(node);
     if (node.kernel() != nullptr) {
       kernel(node);
     } else if (const auto* call = std::get_if<BuiltinCall>(&node.op)) {
@@ -174,6 +197,7 @@ class EntryWriter {
 
   void block(const insitu::Block& inner, const ValueIds& destinations) {
     for (const Node& node : inner.nodes) step(node);
+    newly_bound_.clear();
     instruments_.rename(destinations, inner.results);
   }
 
@@ -183,6 +207,7 @@ class EntryWriter {
     writer_.loop(writer_.integer(0), scalar(node.operands[0]), [&](Register trip) {
       writer_.branch(~scalar(carried[0]), [&] { writer_.effect(Op::Break, kInteger, {}); });
       writer_.store(trip, frame_.size_address(repeated.trip));
+      newly_bound_.push_back(repeated.trip);
       block(repeated.body, carried);
     });
     instruments_.rename(node.results, carried);
@@ -201,6 +226,7 @@ class EntryWriter {
               add_fault(node.label + ": a size is {0}, and may be at most {1}", node), value, most);
     }
     writer_.store(value, frame_.size_address(size));
+    newly_bound_.push_back(size);
   }
 
   void builtin(const Node& node, const BuiltinCall& call) {
@@ -231,7 +257,6 @@ class EntryWriter {
   void kernel(const Node& node) {
     const Kernel& kernel = *node.kernel();
     const KernelPlan& planned = plan_.kernels[node.results[0]];
-    if (planned.scratch) allocate(*planned.scratch);
     instruments_.define(node.results[0]);
     if (planned.scratch) instruments_.use_scratch(*planned.scratch);
     for (size_t piece = 0; piece < kernel.pieces.size(); ++piece) {
@@ -256,6 +281,7 @@ class EntryWriter {
     ValueIds tensors = node.operands;
     tensors.push_back(node.results[0]);
     TaskRequest request{planned.schedule.get(), piece};
+    request.in_waves = planned.waves.has_value();
     for (ValueId tensor : tensors) {
       words.push_back(storage_.address(tensor));
       request.strides.push_back(plan_.regions[tensor].strides);
@@ -264,11 +290,18 @@ class EntryWriter {
     for (size_t i = 0; i < tensors.size() && options_.sanitize; ++i)
       words.push_back(writer_.integer(tensors[i].number));
     pass(words);
-    writer_.effect(Op::Call, kInteger,
-                   {frame_.read_field(kPointer, offsetof(abi::Context, launch)), frame_.context(),
-                    writer_.pure(Op::TaskAddress, kPointer, {}, task(request)), words_,
-                    frame_.value(tiles), writer_.integer(std::ssize(lowered_.steps))});
-    lowered_.steps.push_back(describe(node, kernel.pieces[piece]));
+    const std::vector<tile::Range> launches = launches_of(planned, tiles);
+    for (const auto& [first, count] : launches) {
+      if (planned.waves) writer_.store(frame_.value(first), frame_.word(words_, kFirstTile));
+      writer_.effect(Op::Call, kInteger,
+                     {frame_.read_field(kPointer, offsetof(abi::Context, launch)), frame_.context(),
+                      writer_.pure(Op::TaskAddress, kPointer, {}, task(request)), words_,
+                      frame_.value(count), writer_.integer(std::ssize(lowered_.steps))});
+    }
+    StepInfo& step = lowered_.steps.emplace_back(describe(node, kernel.pieces[piece]));
+    // A profile counts these for each launch.
+    step.flops = floor_div(step.flops, std::ssize(launches));
+    step.bytes = floor_div(step.bytes, std::ssize(launches));
     if (fallible) stop_on_fault();
   }
 
@@ -290,7 +323,8 @@ class EntryWriter {
   /// The number of the task for this request. Equal requests share one.
   int64_t task(const TaskRequest& request) {
     auto [entry, fresh] = tasks_.try_emplace(
-        {request.schedule, request.piece, request.strides, request.watched}, requests_.size());
+        {request.schedule, request.piece, request.strides, request.watched, request.in_waves},
+        requests_.size());
     if (fresh) requests_.push_back(request);
     return entry->second;
   }
@@ -306,8 +340,9 @@ class EntryWriter {
   Writer& writer_;
   StorageMap storage_;
   Instruments instruments_;
-  Register words_;  ///< The arguments of the step in hand.
-  std::map<std::tuple<const tile::Schedule*, size_t, std::vector<Indices>, std::vector<bool>>,
+  Indices newly_bound_;  ///< The sizes whose late arenas are still to be allocated.
+  Register words_;       ///< The arguments of the step in hand.
+  std::map<std::tuple<const tile::Schedule*, size_t, std::vector<Indices>, std::vector<bool>, bool>,
            int64_t>
       tasks_;
 };

@@ -14,23 +14,43 @@ StorageMap::StorageMap(const Plan& plan, Frame& frame)
   for (const Symbol& symbol : plan.graph.symbols) {
     if (symbol.origin == Symbol::Origin::Input) frame.keep_size(symbol.size);
   }
+  std::vector<StorageId> in_arena;
+  for (StorageId id : plan.storages.ids()) {
+    const Storage& storage = plan.storages[id];
+    if (storage.kind == Storage::Kind::Arena) in_arena.push_back(id);
+    if (storage.kind == Storage::Kind::Heap)
+      late_arenas_[plan.graph.symbols[storage.number].size].storages.push_back(id);
+  }
+  arena_bytes_ = stack(in_arena);
+}
+
+Register StorageMap::stack(const std::vector<StorageId>& storages) {
   auto higher = [&](Register a, Register b) {
     auto left = writer_.known(a);
     auto right = writer_.known(b);
     if (left && right) return *left < *right ? b : a;
     return left == 0 ? b : writer_.apply(Op::Max, {a, b});
   };
-  arena_bytes_ = writer_.integer(0);
-  IdVector<StorageId, Register> ends(plan.storages.size());
-  for (StorageId id : plan.storages.ids()) {
-    const Storage& storage = plan.storages[id];
-    if (storage.kind != Storage::Kind::Arena) continue;
+  Register height = writer_.integer(0);
+  std::map<StorageId, Register> ends;
+  std::map<Index, Register> sizes;
+  for (StorageId id : storages) {
+    const Storage& storage = plan_.storages[id];
     places_[id] = writer_.integer(0);
-    for (StorageId lower : storage.below) places_[id] = higher(places_[id], ends[lower]);
-    ends[id] =
-        places_[id] + capped(ceil_div(storage.bytes, abi::kArenaAlignment) * abi::kArenaAlignment);
-    arena_bytes_ = higher(arena_bytes_, ends[id]);
+    for (StorageId lower : storage.below) places_[id] = higher(places_[id], ends.at(lower));
+    if (const auto& overlap = storage.overlap) {
+      places_[id] =
+          higher(places_[id], places_[overlap->lower] + writer_.integer(overlap->distance));
+    }
+    Register& bytes = sizes[storage.bytes];
+    if (!bytes) {
+      // A size may be negative in a branch that is not taken.
+      bytes = capped(max(ceil_div(storage.bytes, abi::kArenaAlignment), 0) * abi::kArenaAlignment);
+    }
+    ends[id] = places_[id] + bytes;
+    height = higher(height, ends[id]);
   }
+  return height;
 }
 
 Register StorageMap::capped(const Index& bytes) {
@@ -68,26 +88,29 @@ bool StorageMap::depends_on_data(const Index& size) const {
   });
 }
 
-bool StorageMap::allocate(StorageId id) {
+Register StorageMap::call_allocate(size_t slot, Register bytes) {
+  return writer_.effect(Op::Call, kPointer,
+                        {frame_.read_field(kPointer, offsetof(abi::Context, allocate)),
+                         frame_.context(), writer_.integer(static_cast<int64_t>(slot)), bytes});
+}
+
+bool StorageMap::allocate_output(StorageId id) {
   const Storage& storage = plan_.storages[id];
-  bool is_output = storage.kind == Storage::Kind::Output;
-  bool is_late = storage.kind == Storage::Kind::Heap;
-  if (is_output) {
-    const Indices& shape = plan_.graph.type(plan_.graph.body.results[storage.number]).shape;
-    is_late = std::any_of(shape.begin(), shape.end(),
-                          [&](const Index& size) { return depends_on_data(size); });
-  }
-  if (!is_late || places_[id]) return false;
-  auto slot = static_cast<int64_t>(is_output ? storage.number : next_slot_++);
-  Register memory =
-      writer_.effect(Op::Call, kPointer,
-                     {frame_.read_field(kPointer, offsetof(abi::Context, allocate)),
-                      frame_.context(), writer_.integer(slot), capped(storage.bytes)});
-  places_[id] = writer_.variable(memory);
-  if (is_output) {
-    Register outputs = frame_.read_field(kPointer, offsetof(abi::Context, outputs));
-    writer_.store(memory, frame_.word(outputs, storage.number));
-  }
+  if (storage.kind != Storage::Kind::Output || places_[id]) return false;
+  const Indices& shape = plan_.graph.type(plan_.graph.body.results[storage.number]).shape;
+  if (std::ranges::none_of(shape, [&](const Index& size) { return depends_on_data(size); }))
+    return false;
+  places_[id] = call_allocate(storage.number, capped(storage.bytes));
+  Register outputs = frame_.read_field(kPointer, offsetof(abi::Context, outputs));
+  writer_.store(places_[id], frame_.word(outputs, storage.number));
+  return true;
+}
+
+bool StorageMap::allocate_late_arena(const Index& size) {
+  auto found = late_arenas_.find(size);
+  if (found == late_arenas_.end()) return false;
+  Register bytes = stack(found->second.storages);
+  found->second.start = call_allocate(next_slot_++, bytes);
   return true;
 }
 
@@ -108,7 +131,8 @@ Register StorageMap::address(StorageId id) {
       return writer_.offset(field(offsetof(abi::Context, arena)), places_[id]);
     default:
       ensure(static_cast<bool>(places_[id]), "a storage is allocated before its use");
-      return writer_.load(kPointer, places_[id]);
+      return writer_.offset(late_arenas_.at(plan_.graph.symbols[storage.number].size).start,
+                            places_[id]);
   }
 }
 

@@ -14,14 +14,24 @@ class StorageMap {
   Register arena_bytes() const { return arena_bytes_; }
   /// Whether `size` is known only once the call is under way.
   bool depends_on_data(const Index& size) const;
-  /// Allocates the storage if that is left to the call and not yet done. Returns whether it did.
-  bool allocate(StorageId id);
+  /// Allocates an output if that is left to the call and not yet done. Returns whether it did.
+  bool allocate_output(StorageId id);
+  /// Places and allocates the storages that waited for this size. Returns whether there are any.
+  bool allocate_late_arena(const Index& size);
   size_t allocation_slots() const { return next_slot_; }
 
   Register address(StorageId id);
   Register address(ValueId value);
 
  private:
+  struct LateArena {
+    std::vector<StorageId> storages;
+    Register start;
+  };
+
+  /// Gives each storage its offset, and returns the bytes that they take together.
+  Register stack(const std::vector<StorageId>& storages);
+  Register call_allocate(size_t slot, Register bytes);
   /// The count, or where it would overflow one that no allocation can satisfy.
   Register capped(const Index& bytes);
   /// In float64, which does not wrap.
@@ -31,8 +41,9 @@ class StorageMap {
   Frame& frame_;
   Writer& writer_;
   Register arena_bytes_;
-  /// An arena storage's offset, or the variable that holds an allocated one's address.
+  /// A storage's offset in its arena, or an allocated output's address.
   IdVector<StorageId, Register> places_;
+  std::map<Index, LateArena> late_arenas_;
   size_t next_slot_;
 };
 

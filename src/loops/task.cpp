@@ -24,7 +24,7 @@ class TaskWriter {
   Function write() {
     for (const Index& size : sizes_of(kernel_)) frame_.keep_size(size);
     read_arguments();
-    Indices counters = count_tiles(writer_.parameter(kTile));
+    Indices counters = count_tiles(tile_);
     for (size_t i = 0; i < counters.size(); ++i)
       frame_.bind_existing(program_.counters[i], frame_.value(counters[i]));
     run(program_.body);
@@ -37,6 +37,14 @@ class TaskWriter {
   }
 
   void read_arguments() {
+    tile_ = writer_.parameter(kTile);
+    previous_tile_ = writer_.parameter(kPreviousTile);
+    if (request_.in_waves) {
+      Register first = argument(kInteger, kFirstTile);
+      tile_ = tile_ + first;
+      previous_tile_ =
+          select(less(previous_tile_, writer_.integer(0)), previous_tile_, previous_tile_ + first);
+    }
     scope_.lookup_fault = argument(kInteger, kLookupFault);
     size_t tensors = request_.strides.size();
     for (size_t i = 0; i < tensors; ++i) {
@@ -102,9 +110,8 @@ class TaskWriter {
   /// Whether the window differs from that of the thread's previous tile, or there was none.
   Register has_moved(const tile::Box& window) {
     Register zero = writer_.integer(0);
-    Register previous = writer_.parameter(kPreviousTile);
-    Indices then = count_tiles(writer_.apply(Op::Max, {previous, zero}));
-    Register moved = less(previous, zero);
+    Indices then = count_tiles(writer_.apply(Op::Max, {previous_tile_, zero}));
+    Register moved = less(previous_tile_, zero);
     for (const tile::Range& range : window) {
       Index distance = range.origin - substitute(range.origin, program_.counters, then);
       moved = moved | ~equal(frame_.value(distance), zero);
@@ -115,9 +122,8 @@ class TaskWriter {
   void run(const tile::SlidingLoop& loop) {
     Index last = program_.counters.back() + loop.lead;
     Register zero = writer_.integer(0);
-    Register follows =
-        less(zero, frame_.value(program_.counters.back())) &
-        equal(writer_.parameter(kPreviousTile) + writer_.integer(1), writer_.parameter(kTile));
+    Register follows = less(zero, frame_.value(program_.counters.back())) &
+                       equal(previous_tile_ + writer_.integer(1), tile_);
     writer_.loop(select(follows, zero, writer_.integer(-loop.lead)), writer_.integer(1),
                  [&](Register distance) {
                    steps_behind_ = distance;
@@ -154,6 +160,8 @@ class TaskWriter {
   Frame frame_;
   Writer& writer_;
   TaskScope scope_;
+  Register tile_;
+  Register previous_tile_;
   Register steps_behind_;  ///< In the sliding loop: its position less the last, so zero or less.
   const tile::ChunkLoop* chunks_ = nullptr;
 };

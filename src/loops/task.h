@@ -17,11 +17,12 @@ struct TaskRequest {
   /// watches it.
   std::vector<Indices> strides;
   std::vector<bool> watched;
+  bool in_waves = false;  ///< A launch then numbers its tiles from kFirstTile.
 };
 
 /// The words of a task's `arguments`. From kFirstTensor on come the address of each operand and
 /// of the result, and then, where any is watched, the number of each.
-enum TaskArgument : uint8_t { kLookupFault, kScratch, kFirstTensor };
+enum TaskArgument : uint8_t { kLookupFault, kScratch, kFirstTile, kFirstTensor };
 
 /// Translates a tile program, statement by statement, into a function that runs one tile.
 Function lower_task(const TaskRequest& request, const std::vector<Symbol>& symbols,

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <numeric>
+#include <random>
 #include <set>
 
 #include "memory/packing_search.h"
@@ -61,6 +62,8 @@ Offsets allocate_in_time_order(const Items& items) {
 }
 
 using Neighbours = std::vector<std::vector<uint32_t>>;
+/// By the lower and the upper item of each overlap.
+using Distances = std::map<std::pair<size_t, size_t>, int64_t>;
 
 std::optional<Neighbours> find_neighbours(const Items& items) {
   size_t pairs = 0;
@@ -83,19 +86,24 @@ std::optional<Neighbours> find_neighbours(const Items& items) {
 
 /// Puts each item, in the given order, at the lowest offset that is free.
 Offsets fit_in_order(const Items& items, const Neighbours& neighbours,
-                     const std::vector<size_t>& order) {
+                     const std::vector<size_t>& order, const Distances& distances = {}) {
+  auto distance = [&](size_t lower, size_t upper) {
+    auto found = distances.find({lower, upper});
+    return found != distances.end() ? found->second : items[lower].bytes;
+  };
   Offsets offsets(items.size(), -1);
-  std::vector<std::pair<int64_t, int64_t>> taken;
+  std::vector<std::pair<int64_t, int64_t>> barred;  // The item may not start between these.
   for (size_t item : order) {
-    taken.clear();
+    barred.clear();
     for (uint32_t other : neighbours[item]) {
-      if (offsets[other] >= 0) taken.emplace_back(offsets[other], items[other].bytes);
+      if (int64_t at = offsets[other]; at >= 0)
+        barred.emplace_back(at - distance(item, other), at + distance(other, item));
     }
-    std::sort(taken.begin(), taken.end());
+    std::sort(barred.begin(), barred.end());
     int64_t offset = 0;
-    for (auto [start, bytes] : taken) {
-      if (offset + items[item].bytes <= start) break;
-      offset = std::max(offset, start + bytes);
+    for (auto [low, high] : barred) {
+      if (offset <= low) break;
+      offset = std::max(offset, high);
     }
     offsets[item] = offset;
   }
@@ -173,6 +181,37 @@ Packing pack(const Items& items, const PackOptions& options) {
       consider(std::move(*offsets));
     } else {
       missed = capacity;
+    }
+  }
+  return best;
+}
+
+std::optional<Packing> pack_overlapping(const Items& items,
+                                        const std::vector<PackOverlap>& overlaps, int64_t goal) {
+  constexpr size_t kPlacementsToTry = 200'000;
+  const auto neighbours =
+      items.size() <= kMostItemsToSearch ? find_neighbours(items) : std::nullopt;
+  if (!neighbours) return std::nullopt;
+  Distances distances;
+  for (const PackOverlap& each : overlaps) distances[{each.lower, each.upper}] = each.distance;
+  size_t placements = items.size();
+  for (const auto& list : *neighbours) placements += list.size() / 8;
+
+  Packing best{.bytes = INT64_MAX, .bound = goal};
+  std::minstd_rand random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): builds are reproducible.
+  const std::vector<std::vector<size_t>> starts = greedy_orders(items);
+  for (std::vector<size_t> order : starts) {
+    for (size_t work = 0; work < kPlacementsToTry / starts.size() && best.bytes > goal;
+         work += placements) {
+      Offsets offsets = fit_in_order(items, *neighbours, order, distances);
+      const int64_t height = height_of(items, offsets);
+      if (height < best.bytes) best = {offsets, height, goal};
+      // Each item that sticks out goes earlier next time, as in squeaky wheel optimisation.
+      for (auto item = order.begin() + 1; item != order.end(); ++item) {
+        if (offsets[*item] + items[*item].bytes <= (goal + best.bytes - 1) / 2) continue;
+        const auto earlier = static_cast<ptrdiff_t>(random()) % (item - order.begin());
+        std::rotate(order.begin() + earlier, item, item + 1);
+      }
     }
   }
   return best;

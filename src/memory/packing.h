@@ -15,6 +15,13 @@ struct PackItem {
   int64_t end = 0;
 };
 
+/// `upper` may start within `lower`, though at least `distance` bytes above its start.
+struct PackOverlap {
+  size_t lower = 0;
+  size_t upper = 0;
+  int64_t distance = 0;
+};
+
 struct Packing {
   std::vector<int64_t> offsets;
   int64_t bytes = 0;
@@ -35,5 +42,10 @@ int64_t peak_of(const std::vector<PackItem>& items);
 
 /// Gives offsets such that items that are alive together share no byte.
 Packing pack(const std::vector<PackItem>& items, const PackOptions& options = {});
+
+/// The same, but for these overlaps. It tries orders of the items until one gives `goal` bytes or
+/// its budget is spent, and gives nothing if there are too many items to try.
+std::optional<Packing> pack_overlapping(const std::vector<PackItem>& items,
+                                        const std::vector<PackOverlap>& overlaps, int64_t goal);
 
 }  // namespace insitu::memory

@@ -156,7 +156,7 @@ Plan plan_memory(Graph graph, const Schedules& schedules, const CopyScheduler& s
   std::unique_ptr<Draft> draft =
       best_draft(std::move(graph), {schedules, schedule_copy, options}, options);
   Plan& plan = draft->plan;
-  memory::assign_storages(*draft->arrangement, options.threads, options.reuse, plan);
+  memory::assign_storages(*draft->arrangement, options, plan);
   draft->arrangement.reset();
   if (options.reuse) require_growth_in_place(plan);
   memory::drop_idle_boundary_copies(plan);

@@ -11,26 +11,6 @@ constexpr double kTypicalSlack = 1.01;
 constexpr double kGoodEnough = 1.02;
 constexpr int64_t kStepsAtOtherSizes = 2'000'000;
 
-Stacking stacking_of(const std::vector<PackItem>& items, const std::vector<int64_t>& offsets) {
-  Stacking stacking{std::vector<size_t>(items.size())};
-  std::iota(stacking.rising.begin(), stacking.rising.end(), 0);
-  std::stable_sort(stacking.rising.begin(), stacking.rising.end(),
-                   [&](size_t a, size_t b) { return offsets[a] < offsets[b]; });
-  std::vector<PackItem> sorted;
-  sorted.reserve(items.size());
-  for (size_t item : stacking.rising) sorted.push_back(items[item]);
-  stacking.below.resize(items.size());
-  std::set<size_t> live;
-  sweep_items(sorted, [&](size_t position, bool starts) {
-    live.erase(position);
-    if (!starts) return;
-    auto at = live.insert(position).first;
-    if (at != live.begin()) stacking.below[position].push_back(*std::prev(at));
-    if (std::next(at) != live.end()) stacking.below[*std::next(at)].push_back(position);
-  });
-  return stacking;
-}
-
 double stacked_height(const Stacking& stacking, const std::vector<PackItem>& items) {
   std::vector<int64_t> ends;
   int64_t height = 1;
@@ -44,6 +24,39 @@ double stacked_height(const Stacking& stacking, const std::vector<PackItem>& ite
 }
 
 }  // namespace
+
+Stacking stacking_of(const std::vector<PackItem>& items, const std::vector<int64_t>& offsets,
+                     const std::vector<PackOverlap>& overlaps) {
+  Stacking stacking{std::vector<size_t>(items.size())};
+  std::iota(stacking.rising.begin(), stacking.rising.end(), 0);
+  std::stable_sort(stacking.rising.begin(), stacking.rising.end(),
+                   [&](size_t a, size_t b) { return offsets[a] < offsets[b]; });
+  for (const PackOverlap& each : overlaps) {
+    int64_t distance = offsets[each.upper] - offsets[each.lower];
+    if (distance > 0 && distance < items[each.lower].bytes) stacking.overlaps.push_back(each);
+  }
+  std::vector<PackItem> sorted;
+  sorted.reserve(items.size());
+  for (size_t item : stacking.rising) sorted.push_back(items[item]);
+  stacking.below.resize(items.size());
+  auto link = [&](size_t lower, size_t upper) {
+    if (offsets[stacking.rising[lower]] + sorted[lower].bytes <= offsets[stacking.rising[upper]])
+      stacking.below[upper].push_back(lower);
+  };
+  const int reach = stacking.overlaps.empty() ? 1 : 2;
+  std::set<size_t> live;
+  sweep_items(sorted, [&](size_t position, bool starts) {
+    live.erase(position);
+    if (!starts) return;
+    auto lower = live.insert(position).first;
+    auto upper = std::next(lower);
+    for (int i = 0; i < reach; ++i) {
+      if (lower != live.begin()) link(*--lower, position);
+      if (upper != live.end()) link(position, *upper++);
+    }
+  });
+  return stacking;
+}
 
 Stacking choose_stacking(const std::vector<std::vector<PackItem>>& problems) {
   const std::vector<PackItem>& typical = problems[0];

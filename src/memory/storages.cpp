@@ -5,18 +5,35 @@
 
 #include "memory/borrowing.h"
 #include "memory/stacking.h"
+#include "memory/waves.h"
 
 namespace insitu::memory {
 namespace {
 
 constexpr size_t kMostItemsToProbe = 4'000;
 
-/// Something that needs room in the arena: a buffer, or the scratch of a kernel.
+/// Something that needs room in an arena: a buffer, or the scratch of a kernel.
 struct Tenant {
   Index bytes;
   StorageId buffer;
   ValueId kernel;
 };
+
+/// What is packed together.
+struct Pool {
+  std::vector<Tenant> tenants;
+  std::vector<PackItem> items;  ///< For each tenant.
+};
+
+/// The sizes that get their values during a call, in the order in which they do.
+Indices late_sizes_of(const Graph& graph) {
+  Indices sizes;
+  for_each_node(graph.body, [&](const Node& node) {
+    if (const auto* bind = std::get_if<BindSize>(&node.op)) sizes.push_back(bind->size);
+    if (const auto* loop = std::get_if<Loop>(&node.op)) sizes.push_back(loop->trip);
+  });
+  return sizes;
+}
 
 /// Sizes far from the typical ones: all small, all large, and large but for those that are
 /// typically 1, as a batch is, or the reverse.
@@ -38,29 +55,48 @@ std::vector<std::map<std::string, int64_t>> far_sizes(const Graph& graph) {
 
 class StorageAssigner {
  public:
-  StorageAssigner(const Arrangement& arrangement, Plan& plan)
-      : arrangement_(arrangement), plan_(plan), ids_(arrangement.buffers().size()) {}
+  StorageAssigner(const Arrangement& arrangement, const PlanOptions& options, Plan& plan)
+      : arrangement_(arrangement),
+        options_(options),
+        plan_(plan),
+        ids_(arrangement.buffers().size()),
+        late_sizes_(late_sizes_of(plan.graph)) {}
 
-  void run(int64_t threads, bool share) {
-    if (share) loans_ = find_loans(arrangement_);
+  void run() {
+    if (options_.reuse) loans_ = find_loans(arrangement_);
     add_buffers();
-    add_kernels(threads);
-    if (!share) {
-      for (PackItem& item : items_) item = {item.bytes, 0, 1};
+    add_kernels(options_.threads);
+    for (auto& [symbol, pool] : pools_) {
+      for (PackItem& item : pool.items) item = options_.reuse ? item : PackItem{item.bytes, 0, 1};
+      pack_arena(pool, symbol);
     }
-    pack_arena(threads);
     assign_regions();
   }
 
  private:
+  /// The position of the symbol that `bytes` is the last to wait for, if any.
+  std::optional<size_t> awaited_symbol(const Index& bytes) const {
+    if (!arrangement_.facts().depends_on_data(bytes)) return std::nullopt;
+    auto last = std::find_if(late_sizes_.rbegin(), late_sizes_.rend(),
+                             [&](const Index& size) { return bytes.uses(size); });
+    ensure(last != late_sizes_.rend(), "a size that data decides is bound");
+    const std::vector<Symbol>& symbols = plan_.graph.symbols;
+    return std::ranges::find(symbols, *last, &Symbol::size) - symbols.begin();
+  }
+
+  void add_tenant(Tenant tenant, int64_t typical, Interval when) {
+    Pool& pool = pools_[awaited_symbol(tenant.bytes)];
+    pool.tenants.push_back(std::move(tenant));
+    pool.items.push_back({typical, when.first, when.last + 1});
+  }
+
   void add_buffers() {
     for (StorageId id : arrangement_.buffers().ids()) {
       const Buffer& buffer = arrangement_.buffers()[id];
       if (buffer.members.empty() || loans_.contains(id)) continue;
       Storage storage = buffer.storage;
-      if (storage.kind == Storage::Kind::Arena) {
-        tenants_.push_back({.bytes = storage.bytes, .buffer = id});
-        items_.push_back({buffer.weight, buffer.span.first, buffer.span.last + 1});
+      if (storage.kind == Storage::Kind::Arena || storage.kind == Storage::Kind::Heap) {
+        add_tenant({.bytes = storage.bytes, .buffer = id}, buffer.weight, buffer.span);
         continue;
       }
       if (storage.kind == Storage::Kind::Constant) {
@@ -84,25 +120,22 @@ class StorageAssigner {
       const Index& scratch = kernel.schedule->scratch_bytes;
       if (scratch == 0 || std::count(kernel.erased.begin(), kernel.erased.end(), false) == 0)
         return;
-      if (auto bound = arrangement_.facts().largest(scratch)) {
-        tenants_.push_back({.bytes = *bound * thread_count(), .kernel = result});
-        items_.push_back({typical_bytes(plan_.graph, *bound, threads), when.first, when.last + 1});
-      } else {
-        kernel.scratch = plan_.storages.add({Storage::Kind::Heap, 0, scratch * thread_count()});
-      }
+      Index most = arrangement_.facts().largest(scratch).value_or(scratch);
+      add_tenant({.bytes = most * thread_count(), .kernel = result},
+                 typical_bytes(plan_.graph, most, threads), when);
     });
   }
 
   /// The items at the typical sizes, and then at others.
-  std::vector<std::vector<PackItem>> problems(int64_t threads) const {
-    std::vector<std::vector<PackItem>> all{items_};
-    if (items_.size() > kMostItemsToProbe) return all;
+  std::vector<std::vector<PackItem>> problems(const Pool& pool, int64_t threads) const {
+    std::vector<std::vector<PackItem>> all{pool.items};
+    if (pool.items.size() > kMostItemsToProbe) return all;
     for (auto& sizes : far_sizes(plan_.graph)) {
       sizes[thread_count().name()] = threads;
-      std::vector<PackItem> items = items_;
+      std::vector<PackItem> items = pool.items;
       try {
         for (size_t i = 0; i < items.size(); ++i) {
-          int64_t bytes = evaluate(tenants_[i].bytes,
+          int64_t bytes = evaluate(pool.tenants[i].bytes,
                                    [&](const AtomNode& size) { return sizes.at(size.name); });
           items[i].bytes = typical_bytes(plan_.graph, bytes);
         }
@@ -114,12 +147,34 @@ class StorageAssigner {
     return all;
   }
 
-  void pack_arena(int64_t threads) {
-    Stacking stacking = choose_stacking(problems(threads));
+  std::vector<WaveOption> find_wave_options(const Pool& pool, int64_t threads) const {
+    std::map<StorageId, size_t> items;
+    for (size_t item = 0; item < pool.tenants.size(); ++item) {
+      if (pool.tenants[item].buffer.valid()) items[pool.tenants[item].buffer] = item;
+    }
+    return wave_options(arrangement_, plan_.kernels, items, threads);
+  }
+
+  void record_waves(const Pool& pool, const std::vector<WaveOption>& taken) {
+    for (const auto& [result, operand, waves, overlap] : taken) {
+      plan_.kernels[result].waves = waves;
+      plan_.decisions[result].overlaps = operand;
+      plan_.storages[ids_[pool.tenants[overlap.upper].buffer]].overlap = {
+          ids_[pool.tenants[overlap.lower].buffer], overlap.distance};
+    }
+  }
+
+  void pack_arena(const Pool& pool, std::optional<size_t> symbol) {
+    const int64_t threads = options_.threads;
+    std::optional<WavePacking> in_waves;
+    if (options_.reuse && options_.reorder && !symbol)
+      in_waves = pack_in_waves(pool.items, find_wave_options(pool, threads));
+    Stacking stacking = in_waves ? in_waves->stacking : choose_stacking(problems(pool, threads));
     size_t first_id = plan_.storages.size();
-    for (size_t position = 0; position < items_.size(); ++position) {
-      const Tenant& tenant = tenants_[stacking.rising[position]];
-      Storage storage{Storage::Kind::Arena, 0, tenant.bytes};
+    for (size_t position = 0; position < pool.items.size(); ++position) {
+      const Tenant& tenant = pool.tenants[stacking.rising[position]];
+      Storage storage{symbol ? Storage::Kind::Heap : Storage::Kind::Arena, symbol.value_or(0),
+                      tenant.bytes};
       for (size_t lower : stacking.below[position]) {
         storage.below.push_back({static_cast<int32_t>(first_id + lower)});
       }
@@ -130,6 +185,7 @@ class StorageAssigner {
         plan_.kernels[tenant.kernel].scratch = id;
       }
     }
+    if (in_waves) record_waves(pool, in_waves->taken);
   }
 
   void assign_regions() {
@@ -148,17 +204,18 @@ class StorageAssigner {
   }
 
   const Arrangement& arrangement_;
+  PlanOptions options_;
   Plan& plan_;
   IdVector<StorageId, StorageId> ids_;  ///< From the arrangement's to the plan's.
+  Indices late_sizes_;
   std::map<StorageId, Loan> loans_;
-  std::vector<Tenant> tenants_;
-  std::vector<PackItem> items_;  ///< For each tenant.
+  std::map<std::optional<size_t>, Pool> pools_;  ///< By the symbol that each waits for.
 };
 
 }  // namespace
 
-void assign_storages(const Arrangement& arrangement, int64_t threads, bool share, Plan& plan) {
-  StorageAssigner(arrangement, plan).run(threads, share);
+void assign_storages(const Arrangement& arrangement, const PlanOptions& options, Plan& plan) {
+  StorageAssigner(arrangement, options, plan).run();
 }
 
 int64_t arena_peak(const Arrangement& arrangement) {

@@ -21,17 +21,24 @@ struct Storage {
     Output,    ///< `number` is its position.
     Constant,  ///< `number` is its position in Plan::constants.
     Arena,
-    Heap,  ///< Its size depends on data and has no bound, so it is allocated during the call.
+    Heap,  ///< Its size has no bound, and waits for the symbol at position `number`.
   };
   Kind kind = Kind::Arena;
   size_t number = 0;
-  /// An Arena's holds only Input symbols and `thread_count()`. A Heap, or an Output whose size
-  /// depends on data, is allocated just before the first node that has a result or scratch in it,
-  /// so its symbols must be bound by then. A node with blocks counts as before those blocks.
+  /// An Arena's holds only Input symbols and `thread_count()`. The Heaps of one symbol form a late
+  /// arena, which is allocated once that symbol has its value. An Output whose size depends on data
+  /// is allocated just before the first node, or node with blocks, that has a result in it.
   Index bytes;
-  /// In the arena, it starts at the highest end among these, rounded up to 64 bytes, or at zero.
+  /// In its arena, it starts at the highest end among these, rounded up to 64 bytes, or at zero.
   /// They have lower ids.
   std::vector<StorageId> below;
+  /// It also starts at least `distance` bytes above the start of `lower`, which has a lower id.
+  /// The two meet only in a kernel that reads one and writes the other, in waves.
+  struct Overlap {
+    StorageId lower;
+    int64_t distance = 0;
+  };
+  std::optional<Overlap> overlap;
 };
 
 /// Where a value's elements are: at offset + dot(indices, strides) bytes into a storage.
@@ -44,12 +51,21 @@ struct Region {
 /// By the kernel's result.
 using Schedules = IdVector<ValueId, tile::SharedSchedule>;
 
+/// A plain kernel's tiles as runs of consecutive numbers, each of which ends before the next
+/// starts. So a wave may write over what only earlier waves read.
+struct Waves {
+  size_t counter = 0;  ///< The position of the slowest loop over tiles that has several steps.
+  int64_t steps = 1;   ///< How many steps of that loop a wave takes. The last may take fewer.
+  bool are_reversed = false;
+};
+
 /// How one kernel runs.
 struct KernelPlan {
   tile::SharedSchedule schedule;
   /// For each piece: it is a copy whose elements are in place already, so it does not run.
   std::vector<bool> erased;
   std::optional<StorageId> scratch;  ///< scratch_bytes times thread_count() bytes.
+  std::optional<Waves> waves;
 };
 
 /// A reuse that was considered and not taken.
@@ -84,6 +100,7 @@ struct Decision {
   ValueId view_of;
   ValueId overwrites;
   ValueId placed_in;
+  ValueId overlaps;      ///< The dying operand that it is written over at an offset.
   bool borrows = false;  ///< It borrows an output before its time, or a donated input after it.
   bool added = false;    ///< The planner made this value.
   std::vector<Refusal> refusals;

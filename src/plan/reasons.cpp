@@ -119,6 +119,10 @@ std::string describe_home(const Plan& plan, ValueId value, const Node* node) {
   if (decision.overwrites.valid()) {
     return fmt::format("written in place over {}, in {}", name_of(plan, decision.overwrites), home);
   }
+  if (decision.overlaps.valid()) {
+    return fmt::format("written over {} at an offset, in waves that read each row first, in {}",
+                       name_of(plan, decision.overlaps), home);
+  }
   if (decision.placed_in.valid() && !plan.decisions[decision.placed_in].added) {
     return fmt::format("written straight into {}, in {}", name_of(plan, decision.placed_in), home);
   }

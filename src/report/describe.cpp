@@ -9,6 +9,10 @@
 namespace insitu {
 namespace {
 
+/// Fitted on the benchmark's models: the code that starts a piece, and that of a piece or a stage.
+constexpr int64_t kCodeBytesForLaunch = 200;
+constexpr int64_t kCodeBytesForNest = 2000;
+
 const char* kind_name(Storage::Kind kind) {
   constexpr const char* kNames[] = {"input", "output", "constant", "arena", "heap"};
   return kNames[static_cast<size_t>(kind)];
@@ -55,7 +59,16 @@ class Describer {
       while (!names.insert(name).second) name += "'";  // An output may have an input's name.
       out_.storages.push_back({name, kind_name(storage.kind), storage.bytes});
       for (StorageId lower : storage.below) out_.storages.back().below.push_back(lower.number);
+      if (storage.overlap) {
+        out_.storages.back().overlapped = storage.overlap->lower.number;
+        out_.storages.back().distance = storage.overlap->distance;
+      }
+      if (storage.kind == Storage::Kind::Heap)
+        out_.storages.back().after = graph_.symbols[storage.number].size.name();
     }
+    for (const Carry& carry : graph_.carried)
+      out_.storages[plan_.regions[graph_.body.parameters[carry.input]].storage.number].is_state =
+          true;
     for (ValueId result : graph_.body.results) is_result_[result] = 1;
     out_.steps.emplace_back("start");
     walk(graph_.body);
@@ -96,7 +109,9 @@ class Describer {
                            .view_of = name_of(decision.view_of),
                            .overwrites = name_of(decision.overwrites),
                            .placed_in = name_of(decision.placed_in),
-                           .is_constant = value.constant.has_value()};
+                           .is_constant = value.constant.has_value(),
+                           .overlaps = name_of(decision.overlaps)};
+    if (node != nullptr) out.nodes = node->sources;
     out.why = describe_value(plan_, id, node, [&](const Index& size) {
       if (size.is_constant()) return to_string(size);
       out.why_sizes.push_back(size);
@@ -109,10 +124,18 @@ class Describer {
     }
   }
 
+  void count_code(const Kernel& kernel, const KernelPlan& planned) {
+    auto pieces = std::ranges::count(planned.erased, false);
+    out_.code_bytes += kCodeBytesForLaunch * pieces;
+    if (pieces > 0 && compiled_.insert(planned.schedule.get()).second)
+      out_.code_bytes += kCodeBytesForNest * (pieces + std::ssize(kernel.locals));
+  }
+
   void add_kernel(const Node& node) {
     ValueId result = node.results[0];
     const auto& scratch = plan_.kernels[result].scratch;
     if (scratch) out_.storages[scratch->number].scratch_of = graph_.values[result].name;
+    count_code(*node.kernel(), plan_.kernels[result]);
     for (const Piece& piece : node.kernel()->pieces) {
       out_.steps.push_back(node.label);
       for (ValueId operand : operands_of_piece(node, piece)) use(operand);
@@ -155,12 +178,15 @@ class Describer {
   Description out_;
   IdVector<ValueId, int64_t> defined_at_;
   IdVector<ValueId, uint8_t> is_result_;
+  std::set<const tile::Schedule*> compiled_;  ///< Equal kernels share their code.
   ValueIds loop_reads_;
   int open_loops_ = 0;
 };
 
 }  // namespace
 
-std::string describe(const Plan& plan) { return write_description(Describer(plan).describe()); }
+Description description_of(const Plan& plan) { return Describer(plan).describe(); }
+
+std::string describe(const Plan& plan) { return write_description(description_of(plan)); }
 
 }  // namespace insitu

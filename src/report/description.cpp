@@ -10,7 +10,7 @@
 namespace insitu {
 namespace {
 
-constexpr int64_t kDescriptionVersion = 1;
+constexpr int64_t kDescriptionVersion = 2;
 constexpr int kDeepestExpression = 200;
 
 /// The one list of fields, for both directions.
@@ -22,12 +22,16 @@ void transfer(Archive& archive, T& item) {
   } else if constexpr (std::is_same_v<Plain, Description::Storage>) {
     archive.fields(item.name, item.kind, item.bytes, item.below, item.first_step, item.last_step,
                    item.scratch_of);
+    if (archive.version >= 2)
+      archive.fields(item.after, item.is_state, item.overlapped, item.distance);
   } else if constexpr (std::is_same_v<Plain, Description::Value>) {
     archive.fields(item.name, item.dtype, item.shape, item.storage, item.offset, item.strides,
                    item.step, item.view_of, item.overwrites, item.placed_in, item.why,
                    item.why_sizes, item.is_constant);
+    if (archive.version >= 2) archive.fields(item.overlaps, item.nodes);
   } else {
     archive.fields(item.sizes, item.steps, item.storages, item.values, item.no_reuse_bytes);
+    if (archive.version >= 2) archive.fields(item.code_bytes);
   }
 }
 
@@ -38,6 +42,7 @@ class DescriptionWriter {
     (put(items), ...);
   }
 
+  int64_t version = kDescriptionVersion;
   std::string text;
 
  private:
@@ -92,6 +97,8 @@ class DescriptionReader {
     skip(end - text_.data());
     return value;
   }
+
+  int64_t version = 0;
 
  private:
   void skip(size_t length) {
@@ -160,6 +167,7 @@ bool is_consistent(const Description& description) {
     const Description::Storage& storage = description.storages[id];
     consistent &= is_step(storage.first_step) && is_step(storage.last_step);
     for (size_t lower : storage.below) consistent &= lower < id;
+    consistent &= storage.overlapped < static_cast<int64_t>(id);
   }
   for (const Description::Value& value : description.values) {
     consistent &= value.storage < description.storages.size() && is_step(value.step);
@@ -177,12 +185,17 @@ std::string write_description(const Description& description) {
 
 Description read_description(std::string_view text) {
   DescriptionReader reader(text);
-  if (int64_t version = reader.number(); version != kDescriptionVersion) {
-    fail("the memory plan is described in version {}, and this insitu reads version {}", version,
-         kDescriptionVersion);
+  reader.version = reader.number();
+  if (reader.version < 1 || reader.version > kDescriptionVersion) {
+    fail("the memory plan is described in version {}, and this insitu reads up to version {}",
+         reader.version, kDescriptionVersion);
   }
   Description description;
   reader.fields(description);
+  // Version 1 allocated each of these alone.
+  for (Description::Storage& storage : description.storages) {
+    if (reader.version == 1 && storage.kind == "heap") storage.after = storage.name;
+  }
   if (!is_consistent(description)) fail_damaged();
   return description;
 }

@@ -9,6 +9,8 @@
 
 namespace insitu {
 
+struct Plan;
+
 /// What the reports need of a plan, with sizes still symbolic and without kernels or weights.
 struct Description {
   /// A sentence's place for its next size.
@@ -27,6 +29,10 @@ struct Description {
     int64_t first_step = -1;  ///< Both are included.
     int64_t last_step = -1;
     std::string scratch_of;
+    std::string after;  ///< Of a heap: the size whose late arena holds it.
+    bool is_state = false;
+    int64_t overlapped = -1;  ///< With `distance`, its Storage::overlap.
+    int64_t distance = 0;
   };
   struct Value {
     std::string name;
@@ -42,6 +48,8 @@ struct Description {
     std::string why;
     Indices why_sizes;
     bool is_constant = false;
+    std::string overlaps;
+    std::vector<std::string> nodes;  ///< The model's nodes that its kernel computes.
   };
 
   std::vector<Size> sizes;
@@ -49,7 +57,11 @@ struct Description {
   std::vector<Storage> storages;
   std::vector<Value> values;
   Index no_reuse_bytes;
+  int64_t code_bytes = 0;  ///< An estimate, since a plan is described before it has code.
 };
+
+/// What the reports need of this plan.
+Description description_of(const Plan& plan);
 
 std::string write_description(const Description& description);
 /// Throws Error if the text is damaged, or of a newer version.

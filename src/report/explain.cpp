@@ -4,8 +4,7 @@
 #include "report/description.h"
 #include "report/page.h"
 #include "report/report.h"
-#include "runtime/abi.h"
-#include "support/arithmetic.h"
+#include "report/usage.h"
 #include "support/suggest.h"
 
 namespace insitu {
@@ -24,23 +23,12 @@ std::string spell_bytes(int64_t bytes) {
 class Report {
  public:
   Report(const Description& description, const ExplainOptions& options)
-      : description_(description), options_(options) {
-    choose_sizes();
-    lay_out();
-  }
+      : description_(description),
+        options_(options),
+        usage_(description, options.at, options.threads) {}
 
   std::string text() const {
-    std::string out = fmt::format(
-        "arena          {}\nlower bound    {}, at step {} ({})\nwithout reuse  {}\n"
-        "weights        {}\nat             {} thread{}",
-        spell_bytes(arena_), spell_bytes(bound_), peak_step_,
-        printable(description_.steps.at(peak_step_)), spell_bytes(at(description_.no_reuse_bytes)),
-        spell_bytes(weights_), options_.threads, options_.threads == 1 ? "" : "s");
-    for (const Description::Size& size : description_.sizes) {
-      if (size.is_input)
-        out += fmt::format(", {} = {}", printable(size.size.name()), at(size.size));
-    }
-    out += "\n";
+    std::string out = summary();
     for (const Description::Value& value : description_.values) {
       if (value.is_constant) continue;
       out += fmt::format("\n{}: {}{} in {}, offset {}, strides {}\n  {}\n", printable(value.name),
@@ -54,18 +42,33 @@ class Report {
   Json json() const {
     Json out = {{"version", kReportVersion},
                 {"title", options_.title},
-                {"arena_bytes", arena_},
-                {"lower_bound_bytes", bound_},
+                {"arena_bytes", usage_.arena_bytes()},
+                {"lower_bound_bytes", usage_.arenas()[0].bound},
                 {"no_reuse_bytes", at(description_.no_reuse_bytes)},
-                {"weight_bytes", weights_},
-                {"peak_step", peak_step_},
+                {"weight_bytes", usage_.weight_bytes()},
+                {"late_bytes", usage_.late_bytes()},
+                {"state_bytes", usage_.state_bytes()},
+                {"output_bytes", usage_.output_bytes()},
+                {"code_bytes", description_.code_bytes},
+                {"call_bytes", usage_.call_bytes()},
+                {"total_bytes", usage_.total_bytes()},
+                {"peak_step", usage_.arenas()[0].peak_step},
                 {"threads", options_.threads},
                 {"steps", description_.steps},
                 {"sizes", Json::object()},
+                {"data_sizes", Json::object()},
+                {"late_arenas", Json::array()},
                 {"storages", Json::array()},
                 {"values", Json::object()}};
     for (const Description::Size& size : description_.sizes) {
-      if (size.is_input) out["sizes"][size.size.name()] = at(size.size);
+      out[size.is_input ? "sizes" : "data_sizes"][size.size.name()] = at(size.size);
+    }
+    for (const Usage::Arena& late : late_arenas()) {
+      out["late_arenas"].push_back({{"after", late.after},
+                                    {"bytes", late.bytes},
+                                    {"formula", to_string(late.formula)},
+                                    {"lower_bound_bytes", late.bound},
+                                    {"peak_step", late.peak_step}});
     }
     for (size_t id = 0; id < description_.storages.size(); ++id) {
       out["storages"].push_back(json_of_storage(id));
@@ -77,70 +80,47 @@ class Report {
   }
 
  private:
-  void choose_sizes() {
-    std::vector<std::string> names;
-    for (const Description::Size& size : description_.sizes) {
-      const std::string& name = size.size.name();
-      auto given = options_.at.find(name);
-      auto most = size.size.as_atom()->at_most;
-      int64_t value = given != options_.at.end() ? given->second : size.typical;
-      if (value < 0) fail("the size '{}' cannot be {}", printable(name), value);
-      if (given != options_.at.end() && most && value > *most) {
-        fail("the size '{}' is {}, over its bound of {}", printable(name), value, *most);
-      }
-      sizes_[name] = value;
-      names.push_back(name);
-    }
-    for (const auto& [name, value] : options_.at) {
-      if (sizes_.contains(name)) continue;
-      fail("the model has no symbolic size '{}'{}", printable(name), did_you_mean(name, names));
-    }
-    sizes_[thread_count().name()] = options_.threads;
-  }
-
-  int64_t at(const Index& size) const {
-    return evaluate(size, [&](const AtomNode& variable) {
-      auto found = sizes_.find(variable.name);
-      if (found == sizes_.end()) fail("the memory plan mentions an unknown size");
-      return found->second;
-    });
-  }
-
-  std::vector<int64_t> at(const Indices& sizes) const {
-    std::vector<int64_t> values;
-    for (const Index& size : sizes) values.push_back(at(size));
-    return values;
-  }
+  int64_t at(const Index& size) const { return usage_.at(size); }
+  std::vector<int64_t> at(const Indices& sizes) const { return usage_.at(sizes); }
 
   std::string spell_list(const Indices& sizes) const {
     std::vector<int64_t> values = at(sizes);
     return to_string(Indices(values.begin(), values.end()));
   }
 
-  void lay_out() {
-    std::vector<int64_t> changes(description_.steps.size() + 1);
-    std::vector<int64_t> ends;
-    for (const Description::Storage& storage : description_.storages) {
-      int64_t bytes = std::max<int64_t>(at(storage.bytes), 0);
-      int64_t offset = 0;
-      for (size_t lower : storage.below) offset = std::max(offset, ends[lower]);
-      offsets_.push_back(offset);
-      if (storage.kind == "constant") weights_ = checked_add(weights_, bytes);
-      bytes = round_up(bytes, abi::kArenaAlignment);
-      ends.push_back(checked_add(offset, bytes));
-      if (storage.kind != "arena") continue;
-      arena_ = std::max(arena_, ends.back());
-      if (storage.first_step < 0) continue;
-      changes[storage.first_step] = checked_add(changes[storage.first_step], bytes);
-      changes[storage.last_step + 1] = checked_add(changes[storage.last_step + 1], -bytes);
+  std::string summary() const {
+    const Usage::Arena& arena = usage_.arenas()[0];
+    std::string out;
+    auto line = [&](const char* title, const std::string& text) {
+      out += fmt::format("{:15}{}\n", title, text);
+    };
+    line("arena", spell_bytes(arena.bytes));
+    line("lower bound",
+         fmt::format("{}, at step {} ({})", spell_bytes(arena.bound), arena.peak_step,
+                     printable(description_.steps.at(arena.peak_step))));
+    line("without reuse", spell_bytes(at(description_.no_reuse_bytes)));
+    for (const Usage::Arena& late : late_arenas()) {
+      line("late arena", fmt::format("{}, once {} is known: {}", spell_bytes(late.bytes),
+                                     printable(late.after), printable(to_string(late.formula))));
     }
-    int64_t live = 0;
-    for (size_t step = 0; step < description_.steps.size(); ++step) {
-      live = checked_add(live, changes[step]);
-      if (live <= bound_) continue;
-      bound_ = live;
-      peak_step_ = step;
+    line("weights", spell_bytes(usage_.weight_bytes()));
+    if (usage_.state_bytes() > 0) line("state", spell_bytes(usage_.state_bytes()));
+    line("outputs", spell_bytes(usage_.output_bytes()));
+    line("code", "about " + spell_bytes(description_.code_bytes));
+    line("total", spell_bytes(usage_.total_bytes()));
+    std::string sizes =
+        fmt::format("{} thread{}", options_.threads, options_.threads == 1 ? "" : "s");
+    for (const Description::Size& size : description_.sizes) {
+      if (size.is_input ||
+          std::ranges::count(late_arenas(), size.size.name(), &Usage::Arena::after) > 0)
+        sizes += fmt::format(", {} = {}", printable(size.size.name()), at(size.size));
     }
+    line("at", sizes);
+    return out;
+  }
+
+  std::span<const Usage::Arena> late_arenas() const {
+    return std::span(usage_.arenas()).subspan(1);
   }
 
   std::string why(const Description::Value& value) const {
@@ -161,10 +141,12 @@ class Report {
     Json out = {{"name", storage.name},
                 {"kind", storage.kind},
                 {"bytes", at(storage.bytes)},
-                {"offset", offsets_[id]},
+                {"offset", usage_.offset(id)},
                 {"first_step", storage.first_step},
                 {"last_step", storage.last_step}};
     if (!storage.scratch_of.empty()) out["scratch_of"] = storage.scratch_of;
+    if (!storage.after.empty()) out["after"] = storage.after;
+    if (storage.is_state) out["carried"] = true;
     return out;
   }
 
@@ -179,17 +161,14 @@ class Report {
     if (!value.view_of.empty()) out["view_of"] = value.view_of;
     if (!value.overwrites.empty()) out["overwrites"] = value.overwrites;
     if (!value.placed_in.empty()) out["placed_in"] = value.placed_in;
+    if (!value.overlaps.empty()) out["overlaps"] = value.overlaps;
+    if (!value.nodes.empty()) out["nodes"] = value.nodes;
     return out;
   }
 
   const Description& description_;
   const ExplainOptions& options_;
-  std::map<std::string, int64_t> sizes_;
-  std::vector<int64_t> offsets_;
-  int64_t arena_ = 0;
-  int64_t bound_ = 0;
-  int64_t weights_ = 0;
-  size_t peak_step_ = 0;
+  Usage usage_;
 };
 
 }  // namespace

@@ -17,6 +17,14 @@ constexpr const char* kPageHead = R"html(<!DOCTYPE html>
   #figures span { margin-right: 24px; white-space: nowrap; display: inline-block; }
   main { display: flex; flex-direction: column; padding: 8px 20px; gap: 6px; }
   #controls { display: flex; flex-wrap: wrap; gap: 8px 20px; align-items: center; }
+  #parts { display: flex; height: 14px; margin: 8px 0 2px; }
+  #legend .key:first-child { margin-left: 0; }
+  .weights { background: #8d97a5; }
+  .state { background: #d98a6c; }
+  .late { background: #3f6fae; }
+  .outputs { background: #a9c46c; }
+  .code { background: #1c2430; }
+  svg text.name { fill: #10161f; }
   #scroll { flex: 1; min-height: 0; overflow: auto hidden; }
   aside { border-left: 1px solid #d9dee6; padding: 12px 16px; overflow: hidden auto;
           overflow-wrap: anywhere; }
@@ -35,10 +43,12 @@ constexpr const char* kPageHead = R"html(<!DOCTYPE html>
   #bound, #peak { stroke: #c2372e; stroke-dasharray: 5 3; pointer-events: none; }
   svg text.mark { fill: #c2372e; }
 </style>
-<header><h1 id="title"></h1><div id="figures"></div></header>
+<header><h1 id="title"></h1><div id="figures"></div>
+  <div id="parts" role="img" aria-label="The parts of the total"></div><div id="legend"></div></header>
 <main>
   <div id="controls">
     <input id="find" type="search" placeholder="Find a value" aria-label="Find a value">
+    <select id="arena" aria-label="Arena" hidden></select>
     <label>Zoom <input id="zoom" type="range" min="0" max="6" step="0.5" value="0"></label>
     <span class="note"><i class="key single"></i>one value<i class="key shared"></i>views and
       in-place writes<i class="key scratch"></i>scratch</span>
@@ -64,6 +74,9 @@ for (const [name, value] of Object.entries(report.values)) {
 for (const values of members.values()) values.sort((a, b) => a.step - b.step);
 const boxes = new Map();
 const MOST_SHOWN = 300;
+const arenas = [{bytes: report.arena_bytes, lower_bound_bytes: report.lower_bound_bytes,
+                 peak_step: report.peak_step}, ...report.late_arenas];
+let arena = arenas.reduce((a, b) => b.bytes > a.bytes ? b : a);
 let pinned = null;
 
 function add(parent, tag, text, className) {
@@ -91,6 +104,7 @@ function list(values) {
     add(entry, "b", value.name);
     add(entry, "span", ` ${value.dtype}[${value.shape.join(", ")}], step ${value.step}, ` +
         `offset ${value.offset}, strides [${value.strides.join(", ")}]`, "note");
+    if (value.nodes) add(entry, "div", `Nodes: ${value.nodes.join(", ")}`, "note");
     for (const sentence of value.why.split(/(?<=\.) /)) add(entry, "div", sentence);
   }
   if (values.length > MOST_SHOWN) {
@@ -111,7 +125,8 @@ function show(storage) {
 
 function find() {
   const wanted = byId("find").value.toLowerCase();
-  const matches = value => wanted !== "" && value.name.toLowerCase().includes(wanted);
+  const matches = value => wanted !== "" && 
+      [value.name, ...value.nodes ?? []].some(name => name.toLowerCase().includes(wanted));
   for (const [storage, box] of boxes) {
     box.classList.toggle("match", members.get(storage.name).some(matches));
   }
@@ -120,14 +135,24 @@ function find() {
   list([...members.values()].flat().filter(matches));
 }
 
+// A buffer has the name of the node that first fills it, cut from the left to fit.
+function label(storage, left, top, width, height) {
+  const value = members.get(storage.name)[0], room = Math.floor((width - 4) / 6.2);
+  const name = value?.nodes?.[0] ?? value?.name;
+  if (!name || room < 5 || height < 12) return;
+  draw("text", {class: "name", x: left + 3, y: top + Math.min(height / 2 + 4, 14)},
+       name.length > room ? `…${name.slice(1 - room)}` : name);
+}
+
 function plot() {
   const left = 64, top = 22, right = 12, bottom = 44;
   const width = byId("scroll").clientWidth * 2 ** byId("zoom").value;
   const height = byId("scroll").clientHeight;
-  const tallest = Math.max(report.arena_bytes, 64);
+  const tallest = Math.max(arena.bytes, 64);
   const x = step => left + step / report.steps.length * (width - left - right);
   const y = offset => height - bottom - offset / tallest * (height - top - bottom);
   byId("plot").replaceChildren();
+  boxes.clear();
   byId("plot").setAttribute("width", width);
   byId("plot").setAttribute("height", height);
   const unit = 2 ** Math.ceil(Math.log2(tallest / 8));
@@ -139,7 +164,8 @@ function plot() {
   for (let step = 0; step < report.steps.length; step += stride) {
     draw("text", {x: x(step), y: y(0) + 16}, step === 0 ? "step 0" : step);
   }
-  for (const storage of report.storages.filter(storage => storage.kind === "arena")) {
+  const isPlotted = storage => arena.after ? storage.after === arena.after : storage.kind === "arena";
+  for (const storage of report.storages.filter(isPlotted)) {
     const shared = members.get(storage.name).length > 1;
     const box = draw("rect", {
       class: storage.scratch_of ? "scratch" : shared ? "shared" : "single",
@@ -150,27 +176,43 @@ function plot() {
     box.onpointerenter = () => pinned || show(storage);
     box.onclick = () => { pinned = pinned === storage ? null : storage; show(storage); };
     boxes.set(storage, box);
+    const [boxLeft, boxTop, boxWidth, boxHeight] = ["x", "y", "width", "height"].map(key => +box.getAttribute(key));
+    label(storage, boxLeft, boxTop, boxWidth, boxHeight);
   }
-  const bound = y(report.lower_bound_bytes), peak = x(report.peak_step + 0.5);
+  const bound = y(arena.lower_bound_bytes), peak = x(arena.peak_step + 0.5);
   draw("line", {id: "bound", x1: left, x2: width - right, y1: bound, y2: bound});
   draw("line", {id: "peak", x1: peak, x2: peak, y1: top, y2: y(0) + 20});
   draw("text", {class: "mark", x: width - right, y: bound - 5, "text-anchor": "end"},
-       `bound ${size(report.lower_bound_bytes)}`);
+       `bound ${size(arena.lower_bound_bytes)}`);
   draw("text", {class: "mark", x: peak, y: y(0) + 32, "text-anchor": peak < width / 2 ? "start" : "end"},
-       `peak at step ${report.peak_step} (${report.steps[report.peak_step]})`);
+       `peak at step ${arena.peak_step} (${report.steps[arena.peak_step]})`);
   find();
 }
 
 document.title = byId("title").textContent = `${report.title || "Model"}: memory plan`;
 const figures = [["Arena", size(report.arena_bytes)], ["Bound", size(report.lower_bound_bytes)],
-                 ["Without reuse", size(report.no_reuse_bytes)], ["Weights", size(report.weight_bytes)],
+                 ["Without reuse", size(report.no_reuse_bytes)], ["Total", size(report.total_bytes)],
                  ["Threads", report.threads], ...Object.entries(report.sizes)];
 for (const [name, figure] of figures) add(add(byId("figures"), "span", `${name} `), "b", figure);
+const parts = [["weights", "Weights", report.weight_bytes], ["state", "State", report.state_bytes],
+               ["single", "Arena", report.arena_bytes], ["late", "Late arenas", report.late_bytes],
+               ["outputs", "Outputs", report.output_bytes], ["code", "Code, about", report.code_bytes]];
+for (const [kind, name, bytes] of parts.filter(part => part[2] > 0)) {
+  add(byId("parts"), "div", "", kind).style.flex = `${bytes} 0 1px`;
+  add(byId("legend"), "i", "", `key ${kind}`);
+  add(add(byId("legend"), "span", `${name} `), "b", size(bytes));
+}
+for (const each of arenas) {
+  add(byId("arena"), "option", each.after ? `Late arena, at ${each.after} = ${report.data_sizes[each.after]}` : "Arena")
+      .selected = each === arena;
+}
+byId("arena").hidden = arenas.length === 1;
+byId("arena").onchange = () => { arena = arenas[byId("arena").selectedIndex]; pinned = null; plot(); };
 byId("find").oninput = find;
 byId("zoom").oninput = window.onresize = plot;
 plot();
 const atPeak = [...boxes.keys()].filter(
-    storage => storage.first_step <= report.peak_step && report.peak_step <= storage.last_step);
+    storage => storage.first_step <= arena.peak_step && arena.peak_step <= storage.last_step);
 if (atPeak.length > 0) show(atPeak.reduce((a, b) => b.bytes > a.bytes ? b : a));
 </script>
 </html>

@@ -24,6 +24,10 @@ class PlanPrinter {
     for (size_t i = 0; i < storage.below.size(); ++i) {
       text_ += (i == 0 ? ", above " : ", ") + storage_name(plan_, storage.below[i]);
     }
+    if (storage.overlap) {
+      text_ += fmt::format(", from byte {} of {}", storage.overlap->distance,
+                           storage_name(plan_, storage.overlap->lower));
+    }
     text_ += "\n";
   }
 
@@ -56,6 +60,10 @@ class PlanPrinter {
     if (erased == std::ssize(kernel.erased)) return ", erased";
     std::string text;
     if (erased > 0) text = fmt::format(", {} of {} pieces erased", erased, kernel.erased.size());
+    if (kernel.waves) {
+      text += fmt::format(", in waves of {} steps of t{}{}", kernel.waves->steps,
+                          kernel.waves->counter, kernel.waves->are_reversed ? ", last first" : "");
+    }
     return kernel.scratch ? text + ", scratch in " + storage_name(plan_, *kernel.scratch) : text;
   }
 

@@ -95,24 +95,38 @@ class ByteMachine {
     return start;
   }
 
-  void lay_out_storages() {
-    SizeFacts facts(graph_);
-    std::set<StorageId> dynamic;
+  /// Lays out the arena, or with a size the late arena that waits for it.
+  void lay_out_arena(const std::optional<Index>& size) {
+    const int64_t base = std::ssize(data_);
     for (StorageId id : plan_.storages.ids()) {
       const Storage& storage = plan_.storages[id];
-      if (storage.kind != Storage::Kind::Arena) continue;
-      blocks_[id].bytes = std::max<int64_t>(number_of(storage.bytes), 0);
+      if (storage.kind != (size ? Storage::Kind::Heap : Storage::Kind::Arena) ||
+          (size && graph_.symbols[storage.number].size != *size)) {
+        continue;
+      }
+      blocks_[id] = {base, std::max<int64_t>(number_of(storage.bytes), 0)};
       for (StorageId lower : storage.below) {
-        int64_t end = round_up(blocks_[lower].start + blocks_[lower].bytes, 64);
+        int64_t end = blocks_[lower].start + round_up(blocks_[lower].bytes, 64);
         blocks_[id].start = std::max(blocks_[id].start, end);
+      }
+      if (const auto& overlap = storage.overlap) {
+        blocks_[id].start =
+            std::max(blocks_[id].start, blocks_[overlap->lower].start + overlap->distance);
       }
       reserve(std::max<int64_t>(blocks_[id].start + blocks_[id].bytes - std::ssize(data_), 0));
     }
+  }
+
+  void lay_out_storages() {
+    SizeFacts facts(graph_);
+    std::set<StorageId> dynamic;
+    lay_out_arena({});
     for (StorageId id : plan_.storages.ids()) {
       const Storage& storage = plan_.storages[id];
-      if (storage.kind == Storage::Kind::Heap || facts.depends_on_data(storage.bytes)) {
+      if (storage.kind == Storage::Kind::Arena || storage.kind == Storage::Kind::Heap) continue;
+      if (facts.depends_on_data(storage.bytes)) {
         dynamic.insert(id);
-      } else if (storage.kind != Storage::Kind::Arena) {
+      } else {
         allocate(id);
       }
     }
@@ -319,7 +333,7 @@ class ByteMachine {
     std::vector<Tensor> operands;
     for (ValueId operand : node.operands) operands.push_back(gather(operand));
     define(result);
-    if (planned.scratch && plan_.storages[*planned.scratch].kind == Storage::Kind::Arena) {
+    if (planned.scratch) {
       std::fill_n(tags_.begin() + blocks_[*planned.scratch].start, blocks_[*planned.scratch].bytes,
                   0);
     }
@@ -372,6 +386,7 @@ class ByteMachine {
          ++trip) {
       if (trip > kLargestNumber) stop(Kind::Stray, node.operands[0], "a wild count of trips");
       sizes_[loop.trip.name()] = trip;
+      lay_out_arena(loop.trip);
       run_block(loop.body);
       hand_over(loop.body.results, loop.body.parameters);
     }
@@ -388,6 +403,7 @@ class ByteMachine {
       } else if (const auto* bind = std::get_if<BindSize>(&node.op)) {
         int64_t size = sizes_[bind->size.name()] = read_number(node.operands[0]);
         if (size < 0 || size > kLargestNumber) stop(Kind::Stray, node.operands[0], "a wild size");
+        lay_out_arena(bind->size);
       } else if (const auto* loop = std::get_if<Loop>(&node.op)) {
         run_loop(node, *loop);
       } else if (std::holds_alternative<If>(node.op)) {
