@@ -1,14 +1,13 @@
 """A folder of compiled models, each named by a hash of all that went into it.
 
-It needs no lock. An entry appears whole or not at all, and is copied when it is loaded, so any
-process may add or remove one at any time. A cache that fails costs only a compile.
+It needs no lock. An entry appears whole or not at all, and never changes while a model maps it, so
+any process may add or remove one at any time. A cache that fails costs only a compile.
 """
 
 import contextlib
 import dataclasses
 import hashlib
 import os
-import time
 from pathlib import Path
 from typing import TypeAlias
 
@@ -20,7 +19,8 @@ from insitu._options import Options
 Cache: TypeAlias = bool | str | os.PathLike[str] | None
 
 _DEFAULT_LIMIT = 4 << 30
-_SECONDS_WORTH_KEEPING = 0.1
+_MOST_ENTRIES = 4096
+_PIECE_BYTES = 8 << 20
 _ENTRY_PATTERN = "[0-9a-f]" * 64 + ".insitu"
 
 
@@ -45,29 +45,42 @@ def _is_private(folder: Path) -> bool:
     return status.st_uid == os.geteuid() and status.st_mode & 0o002 == 0
 
 
-def _hash_file(path: Path) -> str:
-    if not path.is_file():
-        raise FileNotFoundError(path)
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while piece := file.read(1 << 20):
-            digest.update(piece)
-    return digest.hexdigest()
+def _hash_contents(contents: bytes | Path) -> list[bytes]:
+    """The same for a file as for its bytes. Large ones are hashed in pieces, on several threads."""
+    if isinstance(contents, Path) and not contents.is_file():
+        raise FileNotFoundError(contents)
+
+    def hash_piece(start: int) -> bytes:
+        if isinstance(contents, bytes):
+            return hashlib.sha256(memoryview(contents)[start : start + _PIECE_BYTES]).digest()
+        digest = hashlib.sha256()
+        with contents.open("rb") as file:
+            file.seek(start)
+            for _ in range(_PIECE_BYTES >> 17):
+                digest.update(file.read(1 << 17))
+        return digest.digest()
+
+    size = len(contents) if isinstance(contents, bytes) else contents.stat().st_size
+    starts = range(0, size, _PIECE_BYTES)
+    if len(starts) <= 2:
+        return [*map(hash_piece, starts)]
+    from concurrent.futures import ThreadPoolExecutor  # It is slow to import.
+
+    with ThreadPoolExecutor(_core.resolve_threads(0)) as pool:
+        return [*pool.map(hash_piece, starts)]
 
 
 def _key_for(source: _core.Source, interface: Interface, feed: Feed, options: Options) -> str:
-    form, name, contents, constants, path, _ = source.fields()
-    files = [Path(path), *(Path(path).parent / file for file in interface.external_files)]
-    # Two builds of one version may differ.
-    build = os.stat(_core.__file__)
+    form, _, contents, constants, path, _ = source.fields()
+    external = [Path(path).parent / file for file in interface.external_files] if path else []
     threads = _core.resolve_threads(options.threads or 0)
     parts = (
-        (_core.version, build.st_size, build.st_mtime_ns),
-        _core.describe_target(options.cpu or ""),
+        Path(_core.__file__).with_name("_build.sha256").read_bytes(),
+        _core.describe_host(),
         dataclasses.replace(options, threads=threads, poison=False, flush_subnormals=False),
-        (form, os.path.basename(name), hashlib.sha256(contents).hexdigest()),
-        [(c.dtype, c.shape, hashlib.sha256(c.tobytes()).hexdigest()) for c in constants],
-        [_hash_file(file) for file in files] if path else [],
+        form,
+        [_hash_contents(each) for each in (Path(path) if path else contents, *external)],
+        [(c.dtype, c.shape, _hash_contents(c.tobytes())) for c in constants],
         feed,
     )
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
@@ -82,8 +95,8 @@ def _trim(folder: Path) -> None:
         with contextlib.suppress(FileNotFoundError):
             status = entry.stat()
             entries.append((status.st_mtime_ns, status.st_size, entry))
-    for _, size, entry in sorted(entries, reverse=True):
-        if size <= room:
+    for newer, (_, size, entry) in enumerate(sorted(entries, reverse=True)):
+        if size <= room and newer < _MOST_ENTRIES:
             room -= size
         else:
             entry.unlink(missing_ok=True)
@@ -101,10 +114,8 @@ def compile_with_cache(
             os.utime(entry)
             return _core.Model(source, options, True, _core.Source.open(str(entry)))
 
-    start = time.monotonic()
     model = _core.Model(source, options, False, None)
-    wanted = cache is not None or time.monotonic() - start >= _SECONDS_WORTH_KEEPING
-    if entry and wanted and model.is_compiled:
+    if entry and model.is_compiled:
         with contextlib.suppress(Error, OSError):
             model.save(str(entry))
             _trim(entry.parent)

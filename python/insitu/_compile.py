@@ -40,6 +40,7 @@ def compile(
     known_inputs: Mapping[str, Any] | None = None,
     typical_dims: Mapping[str, int] | None = None,
     variants: Iterable[Mapping[str, int]] | None = None,
+    max_memory: int | None = None,
 ) -> Model:
     """Compiles a model for this machine.
 
@@ -71,11 +72,12 @@ def compile(
         known_inputs: The values of inputs that decide the structure, to compile for those alone.
         typical_dims: Symbolic sizes to choose the tiles for. The code is right at any.
         variants: For each, sizes to fix in a further plan, which serves the calls that have them.
+        max_memory: The most bytes that the arena may take, at some cost in speed if need be.
     """
     options = Options(
         dims, max_dims, donate, carry, threads, opt_level, reuse, sanitize, winograd, poison,
         entry, cpu, passes, flush_subnormals, precision, weights, state_dtype, last_position,
-        known_inputs, typical_dims, variants,
+        known_inputs, typical_dims, variants, max_memory,
     )  # fmt: skip
     opened = open_source(source)
     interface = Interface.of(opened)

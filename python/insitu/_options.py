@@ -52,6 +52,7 @@ class Options:
     known_inputs: Any = None
     typical_dims: Mapping[str, int] | None = None
     variants: Iterable[Mapping[str, int]] | None = None
+    max_memory: int | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle from an earlier release lacks the later fields."""
@@ -74,6 +75,8 @@ class Options:
         self.variants = [sizes(dims) for dims in self.variants or ()]
         self.threads = whole_number("threads", self.threads or 0)
         self.opt_level = min(whole_number("opt_level", self.opt_level), 2)
+        if self.max_memory is not None:
+            self.max_memory = whole_number("max_memory", self.max_memory)
         self.cpu = self.cpu or ""
         self.precision = str(self.precision)
         self.weights = str(self.weights or "")

@@ -21,6 +21,20 @@ constexpr const char* kHelpFooter = R"(Examples:
 Exit status: 0 done; 1 a fault in the model, an input or a file; 2 a wrong command line;
 3 an unsafe in-place call in the program; 70 a fault of insitu's own.)";
 
+int64_t parse_bytes(const std::string& text) {
+  double count = -1;
+  const char* end = text.data() + text.size();
+  const char* unit = std::from_chars(text.data(), end, count).ptr;
+  const std::map<std::string, double> units = {
+      {"", 1},       {"B", 1},    {"K", 0x1p10},   {"KiB", 0x1p10}, {"KB", 1e3},     {"kB", 1e3},
+      {"M", 0x1p20}, {"MB", 1e6}, {"MiB", 0x1p20}, {"G", 0x1p30},   {"GiB", 0x1p30}, {"GB", 1e9}};
+  const auto found = units.find(CLI::detail::trim_copy({unit, end}));
+  if (found != units.end() && count >= 0 && count * found->second < 0x1p63)
+    return static_cast<int64_t>(count * found->second);
+  throw UsageError(
+      fmt::format("--max-memory takes bytes, as 4000000, 512KiB or 4.5MiB, not '{}'", text));
+}
+
 /// Adds one subcommand's flags. Every value arrives as text, which keeps CLI11's templates few.
 class Flags {
  public:
@@ -145,6 +159,8 @@ void Flags::compiling() {
                dims[size] = parse_number<int64_t>("--variant", value, 0, INT64_MAX);
              }
            });
+  repeated("--max-memory", "BYTES", "The most working memory, as 4000000 or 4MiB",
+           [&most = options.max_memory](const std::string& given) { most = parse_bytes(given); });
   text("--cpu", "NAME", "The CPU, as LLVM names it (default: this one)", options.cpu);
   text("--target", "TRIPLE", "x86_64-linux-gnu or aarch64-linux-gnu", options.triple);
   text("--entry", "NAME", "The function of a Relax module (default: main)", options.import.entry);

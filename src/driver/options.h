@@ -30,6 +30,7 @@ struct CompileOptions {
   int opt_level = 2;
   /// The graph passes to run in place of those that `opt_level` implies.
   std::optional<std::vector<std::string>> passes;
+  std::optional<int64_t> max_memory;  ///< The most bytes that the arena may take.
   bool reuse = true;
   bool winograd = true;
   std::string precision = "float32";  ///< Or "bfloat16": what products with weights multiply in.

@@ -7,6 +7,7 @@
 #include "check/checker.h"
 #include "driver/assemble.h"
 #include "driver/decoding.h"
+#include "driver/memory_limit.h"
 #include "driver/tiles.h"
 #include "driver/variants.h"
 #include "emit/codegen.h"
@@ -18,6 +19,7 @@
 #include "runtime/constant_pool.h"
 #include "runtime/executable.h"
 #include "support/interruption.h"
+#include "support/residency.h"
 #include "support/suggest.h"
 #include "transform/optimize.h"
 #include "tvm/requests.h"
@@ -102,12 +104,49 @@ OptimizeOptions optimize_options(const Target& target, const CompileOptions& opt
           .weight_bits = options.weights.empty() ? 0 : std::stoi(options.weights.substr(3))};
 }
 
+/// What a pass has read of the model's file need not stay beside the weights that it has made.
+void evict_source_pages(const Graph& graph) {
+  std::set<std::shared_ptr<void>, std::owner_less<>> owners;
+  for (const Value& value : graph.values) {
+    if (value.constant && maps_file(value.constant->owner)) owners.insert(value.constant->owner);
+  }
+  std::ranges::for_each(owners, evict_file_pages);
+}
+
 void verify_after(const Pass& pass, const Graph& graph) {
   try {
     verify(graph);
   } catch (const InternalError& error) {
     throw InternalError(fmt::format("after the pass {}: {}", pass.name, error.what()));
   }
+}
+
+void run_passes(Graph& graph, const OptimizeOptions& optimize, const CompileOptions& options) {
+  const bool verifies = std::getenv("INSITU_VERIFY_PASSES") != nullptr;
+  if (options.on_graph) options.on_graph("", graph);
+  for (const Pass& pass : chosen_passes(options)) {
+    announce(options, pass.name);
+    pass.run(graph, optimize);
+    evict_source_pages(graph);
+    if (options.on_graph) options.on_graph(pass.name, graph);
+    if (verifies) verify_after(pass, graph);
+  }
+}
+
+Plan schedule_and_plan(Graph graph, const Target& target, const CompileOptions& options) {
+  announce(options, "schedule");
+  Schedules schedules = schedule_kernels(graph, target);
+  announce(options, "check-tiles");
+  for (const std::string& note : check_tiles(graph, schedules, target)) {
+    if (options.on_note) options.on_note(note);
+  }
+  announce(options, "plan");
+  Plan plan = plan_memory(
+      std::move(graph), schedules, copy_scheduler(target),
+      {.reuse = options.reuse, .reorder = options.opt_level > 0, .threads = target.threads});
+  announce(options, "check");
+  check_plan(plan);
+  return plan;
 }
 
 std::vector<std::pair<std::string, Tensor>> interpret_graph(const Graph& graph,
@@ -160,32 +199,16 @@ Graph read_graph(const ModelSource& source, CompileOptions& options,
 }
 
 void optimize_graph(Graph& graph, const Target& target, const CompileOptions& options) {
-  const bool verifies = std::getenv("INSITU_VERIFY_PASSES") != nullptr;
-  const OptimizeOptions settings = optimize_options(target, options);
-  if (options.on_graph) options.on_graph("", graph);
-  for (const Pass& pass : chosen_passes(options)) {
-    announce(options, pass.name);
-    pass.run(graph, settings);
-    if (options.on_graph) options.on_graph(pass.name, graph);
-    if (verifies) verify_after(pass, graph);
-  }
+  run_passes(graph, optimize_options(target, options), options);
 }
 
 Plan plan_graph(Graph graph, const Target& target, const CompileOptions& options) {
-  optimize_graph(graph, target, options);
-  announce(options, "schedule");
-  Schedules schedules = schedule_kernels(graph, target);
-  announce(options, "check-tiles");
-  for (const std::string& note : check_tiles(graph, schedules, target)) {
-    if (options.on_note) options.on_note(note);
-  }
-  announce(options, "plan");
-  Plan plan = plan_memory(
-      std::move(graph), schedules, copy_scheduler(target),
-      {.reuse = options.reuse, .reorder = options.opt_level > 0, .threads = target.threads});
-  announce(options, "check");
-  check_plan(plan);
-  return plan;
+  const Planner planner = [&](Graph unplanned, const OptimizeOptions& optimize) {
+    run_passes(unplanned, optimize, options);
+    return schedule_and_plan(std::move(unplanned), target, options);
+  };
+  if (!options.max_memory) return planner(std::move(graph), optimize_options(target, options));
+  return plan_within(*options.max_memory, graph, optimize_options(target, options), planner);
 }
 
 Lowered lower_plan(const Plan& plan, const CompileOptions& options) {
@@ -208,6 +231,7 @@ Program compile_graph(Graph graph, const CompileOptions& options,
   announce(options, "link");
   std::string code =
       link_objects(objects, bundle_prefix ? LinkOutput::Relocatable : LinkOutput::SharedObject);
+  evict_code_generator(*lowered.module);
   announce(options, "assemble");
   return assemble_program(plan, lowered, std::move(code), target, options);
 }

@@ -1,9 +1,9 @@
 #include <unistd.h>
 
 #include "cli/command.h"
-#include "emit/target.h"
 #include "onnx/import.h"
 #include "python/bindings.h"
+#include "runtime/host.h"
 #include "support/suggest.h"
 
 namespace insitu::python {
@@ -70,6 +70,8 @@ CompileOptions options_from(nb::handle options) {
                       .precision = from_str(options.attr("precision")),
                       .weights = from_str(options.attr("weights")),
                       .sanitize = nb::cast<bool>(options.attr("sanitize"))};
+  if (!options.attr("max_memory").is_none())
+    read.max_memory = nb::cast<int64_t>(options.attr("max_memory"));
   read.on_stage = start_stage;
   read.import.entry = from_str(options.attr("entry"));
   read.import.dims = sizes_from(options.attr("dims"));
@@ -102,11 +104,7 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(translate_exception);
   module.attr("version") = cli::version();
 
-  module.def("describe_target", [](nb::handle cpu) {
-    const Target target = find_target("", from_str(cpu), 1);
-    return to_str(fmt::format("{} {} {} {} {}", target.triple, target.cpu, target.features,
-                              target.l1_bytes, target.l2_bytes));
-  });
+  module.def("describe_host", [] { return to_str(describe_host()); });
   module.def("onnx_operators", onnx_operators);
   module.def("run_command", run_command_from_python);
   bind_source(module);

@@ -11,6 +11,8 @@ namespace insitu {
 struct OptimizeOptions {
   Target target;
   bool winograd = true;
+  /// How many times the usual time a saving of working memory may cost.
+  double memory_weight = 1;
   DType precision = DType::F32;  ///< What products of float32 data and weights multiply in.
   int64_t weight_bits = 0;       ///< What the weights of matrices are rounded to, or 0.
 };

@@ -6,13 +6,18 @@
 #include "schedule/tiling.h"
 #include "schedule/windows.h"
 #include "transform/cpu/live_bytes.h"
+#include "transform/cpu/recompute.h"
 #include "transform/expressions.h"
 #include "transform/passes.h"
 
 namespace insitu::passes {
 namespace {
 
+/// A kernel's stages. The search for its tiles slows with each, so only the peak gets more.
 constexpr size_t kMostStages = 14;
+constexpr size_t kMostStagesAtPeak = 24;
+/// Computing a value again must save this share of the peak.
+constexpr double kLeastSavingToRecompute = 0.1;
 /// A join for memory saves at least this share of the peak, and may cost this share of that in
 /// time.
 constexpr double kLeastSaving = 0.03;
@@ -104,30 +109,41 @@ class Grouper {
   };
   using CostCache = std::unordered_map<std::string, Cost>;
 
-  Grouper(Editor& editor, const Target& target, CostCache& cache)
-      : editor_(editor), target_(target), cache_(cache) {}
+  Grouper(Editor& editor, const OptimizeOptions& options, CostCache& cache)
+      : editor_(editor), options_(options), target_(options.target), cache_(cache) {}
 
   void run(Block& block) {
     for (Node& node : block.nodes) {
-      for (Block* inner : node.blocks()) Grouper(editor_, target_, cache_).run(*inner);
-      if (node.kernel() == nullptr || !node.kernel()->is_plain()) continue;
-      for (ValueId operand : node.operands) readers_[operand].insert(&node);
-      if (editor_.is_pinned(node.results[0])) continue;
-      producers_[node.results[0]] = &node;
-      if (!is_made_for_reader(node)) largest_ = std::max(largest_, bytes_of(node.results[0]));
+      for (Block* inner : node.blocks()) Grouper(editor_, options_, cache_).run(*inner);
     }
+    find_edges(block);
     for (const auto& [value, node] : producers_) enqueue(value);
     join_for_speed();
-    for (int round = 0; round < kMostMemoryRounds; ++round) {
+    for (int round = 0; round < kMostMemoryRounds * std::min(options_.memory_weight, 4.0);
+         ++round) {
       LiveBytes live = live_bytes(block);
-      if (live.peak() < kNegligibleUnits * machine::memory_unit(target_)) break;
-      if (join_for_memory(block, live) || shrink_scratch(block, live)) continue;
+      if (live.peak() * options_.memory_weight < kNegligibleUnits * machine::memory_unit(target_))
+        break;
+      if (recompute_for_memory(block, live) || join_for_memory(block, live) ||
+          shrink_scratch(block, live))
+        continue;
       shrink_near_peak(block, live);
       break;
     }
   }
 
  private:
+  void find_edges(Block& block) {
+    readers_.clear();
+    for (Node& node : block.nodes) {
+      if (node.kernel() == nullptr || !node.kernel()->is_plain()) continue;
+      for (ValueId operand : node.operands) readers_[operand].insert(&node);
+      if (editor_.is_pinned(node.results[0])) continue;
+      producers_[node.results[0]] = &node;
+      if (!is_made_for_reader(node)) largest_ = std::max(largest_, bytes_of(node.results[0]));
+    }
+  }
+
   int64_t bytes_of(ValueId value) const {
     return editor_.typical(editor_.type(value).byte_count());
   }
@@ -150,12 +166,12 @@ class Grouper {
   }
 
   /// The value's only reader with the value's producer as stages, if such a join is allowed.
-  std::optional<Node> try_join(ValueId value) {
+  std::optional<Node> try_join(ValueId value, size_t most_stages) {
     if (!producers_.contains(value) || editor_.users(value) != 1 || readers_[value].size() != 1)
       return std::nullopt;
     const Node& producer = *producers_[value];
     const Node& reader = reader_of(value);
-    if (producer.kernel()->locals.size() + reader.kernel()->locals.size() >= kMostStages ||
+    if (producer.kernel()->locals.size() + reader.kernel()->locals.size() >= most_stages ||
         is_bound_by_weights(producer) ||
         (is_bound_by_weights(reader) && !is_made_for_reader(producer))) {
       return std::nullopt;
@@ -188,7 +204,7 @@ class Grouper {
   void join_for_speed() {
     while (!pending_.empty()) {
       ValueId value = std::get<ValueId>(pending_.extract(pending_.begin()).value());
-      std::optional<Node> joined = try_join(value);
+      std::optional<Node> joined = try_join(value, kMostStages);
       if (!joined || (!reduces(*joined->kernel()) && bytes_of(value) <= target_.l2_bytes &&
                       !is_made_for_reader(*producers_[value])))
         continue;
@@ -225,7 +241,8 @@ class Grouper {
     size_t highs = before.steps_above(goal);
     if (after.peak() > before.peak() || after.steps_above(goal) >= highs) return 0;
     double saving = std::max(1 - after.peak() / before.peak(), kLeastSaving);
-    return saving * time_for_memory - added_cycles / total_cycles() * static_cast<double>(highs);
+    return saving * time_for_memory * options_.memory_weight -
+           added_cycles / total_cycles() * static_cast<double>(highs);
   }
 
   /// Makes the join at the peak of memory that saves the most, if it costs the whole block a much
@@ -235,7 +252,7 @@ class Grouper {
     double best_merit = 0;
     for (ValueId value : before.at_peak()) {
       if (static_cast<double>(bytes_of(value)) < kLeastSaving * before.peak()) continue;
-      std::optional<Node> joined = try_join(value);
+      std::optional<Node> joined = try_join(value, kMostStagesAtPeak);
       if (!joined) continue;
       Cost cost = forecast(*joined);
       Node retired{.op = Kernel{}};
@@ -253,6 +270,30 @@ class Grouper {
     }
     if (best) commit(best->first, std::move(best->second));
     return best.has_value();
+  }
+
+  /// Computes a value twice so that it need not wait through the peak, on the terms of a join.
+  bool recompute_for_memory(Block& block, const LiveBytes& live) {
+    std::optional<Recomputation> best;
+    double best_merit = 0;
+    for (const Recomputation& each : find_recomputations(editor_, block, live.peak_step())) {
+      auto saved = static_cast<double>(each.saved_bytes);
+      // The steps at which the value is still held stay as high as they are.
+      double rest = live.peak() - saved;
+      for (size_t step = 0; step < block.nodes.size(); ++step) {
+        if (step <= each.last_early_reader || step >= each.first_late_reader)
+          rest = std::max(rest, live.at(step));
+      }
+      double saving = 1 - rest / live.peak();
+      double merit = saving * kTimeForMemory * options_.memory_weight -
+                     cost_of(block.nodes[each.producer]).cycles / total_cycles();
+      if (saving >= kLeastSavingToRecompute && merit > best_merit)
+        std::tie(best_merit, best) = std::pair(merit, each);
+    }
+    if (!best) return false;
+    recompute(editor_, block, *best);
+    find_edges(block);
+    return true;
   }
 
   /// Gives the kernel at a step smaller tiles, if `is_worth` the change from its old cost, which it
@@ -287,7 +328,7 @@ class Grouper {
   /// the arena's size.
   void shrink_near_peak(Block& block, const LiveBytes& live) {
     double near = kNearPeak * live.peak();
-    double price = kTimeForScratch * total_cycles() / live.peak();
+    double price = kTimeForScratch * options_.memory_weight * total_cycles() / live.peak();
     for (size_t step = 0; step < block.nodes.size(); ++step) {
       Node& node = block.nodes[step];
       if (live.at(step) <= near || node.kernel() == nullptr || !node.kernel()->is_plain()) continue;
@@ -375,6 +416,7 @@ class Grouper {
   }
 
   Editor& editor_;
+  const OptimizeOptions& options_;
   const Target& target_;
   CostCache& cache_;
   std::map<ValueId, Cost> costs_;
@@ -389,7 +431,7 @@ class Grouper {
 void group(Graph& graph, const OptimizeOptions& options) {
   Editor editor(graph);
   Grouper::CostCache cache;
-  Grouper(editor, options.target, cache).run(graph.body);
+  Grouper(editor, options, cache).run(graph.body);
   editor.finish();
 }
 
