@@ -5,6 +5,10 @@
 namespace insitu::loops {
 namespace {
 
+constexpr int64_t kCacheLineBytes = 64;
+/// Measured. A page ahead, it crosses the boundaries at which the hardware's prefetcher stops.
+constexpr int64_t kStreamDistance = 4096;
+
 /// The address of the first lane and the distance to the next, if the lanes are evenly spaced.
 struct Spacing {
   Index first;
@@ -68,6 +72,8 @@ Register read(Frame& frame, const Buffer& buffer, const Location& at, const Lane
     value = fetch(element, spacing->first, {});
   } else if (spacing && spacing->step == size_of(element.dtype)) {
     value = fetch(vector, spacing->first, lanes.mask);
+    if (buffer.is_streamed && spacing->first.constant_term() % kCacheLineBytes == 0)
+      w.prefetch(frame.address(buffer.base, spacing->first + kStreamDistance));
   } else if (!lanes.mask && !varies_beyond_lanes(frame, at.bytes, lanes)) {
     value = w.constant(vector, 0);
     for (int32_t lane = 0; lane < lanes.count; ++lane) {

@@ -10,9 +10,10 @@ namespace insitu::loops {
 struct Buffer {
   TensorType type;
   Register base;
-  Index offset;     ///< Of the element at index zero, from `base`.
-  Indices strides;  ///< In bytes.
-  Register tag;     ///< The value's number, if the sanitizer watches it.
+  Index offset;              ///< Of the element at index zero, from `base`.
+  Indices strides;           ///< In bytes.
+  Register tag;              ///< The value's number, if the sanitizer watches it.
+  bool is_streamed = false;  ///< By the leaf in hand.
 };
 
 /// The lanes of the vectors in an expression.

@@ -223,7 +223,7 @@ class NestWriter {
       Register stride = frame_.value(
           ceil_div(steps * step_bytes, max(ceil_div(rows_.count, nest_.row_count), 1)));
       Register address = writer_.load(kPointer, next);
-      writer_.effect(Op::Prefetch, kPointer, {address});
+      writer_.prefetch(address);
       writer_.store(writer_.offset(address, stride), next);
     };
   }
@@ -279,7 +279,7 @@ class NestWriter {
         Index bytes = substitute(bytes_at(point), {point.lanes.lane}, {0});
         auto distance = last ? (bytes - *last).as_constant() : std::nullopt;
         if (distance && std::abs(*distance) < kCacheLine) continue;
-        writer_.effect(Op::Prefetch, kPointer, {frame_.address(buffer.base, bytes)});
+        writer_.prefetch(frame_.address(buffer.base, bytes));
         last = bytes;
       }
     };
@@ -392,6 +392,10 @@ void lower_nest(TaskScope& scope, const tile::Assignment& assignment) {
     spans.push_back({first, count, assignment.box[d].extent});
   }
   scope.written = assignment.destination;
+  for (auto& [source, buffer] : scope.buffers) {
+    buffer.is_streamed = source.kind == Source::Kind::Operand &&
+                         std::ranges::count(assignment.nest->streamed, source.number) > 0;
+  }
   NestWriter(scope, assignment.piece, assignment.destination, spans, *assignment.nest)
       .outer_loops();
 }

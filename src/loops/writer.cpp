@@ -156,6 +156,10 @@ Register Writer::load_unchanging(Type type, Register address, Register mask) {
   return add_once({Op::Load, type, ids_of({address, mask})}, scopes_.size() - 1);
 }
 
+void Writer::prefetch(Register address) {
+  add_once({Op::Prefetch, kPointer, {address.id}}, scopes_.size() - 1);
+}
+
 void Writer::forget_loads() {
   std::erase_if(made_, [](const auto& entry) {
     return entry.first.first[0] == static_cast<int64_t>(Op::Load);

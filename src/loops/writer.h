@@ -57,6 +57,8 @@ class Writer {
   Register load_unchanging(Type type, Register address, Register mask = {});
   /// Memory has been written, so no earlier load may stand in for a later one.
   void forget_loads();
+  /// Into the private cache. Any address will do, since it never faults.
+  void prefetch(Register address);
   void store(Register value, Register address, Register mask = {});
 
   void loop(Register begin, Register end, const std::function<void(Register)>& body);

@@ -19,6 +19,10 @@ constexpr int64_t kMostShallowDepth = 256;
 constexpr int64_t kMostDepthToTranspose = 64;
 constexpr int64_t kMostRows = 8;
 constexpr int64_t kMostUnrolledExtent = 8;
+/// Steps that lie further apart, in bytes, skip most of what is fetched ahead of them.
+constexpr int64_t kMostStreamStride = 512;
+/// So many sums hide the latency of a product, and more would only read more panels at once.
+constexpr int64_t kVectorsForStream = 4;
 
 /// A direction that costs this share of the best so far, or more, is no better: the simpler stays.
 constexpr double kGainForDirection = 0.95;
@@ -145,6 +149,10 @@ NestModel::NestModel(const Piece& piece, const Index& destination, const Address
   std::erase_if(shape_.unrolled, [&](size_t axis) { return !spanned[axis]; });
   choose_direction(piece, spanned);
   choose_rows(piece);
+  for (const Access& access : accesses_) {
+    if (is_streamed(access) && !has(shape_.streamed, *access.operand))
+      shape_.streamed.push_back(*access.operand);
+  }
   auto is_placed = [&](size_t axis) {
     return has(shape_.rows, axis) || has(shape_.columns, axis) || has(shape_.unrolled, axis);
   };
@@ -167,7 +175,9 @@ void NestModel::measure(const Scalar& body, double share, const Addresser& addre
       accesses_.push_back({.position = address(node->source, node->indices),
                            .bytes = size_of(node.dtype()),
                            .reduced = share > 0,
-                           .in_operand = node->source.kind == Source::Kind::Operand,
+                           .operand = node->source.kind == Source::Kind::Operand
+                                          ? std::optional<size_t>(node->source.number)
+                                          : std::nullopt,
                            .guarded = body->op == ScalarOp::Guard,
                            .share = share > 0 ? share : 1});
     }
@@ -301,6 +311,7 @@ void NestModel::find_contiguous_axes(const Piece& piece) {
 
 void NestModel::read_panels(const Scalar& sum) {
   const Scalar& term = sum->args[0];
+  sums_products_ = term->args[0].get() != term->args[1].get();
   shape_.dot = contiguous_dot(sum, target_);
   if (sum->reducer == ScalarOp::Add)
     shape_.instruction = machine::product_instruction(shape_.dot, term.dtype(), target_).name;
@@ -376,6 +387,24 @@ void NestModel::follow_strided_access(const Piece& piece) {
   }
 }
 
+bool NestModel::is_streamed(const Access& access) const {
+  if (!access.operand || !access.reduced || !access.follows_lanes || access.cost > 1 ||
+      !sums_products_)
+    return false;
+  int64_t sharers = 1;
+  for (const Index& axis : axes_) {
+    if (!access.position.uses(axis)) sharers *= estimate_(axis.extent());
+  }
+  Indices axes;
+  collect_axes(access.position, axes);
+  if (sharers > kMostRows ||
+      access.bytes * estimate_(product(extents_of(axes))) <= target_.l1_bytes)
+    return false;
+  auto affine = as_affine(access.position, {reduction_axes_.back()});
+  return shape_.panel > 0 || (affine && !affine->strides[0].uses_axes() &&
+                              access.bytes * estimate_(affine->strides[0]) <= kMostStreamStride);
+}
+
 void NestModel::choose_rows(const Piece& piece) {
   if (!shape_.unrolled.empty()) return;
   if (!piece.sequential.empty()) {
@@ -400,7 +429,10 @@ void NestModel::choose_rows(const Piece& piece) {
       }
     }
     int64_t count = estimate_(product(extents_of(pick(piece.axes, rows))));
-    if (count > most || (count == most && count > 1 && access.operations > 0)) {
+    bool shares_stream = count > 1 && is_streamed(access);
+    if (rows_share_stream_ && !shares_stream) continue;
+    if (shares_stream || count > most || (count == most && count > 1 && access.operations > 0)) {
+      rows_share_stream_ = shares_stream;
       most = count;
       shape_.rows = rows;
       shared_bytes_ = access.bytes;
@@ -482,6 +514,9 @@ NestModel::RegisterTile NestModel::search_tiles(int64_t rows, int64_t columns) c
     int64_t block = vectors * shape_.lanes;
     bool fits = shape_.columns.empty() ? depth_ >= static_cast<double>(block) : columns >= block;
     bool odd = vectors > 1 && (vectors == 3) != in_threes;
+    if (!shape_.streamed.empty() && shape_.panel >= kVectorsForStream * shape_.lanes &&
+        block > shape_.panel)
+      break;
     // A transposition writes whole cache lines.
     bool simple = (depth_ == 0 && (shape_.rows.empty() || vectors > 2)) || shape_.lanes == 1 ||
                   !shape_.unrolled.empty();
@@ -536,10 +571,11 @@ LoopNest NestModel::schedule(const std::vector<int64_t>& extents) const {
                                          depth_ >= kMostUnrolledDepth);
   nest.prefetch =
       !nest.columns.empty() && !nest.rows.empty() && !nest.rows_outside && !rows_slide_ &&
+      nest.streamed.empty() &&
       std::any_of(accesses_.begin(), accesses_.end(), [&](const Access& access) {
         Indices axes;
         collect_axes(access.position, axes);
-        return access.reduced && access.follows_lanes && access.in_operand &&
+        return access.reduced && access.follows_lanes && access.operand &&
                access.bytes * estimate_(product(extents_of(axes))) > target_.l2_bytes / 8;
       });
   return nest;

@@ -33,6 +33,8 @@ class NestModel {
   const tile::LoopNest& shape() const { return shape_; }
   /// How many times the innermost reduction's body runs for each point.
   double depth() const { return depth_; }
+  /// Whether the rows share a streamed operand, which a tile with only some would fetch again.
+  bool rows_share_stream() const { return rows_share_stream_; }
 
  private:
   /// A load or the store.
@@ -40,7 +42,7 @@ class NestModel {
     Index position;
     int64_t bytes = 0;     ///< Of an element.
     bool reduced = false;  ///< It is inside a reduction.
-    bool in_operand = false;
+    std::optional<size_t> operand;
     bool guarded = false;
     /// An axis with a vector's worth of points, along which a load is contiguous.
     std::optional<size_t> contiguous_axis;
@@ -71,6 +73,8 @@ class NestModel {
   void choose_direction(const Piece& piece, const std::vector<bool>& spanned);
   /// Classifies the accesses for lanes along these axes, and gives the cycles for each point.
   double try_direction(const Indices& lane_axes, bool reducing);
+  /// Whether it is of a large operand, in order, and few points of the piece share each element.
+  bool is_streamed(const Access& access) const;
   void choose_rows(const Piece& piece);
   /// In a transposition, makes the innermost loop use up the cache lines that the lanes touch.
   void follow_strided_access(const Piece& piece);
@@ -93,6 +97,8 @@ class NestModel {
   mutable std::map<std::pair<int64_t, int64_t>, RegisterTile>
       best_tiles_;  ///< By rows and columns.
   Indices axes_;
+  bool sums_products_ = false;  ///< Of two different factors.
+  bool rows_share_stream_ = false;
   bool has_function_ = false;  ///< Such as exp.
   bool rows_slide_ = false;    ///< Neighbouring rows read the same vectors, as in a stencil.
   int64_t taps_ = 1;           ///< Of that stencil, along the rows.

@@ -137,7 +137,9 @@ class TileSearch {
     const LoopNest& nest = model_.shape();
     for (size_t axis = 0; axis < extents_.size(); ++axis) {
       bool leads_columns = !nest.columns.empty() && nest.columns.front() == axis;
-      spanned_.push_back(provably_at_most(piece_.axes[axis].extent(), 1) ||
+      bool shares_stream = model_.rows_share_stream() && among(nest.rows, axis) &&
+                           piece_.axes[axis].extent().is_constant();
+      spanned_.push_back(provably_at_most(piece_.axes[axis].extent(), 1) || shares_stream ||
                          among(piece_.sequential, axis) || among(nest.unrolled, axis) ||
                          (among(nest.columns, axis) && !leads_columns));
       granules_.push_back(
@@ -307,6 +309,9 @@ class TileSearch {
           std::min(sharers * windows * usage.bytes, footprint.total_bytes * cut.threads);
       return usage;
     }
+    // Each thread that takes or steals one of a window's tiles would stream its operands again.
+    if (!footprint.model->shape().streamed.empty())
+      usage.visits = std::max(usage.visits, cut.tiles);
     double visits = usage.visits * (1 + filled) / 2;
     if (footprint.need.lead > 0 && moved[cut.fastest]) {
       // The lead was found for the smallest tiles, and a thread starts over when it steals tiles.

@@ -22,6 +22,7 @@ std::string spell_nest(const LoopNest& nest) {
   if (nest.transposes) text += ", transposing";
   if (!nest.instruction.empty()) text += ", " + nest.instruction;
   if (nest.panel != 0) text += fmt::format(", panels of {}", nest.panel);
+  for (size_t operand : nest.streamed) text += fmt::format(", streaming in{}", operand);
   return nest.prefetch ? text + ", prefetch" : text;
 }
 

@@ -54,6 +54,8 @@ struct LoopNest {
   bool rows_outside = false;   ///< Whether the loop over rows encloses the loop over columns.
   bool roll_epilogue = false;  ///< What follows the reduction is a loop over the tile's rows.
   bool prefetch = false;       ///< Fetch the next panel of weights while this one is used.
+  /// The large operands that a product reads once and in order, so it fetches ahead of its loads.
+  std::vector<size_t> streamed;
   /// Rows that do not fill a register tile run singly. Otherwise the last is repeated to fill one.
   bool peels_rows = false;
   /// Loads that run along the rows are made as vectors, `lanes` rows at a time, and transposed.

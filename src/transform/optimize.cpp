@@ -12,6 +12,7 @@ const std::vector<Pass>& optimization_passes() {
       {"narrow-products", passes::narrow_products},
       {"keep-bytes", passes::keep_bytes},
       {"skip-padding", passes::skip_padding},
+      {"hoist-scales", passes::hoist_scales},
       {"fuse", passes::fuse},
       {"split-heads", passes::split_heads},
       {"defer-division", passes::defer_division},

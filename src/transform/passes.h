@@ -45,6 +45,11 @@ void skip_padding(Graph& graph, const OptimizeOptions& options);
 ///   s = sum(a[i, k] * b[k, j]);  r = max(s[i, j], 0)   =>   r = max(sum(a[i, k] * b[k, j]), 0)
 void fuse(Graph& graph, const OptimizeOptions& options);
 
+/// Scales a product in place of a factor that is stored anyway, as a cache of keys is.
+///
+///   t = k * c;  s = sum(q[i, d] * t[j, d])   =>   s = sum(q[i, d] * k[j, d]) * c
+void hoist_scales(Graph& graph, const OptimizeOptions& options);
+
 /// Gives heads that share their keys and values an axis of their own, so that they are the rows of
 /// one register tile, which loads each key once.
 ///

@@ -20,7 +20,7 @@ from insitu._source import open_source
 Arrays = dict[str, Array]
 
 # Bounds the working memory of a prompt, and how much attention is spent on masked keys.
-CHUNK_TOKENS = 256
+CHUNK_TOKENS = 128
 _TYPICAL_BATCH = 8
 _BRANCH = "use_cache_branch"
 

@@ -105,7 +105,7 @@ class FieldCutter {
   /// Takes the axis that wastes the fewest fields, and among those the last.
   bool choose_axis() {
     const Indices& steps = contraction_.sum->indices;
-    bool is_window = is_windowed(data_, steps);
+    bool is_window = is_windowed(data_, steps) && !contraction_.blocks;
     double least = 2;
     for (const Index& axis : steps) {
       auto dimension = dimension_of(axis);

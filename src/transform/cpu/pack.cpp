@@ -136,8 +136,11 @@ class Packer {
     width_ = machine::panel_for({contraction.sum.dtype(), columns, group, is_deep && !is_narrow},
                                 target_)
                  .width();
-    widens_panels_ = is_weight && is_narrow && is_float(contraction.sum.dtype()) &&
-                     fields_.empty() && rows >= kFewestRowsToWiden;
+    bool widens = is_narrow && is_float(contraction.sum.dtype()) && fields_.empty() &&
+                  rows >= kFewestRowsToWiden;
+    widens_panels_ = widens && is_weight;
+    widens_copies_ =
+        widens && !is_weight && is_float(shared.dtype()) && contraction.sum.dtype() == DType::F32;
     std::map<const ScalarNode*, Scalar> copies;
     for (const Read& read : reads_in(contraction.blocks ? contraction.blocks : contraction.sum)) {
       const Scalar& load = read.load;
@@ -230,7 +233,9 @@ class Packer {
       return in_order(extents_of(outer), panels, extents_of(reduced), lanes, extents_of(fields));
     };
     Indices shape = shape_with(ceil_div(column.extent(), width), width);
-    if (!is_weight && position_of(load) == linearize(indices, shape)) return load;
+    const Scalar element = widens_copies_ ? cast(DType::F32, load) : load;
+    if (!is_weight && !widens_copies_ && position_of(load) == linearize(indices, shape))
+      return load;
     auto motion = as_affine(position_of(load), {column});
     bool is_along_columns = motion && motion->strides[0] == 1;
     auto part = [&](const Index& first_panel, const Index& panels, const Index& lanes, bool zero) {
@@ -246,8 +251,9 @@ class Packer {
       // slow.
       if (!is_weight && !is_along_columns) place = min(place, column.extent() - 1);
       Scalar body = substitute(
-          load, concatenated(concatenated(outer, {column}), concatenated(reduced, fields)), read);
-      Scalar filler = integer(load.dtype(), 0);
+          element, concatenated(concatenated(outer, {column}), concatenated(reduced, fields)),
+          read);
+      Scalar filler = integer(element.dtype(), 0);
       if (is_weight || is_along_columns)
         body = guard(in_range(place, 0, column.extent()), body, filler);
       return Piece{axes, write, zero ? filler : body};
@@ -260,7 +266,7 @@ class Packer {
       pieces.push_back(part(whole, 1, width, true));
       pieces.push_back(part(whole, 1, rest, false));
     }
-    Scalar panels = editor_.at(add({load.dtype(), shape}, std::move(pieces)), indices);
+    Scalar panels = editor_.at(add({element.dtype(), shape}, std::move(pieces)), indices);
     if (is_weight && editor_.is_constant(value_read(panels))) {
       if (auto whole = as_whole_tensor(load, editor_.type(value_read(load)).shape, panels))
         packed_weights_.matrices[value_read(load)] = *whole;
@@ -295,6 +301,7 @@ class Packer {
   Indices fields_;   ///< The last of them, if a dot product takes it.
   int64_t width_ = 0;
   bool widens_panels_ = false;
+  bool widens_copies_ = false;  ///< Those that each call makes of a half-width operand.
   ValueIds
       released_;  ///< Weights that go at once if nothing else reads them, to keep the peak low.
 };
