@@ -33,8 +33,8 @@ with_asan_module = LD_LIBRARY_PATH=$(CURDIR)/build-asan/lib \
 fuzz_flags = -max_total_time=$(FUZZ_SECONDS) -timeout=30 -verbosity=0 -print_funcs=0 \
   -print_final_stats=1
 
-.PHONY: all packages python-build asan-build demo test lint format sanitize fuzz bench \
-  bench-generation check-generation bench-libraries wheel install clean
+.PHONY: all packages python-build asan-build demo test test-torch lint format sanitize fuzz bench \
+  bench-generation check-generation bench-libraries bench-torch wheel install clean
 
 all: packages
 	@test -f build/build.ninja || $(configure)
@@ -71,6 +71,10 @@ test: python-build $(VENV)/test.installed
 	$(ninja)
 	ctest --test-dir build --output-on-failure -j $(JOBS)
 	$(python) -m pytest -q -n $(JOBS)
+
+test-torch: python-build
+	$(ninja) _core
+	$(with_module) tools/torch_python.sh -m pytest -q -p no:logging tests/torch $(ARGS)
 
 lint: python-build $(VENV)/test.installed
 	@tools/install_packages.sh $(LINT_PACKAGES)
@@ -121,6 +125,10 @@ bench-libraries: python-build
 	@tools/install_packages.sh pocketsphinx-testdata
 	$(ninja) _core
 	$(with_module) bench/libraries.sh $(ARGS)
+
+bench-torch: python-build
+	$(ninja) _core
+	$(with_module) tools/torch_python.sh bench/torch_backend.py $(ARGS)
 
 wheel: packages $(VENV)/wheel.installed
 	rm -rf build-wheel

@@ -42,7 +42,7 @@ __all__ += _ort.__all__
 
 
 def __getattr__(name: str) -> ModuleType:
-    # These two import onnx and tvm, which need not be installed.
-    if name in ("backend", "tvm"):
+    # These import onnx, torch and tvm, which need not be installed.
+    if name in ("backend", "torch", "tvm"):
         return importlib.import_module(f"insitu.{name}")
     raise AttributeError(f"module 'insitu' has no attribute {name!r}")

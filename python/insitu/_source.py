@@ -27,7 +27,15 @@ def open_source(source: Any) -> _core.Source:
 
         text, constants = to_text(source)
         return _core.Source.from_bytes(text.encode(), "module.relax", list(constants))
+    if _is_instance(source, "torch.export", "ExportedProgram"):
+        from insitu.torch._exported import read_exported
+
+        return read_exported(source)
+    if isinstance(source, _core.Source):
+        return source
+    if _is_instance(source, "torch.nn", "Module"):
+        raise Error("give insitu torch.export.export(module, example), not the module itself")
     raise Error(
-        "a model is a path, Relax text, bytes, an onnx.ModelProto or a tvm.IRModule, "
-        f"not {type(source).__name__}"
+        "a model is a path, Relax text, bytes, an onnx.ModelProto, a tvm.IRModule or a "
+        f"torch.export.ExportedProgram, not {type(source).__name__}"
     )

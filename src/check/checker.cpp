@@ -7,6 +7,7 @@
 #include "check/storages.h"
 #include "check/tiles.h"
 #include "check/waves.h"
+#include "graph/mutation.h"
 
 namespace insitu {
 namespace {
@@ -339,7 +340,9 @@ class Walker {
       run_node(node);
       if (scope_ > 0 || graph_.carried.empty() || !can_fail(graph_, node, facts_)) continue;
       // A call that fails here must leave the state as it was.
-      for (const Carry& carry : graph_.carried) read(block.parameters[carry.input]);
+      for (const Carry& carry : graph_.carried) {
+        if (!is_mutated(graph_, carry)) read(block.parameters[carry.input]);
+      }
     }
     ++time_;
     for (ValueId result : block.results) read(result);

@@ -58,6 +58,8 @@ void mark_donated_and_carried(Graph& graph, const CompileOptions& options) {
       }
     }
     graph.carried.push_back(carry);
+    // Both at once would make it a mutated input.
+    std::erase(graph.donated, graph.body.parameters[carry.input]);
   }
 }
 

@@ -9,6 +9,7 @@
 #include "relax/import.h"
 #include "runtime/artifact.h"
 #include "support/interruption.h"
+#include "tape/import.h"
 
 namespace insitu {
 namespace {
@@ -76,6 +77,8 @@ Graph run_reader(const ModelSource& source, const ImportOptions& options) {
   if (source.format == ModelSource::Format::Relax) {
     return import_relax(source.bytes.view, source.name, options, source.constants);
   }
+  if (source.format == ModelSource::Format::Tape)
+    return import_tape(source.bytes.view, source.constants, options);
   if (!source.path.empty()) return import_onnx_file(path_to_read(source), options, source.feed);
   return import_onnx_bytes(std::as_bytes(std::span(source.bytes.view)), options, source.bytes.owner,
                            source.feed);

@@ -13,11 +13,11 @@ namespace insitu {
 
 /// A model as the user gave it.
 struct ModelSource {
-  enum class Format : uint8_t { Onnx, Relax, Artifact };
+  enum class Format : uint8_t { Onnx, Relax, Artifact, Tape };
   Format format = Format::Relax;
   std::string name;  ///< For messages.
   Bytes bytes;       ///< Empty for an ONNX file, which is mapped only while it is read.
-  std::vector<Tensor> constants;  ///< Those of a TVM module, beside its text.
+  std::vector<Tensor> constants;  ///< Those of a TVM module or a tape, beside its text.
   std::string path;               ///< Of an ONNX file: absolute.
   std::string stamp;              ///< Of an ONNX file: differs if the file has changed.
   OnnxFeed feed;

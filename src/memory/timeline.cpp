@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/mutation.h"
+
 namespace insitu::memory {
 
 Interval Interval::hull(const Interval& other) const {
@@ -19,6 +21,7 @@ Timeline::Timeline(const Graph& graph, const IdVector<ValueId, KernelPlan>& kern
   walk(graph.body, nullptr);
   // State must outlast every step that can fail, so that a failed call leaves it whole.
   for (const Carry& carry : graph.carried) {
+    if (is_mutated(graph, carry)) continue;
     lives_[graph.body.parameters[carry.input]].reads.push_back({last_failure_ + 1});
   }
   for (ValueId value : graph.values.ids()) {

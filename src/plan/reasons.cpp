@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/mutation.h"
+
 namespace insitu {
 namespace {
 
@@ -25,7 +27,8 @@ std::string describe_storage(const Plan& plan, StorageId id) {
       bool donated = std::count(graph.donated.begin(), graph.donated.end(),
                                 graph.body.parameters[storage.number]) > 0;
       const char* kind = donated ? "donated input" : "input";
-      if (is_carried_input(graph, storage.number)) kind = "carried state";
+      if (is_carried_input(graph, storage.number))
+        kind = donated ? "mutated input" : "carried state";
       return fmt::format("the {} {}", kind, storage_name(plan, id));
     }
     case Storage::Kind::Output:
@@ -209,6 +212,12 @@ std::string describe_cause(const Plan& plan, const Refusal& refusal, const SizeS
 std::string describe_value(const Plan& plan, ValueId value, const Node* node,
                            const SizeSpeller& spell) {
   std::string text = describe_home(plan, value, node);
+  const auto mutates = [&](const Carry& carry) { return is_mutated(plan.graph, carry); };
+  if (node != nullptr && node->place.line > 0 && std::ranges::any_of(plan.graph.carried, mutates)) {
+    const std::string& file = node->place.file;
+    text += fmt::format(", by {} at {}:{}", node->label, file.substr(file.rfind('/') + 1),
+                        node->place.line);
+  }
   const Refusal* previous = nullptr;
   for (const Refusal& refusal : plan.decisions[value].refusals) {
     bool continues =

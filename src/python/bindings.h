@@ -30,5 +30,6 @@ void bind_source(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_relax(nb::module_& module);
+void bind_tape(nb::module_& module);
 
 }  // namespace insitu::python

@@ -111,6 +111,7 @@ NB_MODULE(_core, module) {
   bind_model(module);
   bind_dlpack(module);
   bind_relax(module);
+  bind_tape(module);
 }
 
 }  // namespace insitu::python

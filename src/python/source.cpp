@@ -109,7 +109,7 @@ nb::tuple interface_of(const ModelSource& source) {
 }
 
 const char* format_name_of(const ModelSource& source) {
-  return std::array{"onnx", "relax", "artifact"}.at(static_cast<size_t>(source.format));
+  return std::array{"onnx", "relax", "artifact", "tape"}.at(static_cast<size_t>(source.format));
 }
 
 }  // namespace

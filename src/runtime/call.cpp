@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <utility>
 
 #include "runtime/float_mode.h"
 #include "runtime/frame.h"
@@ -38,8 +39,33 @@ void call_with_passing_state(const std::shared_ptr<const Executable>& executable
   options.state = &state;
   call(executable, others, outputs, options);
   for (const Program::Carry& carry : program.carries) {
-    outputs[carry.output] = state.read(inputs[carry.input].name);
+    const Program::Port& input = inputs[carry.input];
+    outputs[carry.output] = state.read(input.name);
+    const Argument& given = *std::ranges::find(arguments, input.name, &Argument::name);
+    if (!input.donated || !given.writable || given.swapped) continue;
+    Tensor mutated = Tensor::over(given.dtype, outputs[carry.output].shape, given.data);
+    if (!given.strides.empty()) mutated.strides.assign(given.strides.begin(), given.strides.end());
+    copy_elements(std::exchange(outputs[carry.output], {}), mutated);
   }
+}
+
+/// Whether every carried input is a mutated one, whose argument the code can write where it is.
+bool mutates_in_place(const Program& program, std::span<const Argument> arguments) {
+  std::vector<std::span<const std::byte>> footprints;
+  footprints.reserve(arguments.size());
+  for (const Argument& argument : arguments) footprints.push_back(argument.footprint());
+  // A bound on a size pads the layout that the code expects.
+  const auto is_bounded = [&](const Program::Dimension& dimension) {
+    return dimension.size >= 0 && program.sizes[dimension.size].at_most >= 0;
+  };
+  return std::ranges::all_of(program.carries, [&](const Program::Carry& carry) {
+    const Program::Port& input = program.signature.inputs[carry.input];
+    const auto given = std::ranges::find(arguments, input.name, &Argument::name);
+    if (!input.donated || given == arguments.end()) return false;
+    const auto meets = [own = given->footprint()](auto other) { return overlap(own, other); };
+    return given->writable && given->is_native() && std::ranges::none_of(input.shape, is_bounded) &&
+           std::ranges::count_if(footprints, meets) <= 1;
+  });
 }
 
 }  // namespace
@@ -204,8 +230,9 @@ void* Call::address_of_input(size_t input) {
   const std::optional<Argument>& argument = frame_->arguments[input];
   if (!argument) fail_missing(port);
   if (port.carry >= 0) {
-    if (!state_) fail("input '{}' is carried, so the call needs a state", port.name);
     const Program::Carry& carry = program_.carries[port.carry];
+    if (!state_ && port.donated) return frame_->outputs[carry.output] = argument->data;
+    if (!state_) fail("input '{}' is carried, so the call needs a state", port.name);
     State::Slot& slot = state_->slots_[port.carry];
     State::lay_out(carry, slot, frame_->sizes);
     return frame_->outputs[carry.output] = slot.tensor.owner.get();
@@ -378,7 +405,8 @@ void Call::observe(abi::Context* context, int64_t value, void* address, const in
 void call(const std::shared_ptr<const Executable>& executable, std::span<const Argument> arguments,
           std::vector<Tensor>& outputs, const CallOptions& options) {
   const Program& program = executable->program();
-  if (options.state == nullptr && !program.carries.empty()) {
+  if (options.state == nullptr && !program.carries.empty() &&
+      !mutates_in_place(program, arguments)) {
     return call_with_passing_state(executable, arguments, outputs, options);
   }
   if (options.profile != nullptr) options.profile->resize(program.steps.size());

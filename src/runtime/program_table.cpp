@@ -210,6 +210,9 @@ std::vector<Program> decode_programs(const Bytes& table, std::string_view weight
       program.constants.push_back(constant);
     }
     check_positions(program);
+    // Format 1 has no mutated inputs, and its carried ones ignore being donated.
+    for (Program::Port& input : program.signature.inputs)
+      input.donated = input.donated && (version >= 2 || input.carry < 0);
     check_same_interface(programs[0], program);
   }
   expect_whole(weight_reader.rest.view.empty());

@@ -64,6 +64,7 @@ struct Pool {
 };
 
 constinit Pool the_pool;
+constinit thread_local Team host_team = nullptr;
 
 bool steal_tiles(int64_t thief, int64_t threads) {
   for (int64_t distance = 1; distance < threads; ++distance) {
@@ -89,6 +90,20 @@ void run_share(const Launch& launch, int64_t thread) {
       previous = range.front++;
     }
   } while (steal_tiles(thread, launch.threads));
+}
+
+/// A team that is smaller than was asked for steals the shares of those who are missing.
+void run_on_team(const Launch& launch) {
+  struct Shares {
+    const Launch& launch;
+    std::atomic<int64_t> next = 0;
+  } shares{launch};
+  const auto work = [](void* data) {
+    auto& [launch, next] = *static_cast<Shares*>(data);
+    const ScopedFloatMode mode(launch.mode);
+    run_share(launch, next++);
+  };
+  host_team(work, &shares, static_cast<unsigned>(launch.threads), 0);
 }
 
 void await_offer(Mailbox& mailbox) {
@@ -165,6 +180,8 @@ void reserve_threads(int64_t threads) {
   the_pool.busy = false;
 }
 
+void use_team(Team team) { host_team = team; }
+
 void run_tiles(abi::Context* context, abi::Task task, const int64_t* arguments, int64_t tiles) {
   if (tiles <= 1 || context->threads <= 1 || tiles > UINT32_MAX || the_pool.busy.exchange(true)) {
     for (int64_t tile = 0; tile < tiles; ++tile) task(context, arguments, tile, tile - 1, 0);
@@ -180,15 +197,19 @@ void run_tiles(abi::Context* context, abi::Task task, const int64_t* arguments, 
   for (int64_t thread = 0; thread < launch.threads; ++thread) {
     Mailbox& mailbox = the_pool.mailboxes[thread];
     mailbox.tiles.store({start_of(thread), start_of(thread + 1)}, std::memory_order_relaxed);
-    if (thread == 0) continue;
+    if (thread == 0 || host_team != nullptr) continue;
     mailbox.launch = launch;
     if (mailbox.status.exchange(Mailbox::Offered) == Mailbox::Asleep) {
       mailbox.futex(FUTEX_WAKE_PRIVATE, 1);
     }
   }
-  run_share(launch, 0);
-  for (int64_t thread = 1; thread < launch.threads; ++thread) {
-    await_worker(the_pool.mailboxes[thread]);
+  if (host_team != nullptr) {
+    run_on_team(launch);
+  } else {
+    run_share(launch, 0);
+    for (int64_t thread = 1; thread < launch.threads; ++thread) {
+      await_worker(the_pool.mailboxes[thread]);
+    }
   }
   the_pool.busy.store(false, std::memory_order_release);
 }

@@ -22,6 +22,13 @@ void reserve_threads(int64_t threads);
 /// the caller's FloatMode.
 void run_tiles(abi::Context* context, abi::Task task, const int64_t* arguments, int64_t tiles);
 
+/// OpenMP's GOMP_parallel: runs `work(data)` on up to `threads` threads, and waits for them.
+using Team = void (*)(void (*work)(void*), void* data, unsigned threads, unsigned flags);
+
+/// From now on, this thread's launches run on the host's team, or with null on the pool again. A
+/// host whose own workers spin between its operators would otherwise compete with ours for cores.
+void use_team(Team team);
+
 /// Calls `work(row)`, which must not throw, for each row. A row takes about `steps` operations, and
 /// other threads join in only if there are enough of those.
 template <typename Work>

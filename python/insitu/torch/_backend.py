@@ -1,0 +1,108 @@
+"""The function that Dynamo gives each graph to."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.passes.split_module import split_module
+from torch.utils._pytree import tree_leaves
+
+from insitu.torch._errors import UnsupportedError
+from insitu.torch._graph import Refusals, example_of
+from insitu.torch._program import Program
+from insitu.torch._reader import NeedsAddresses
+from insitu.torch._runner import Runner
+from insitu.torch._settings import Settings
+from insitu.torch._sizes import hint
+from insitu.torch._tracing import placeholders, read_apart
+
+_GRADIENTS = "a call that needs gradients (for inference, call it under torch.no_grad())"
+
+
+def _tensors_of(nodes: Any) -> list[Any]:
+    return list(filter(torch.is_tensor, tree_leaves([example_of(node) for node in nodes])))
+
+
+def _needs_gradients(module: Any, inputs: Sequence[Any]) -> bool:
+    """Whether autograd would record a result, or a write to an input."""
+    nodes = list(module.graph.nodes)
+    if not torch.is_grad_enabled() and not any(
+        x.grad_fn for x in _tensors_of(nodes[len(inputs) :])
+    ):
+        return False
+    if any(x.requires_grad for x in _tensors_of(nodes[-1].all_input_nodes)):
+        return True
+    # Autograd records a write to an input, or forbids it.
+    pairs = zip(map(example_of, placeholders(module)), inputs, strict=True)
+    return any(
+        fake.grad_fn is not None and (real.grad_fn is None or fake._version != real._version)
+        for fake, real in pairs
+        if torch.is_tensor(real)
+    )
+
+
+def _is_as_given(module: Any, inputs: Sequence[Any]) -> bool:
+    """A graph's examples show its inputs as it leaves them, which may be with other strides."""
+    return all(
+        [*map(hint, (*fake.shape, *fake.stride()))] == [*map(hint, (*real.shape, *real.stride()))]
+        for fake, real in zip(map(example_of, placeholders(module)), inputs, strict=True)
+        if torch.is_tensor(real) and real.layout == torch.strided and not real.is_nested
+    )
+
+
+def _read(module: Any) -> Program | None:
+    """None if the graph can be read only once its arguments' addresses are known."""
+    context = torch._guards.TracingContext.try_get()
+    try:
+        return read_apart(module, context.fake_mode.shape_env if context else ShapeEnv())
+    except NeedsAddresses:
+        return None
+
+
+def _compile_around(module: Any, refused: set[Any], settings: Settings) -> Any:
+    """Cuts the graph into stretches, and compiles those that hold no refused node."""
+    stretches: dict[Any, int] = {}
+    number = 0  # The odd ones run in eager mode.
+    for node in module.graph.nodes:
+        if node.target is operator.getitem and not torch.is_tensor(example_of(node.args[0])):
+            # A tuple is taken apart where it is made.
+            stretches[node] = stretches[node.args[0]]
+            continue
+        if node.op not in ("placeholder", "get_attr", "output"):
+            number += (number % 2 == 1) != (node in refused)
+        stretches[node] = number
+    whole = split_module(module, None, stretches.__getitem__, keep_original_order=True)
+    for name, part in list(whole.named_children()):
+        if not name.startswith("submod_") or int(name.removeprefix("submod_")) % 2 == 1:
+            continue
+        try:
+            runner = Runner(part, _read(part), settings, is_guarded=False)
+        except UnsupportedError:
+            continue  # It takes something from a refused node that is no plain tensor.
+        delattr(whole, name)
+        setattr(whole, name, runner)
+    return whole
+
+
+def backend(
+    module: Any,
+    inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """Compiles a graph for `torch.compile`. A `mode` is Inductor's, and changes nothing here."""
+    settings = Settings(options or {})
+    try:
+        if _needs_gradients(module, inputs):
+            raise UnsupportedError(_GRADIENTS)
+        return Runner(module, _read(module) if _is_as_given(module, inputs) else None, settings)
+    except UnsupportedError as error:
+        settings.refuse(error)
+        # With autograd on, what comes between two stretches might need gradients.
+        records = any(x.requires_grad and x.grad_fn for x in _tensors_of(module.graph.nodes))
+        if isinstance(error, Refusals) and error.is_complete and not records:
+            module = _compile_around(module, error.nodes, settings)
+    return module.forward  # type: ignore[no-any-return]

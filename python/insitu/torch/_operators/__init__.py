@@ -1,0 +1,14 @@
+"""ATen's operators, a family a file. Importing a family adds it to the table."""
+
+from insitu.torch._operators import (  # noqa: F401
+    creation,
+    indexing,
+    movement,
+    network,
+    pointwise,
+    pooling,
+    reduction,
+)
+from insitu.torch._operators.table import Result, find_decomposition, find_operator
+
+__all__ = ["Result", "find_decomposition", "find_operator"]

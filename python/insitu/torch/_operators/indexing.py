@@ -1,0 +1,241 @@
+"""Operators whose indices are data. One that is out of range makes the call fail.
+
+Only `x[index]` and its assignment count a negative index from the end.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from insitu.torch._operators.table import Result, decomposes, reads
+from insitu.torch._sizes import Shape, extent, is_constant, is_empty
+from insitu.torch._tape import Indices, Piece, Scalar, Value
+
+aten = torch.ops.aten
+_COMBINERS = {
+    "add": "add", "sum": "add", "multiply": "mul", "prod": "mul", "amax": "max", "amin": "min",
+}  # fmt: skip
+
+
+def _vector(x: Value) -> Value:
+    """These operators take a tensor of no dimensions for one of one element."""
+    return x if x.rank > 0 else x.reshape([1])
+
+
+def _replaced(entries: Sequence[Any], position: int, *new: Any) -> list[Any]:
+    return [*entries[:position], *new, *entries[position + 1 :]]
+
+
+@reads("embedding")
+def embedding(out: Result, table: Value, ids: Value, *_: Any) -> Value:
+    rows = table.shape[:1]
+    return out.compute(lambda i: out.tape.look_up([ids[i[:-1]]], rows, lambda k: table[k + i[-1:]]))
+
+
+@reads("index_select")
+def index_select(out: Result, x: Value, dim: int, index: Value) -> Value:
+    x, index = _vector(x), _vector(index)
+    d = dim % x.rank
+
+    def element(i: Indices) -> Scalar:
+        return out.tape.look_up([index[[i[d]]]], [x.shape[d]], lambda k: x[_replaced(i, d, *k)])
+
+    return out.tape.compute(_replaced(x.shape, d, *index.shape), element)
+
+
+@reads("gather")
+def gather(out: Result, x: Value, dim: int, index: Value, *_: Any) -> Value:
+    x, index = _vector(x), _vector(index)
+    d = dim % x.rank
+    return out.tape.compute(
+        index.shape,
+        lambda i: out.tape.look_up([index[i]], [x.shape[d]], lambda k: x[_replaced(i, d, *k)]),
+    )
+
+
+@reads("scatter")
+def scatter(out: Result, x: Value, dim: int, index: Value, source: Any, how: Any = None) -> Value:
+    if is_empty(index.shape):
+        return x
+    tape, x, index = out.tape, _vector(x), _vector(index)
+    d = dim % x.rank
+    i, (target,) = tape.axes(index.shape), tape.axes([x.shape[d]])
+    write = _replaced(i, d, target)
+    body = _vector(source)[i] if isinstance(source, Value) else tape.scalar(source, x.dtype)
+    if how is not None:
+        body = tape.so_far(x.dtype, write).binary(_COMBINERS[how], body)
+    return tape.overwrite(x, Piece(i, write, body, [(target, index[i].to(torch.int64))], [d]))
+
+
+reads("scatter_add")(lambda *arguments: scatter(*arguments, "add"))  # type: ignore[call-arg]
+
+
+@reads("scatter_reduce")
+def scatter_reduce(
+    out: Result, x: Value, dim: int, index: Value, source: Value, how: str, include_self: bool
+) -> Value:
+    tape, reducer = out.tape, "sum" if how == "mean" else how
+    if not include_self:
+        neutral = tape.full(source.shape, tape.identity(_COMBINERS[reducer], x.dtype))
+        x = scatter(out, x, dim, index, neutral)
+    totals = _vector(scatter(out, x, dim, index, source, reducer))
+    if how != "mean":
+        return totals
+    counts = tape.full(totals.shape, tape.scalar(int(include_self)))
+    counts = scatter(out, counts, dim, index, 1, "add")
+
+    def mean(i: Indices) -> Scalar:
+        total, count = totals[i].widen(), counts[i].max(1)
+        return (
+            total / count if total.is_float else total.formula("floor_quotient", total.like(count))
+        )
+
+    return tape.compute(totals.shape, mean)
+
+
+@decomposes("index_reduce")
+def index_reduce(x: Any, dim: int, index: Any, source: Any, how: str, include_self: bool) -> Any:
+    shape = [-1 if d == dim % source.dim() else 1 for d in range(source.dim())]
+    spread = index.long().reshape(shape).expand(source.shape)
+    return x.scatter_reduce(dim, spread, source, how, include_self=include_self)
+
+
+class _Selection:
+    """What x[indices] selects, by NumPy's rules."""
+
+    def __init__(self, x: Value, indices: Sequence[Value | None]) -> None:
+        self._x = x
+        self.indices = {d: index for d, index in enumerate(indices) if index is not None}
+        self.sizes = [x.shape[d] for d in self.indices]
+        dims = list(self.indices)
+        first = dims[0] if dims[-1] - dims[0] < len(dims) else 0
+        rank = max(index.rank for index in self.indices.values())
+        self.joint = slice(first, first + rank)
+        """The dimensions that the indices broadcast to."""
+
+    def shape(self) -> Shape:
+        joint = [1] * (self.joint.stop - self.joint.start)
+        for index in self.indices.values():
+            for d, size in enumerate(index.shape, len(joint) - index.rank):
+                joint[d] = joint[d] if is_constant(size, 1) else size
+        others = [size for d, size in enumerate(self._x.shape) if d not in self.indices]
+        return [*others[: self.joint.start], *joint, *others[self.joint.start :]]
+
+    def positions(self, i: Indices) -> list[Scalar]:
+        elements = (index.broadcast_at(i[self.joint]) for index in self.indices.values())
+        pairs = zip(elements, self.sizes, strict=True)
+        return [element.to(torch.int64).formula("from_end", size) for element, size in pairs]
+
+    def place(self, i: Indices, found: Indices) -> Indices:
+        others, chosen = iter(i[: self.joint.start] + i[self.joint.stop :]), iter(found)
+        return [next(chosen if d in self.indices else others) for d in range(self._x.rank)]
+
+
+def _is_mask(index: Any) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def _without_masks(indices: Sequence[Any]) -> list[Any]:
+    return [i for each in indices for i in (each.nonzero().unbind(1) if _is_mask(each) else [each])]
+
+
+@decomposes("index.Tensor")
+def index_by_masks(x: Any, indices: Sequence[Any]) -> Any:
+    return aten.index(x, _without_masks(indices)) if any(map(_is_mask, indices)) else NotImplemented
+
+
+@reads("index.Tensor _unsafe_index")
+def index(out: Result, x: Value, indices: Sequence[Value | None]) -> Value:
+    chosen = _Selection(x, indices)
+    return out.compute(
+        lambda i: out.tape.look_up(
+            chosen.positions(i), chosen.sizes, lambda k: x[chosen.place(i, k)]
+        )
+    )
+
+
+@decomposes("index_put _index_put_impl _unsafe_index_put")
+def put_by_masks(x: Any, indices: Sequence[Any], values: Any, accumulate: bool, *_: Any) -> Any:
+    if not any(map(_is_mask, indices)):
+        return NotImplemented
+    *skipped, mask = indices
+    if values.numel() != 1 or any(index is not None for index in skipped):
+        return aten.index_put(x, _without_masks(indices), values, accumulate)
+    mask = mask.bool().reshape(*mask.shape, *[1] * (x.dim() - len(skipped) - mask.dim()))
+    fill = values.reshape(()).to(x.dtype)
+    return torch.empty_like(x).copy_(torch.where(mask, x + fill if accumulate else fill, x))
+
+
+@reads("index_put _index_put_impl _unsafe_index_put")
+def index_put(
+    out: Result, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool, *_: Any
+) -> Value:
+    tape, chosen = out.tape, _Selection(x, indices)
+    i, targets = tape.axes(chosen.shape()), tape.axes(chosen.sizes)
+    write = chosen.place(i, targets)
+    body = values.broadcast_at([0] * (values.rank - len(i)) + i).to(x.dtype)
+    if accumulate:
+        body = tape.so_far(x.dtype, write) + body
+    lookups = list(zip(targets, chosen.positions(i), strict=True))
+    return tape.overwrite(x, Piece(i, write, body, lookups, [*range(len(i))[chosen.joint]]))
+
+
+@decomposes("put")
+def put(x: Any, index: Any, source: Any, accumulate: bool) -> Any:
+    flat = aten.index_put(x.reshape(-1), [index.reshape(-1)], source.reshape(-1), accumulate)
+    return torch.empty_like(x).copy_(flat.reshape(x.shape))
+
+
+@decomposes("masked_scatter")
+def masked_scatter(x: Any, mask: Any, source: Any) -> Any:
+    x, mask = torch.broadcast_tensors(x, mask)
+    if source.numel() == 0:
+        return x.clone(memory_format=torch.contiguous_format)
+    earlier = (mask.reshape(-1).cumsum(0) - 1).clamp(min=0)
+    taken = source.reshape(-1).index_select(0, earlier).reshape(x.shape)
+    return torch.where(mask, taken, x).contiguous()
+
+
+@decomposes("masked_select")
+def masked_select(x: Any, mask: Any) -> Any:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return x.reshape(-1)[mask.reshape(-1)]
+
+
+@reads("nonzero")
+def nonzero(out: Result, x: Value) -> Value:
+    tape, count = out.tape, extent(out.fake.shape[0])
+    found = tape.value(torch.int64, [], "nonzero", _vector(x))
+    if out.symbols.is_unbound(count):
+        out.symbols.solve(count, tape.index("extent", found, 1))
+    return found.restated([max(x.rank, 1), count]).permute([1, 0])
+
+
+@reads("searchsorted")
+def search_sorted(
+    out: Result, edges: Value, x: Any, _: bool, right: bool, side: str | None, sorter: Any
+) -> Value:
+    """The position is the count of smaller edges, whatever their order."""
+    dtype = out.promoted_type(2)
+
+    def position(i: Indices) -> Scalar:
+        value = out.element(x, i, dtype)
+
+        def precedes(k: Indices) -> Scalar:
+            edge = edges[i[: edges.rank - 1] + k].to(dtype)
+            return (~(edge > value) if right or side == "right" else ~(edge >= value)).to(out.dtype)
+
+        return out.tape.fold("add", edges.shape[-1:], precedes)
+
+    most_edges = 1 << 12  # Beyond this, eager mode's bisection is far faster.
+    is_short = isinstance(edges.shape[-1], int) and edges.shape[-1] <= most_edges
+    return out.compute(position) if is_short else NotImplemented
+
+
+@decomposes("repeat_interleave.Tensor")
+def repeated_positions(counts: Any, total: Any) -> Any:
+    ends = counts.cumsum(0)
+    total = counts.sum().item() if total is None else total
+    torch._check(total >= 0)
+    return (torch.arange(total)[:, None] >= ends).sum(1, dtype=counts.dtype)

@@ -1,0 +1,319 @@
+"""Reads ATen operators onto a tape, as PyTorch dispatches them on fake tensors.
+
+PyTorch gives each result's dtype, sizes and strides, and says which results are views. So type
+promotion and aliasing are its own. An operator's values come from `_operators`, or else from one of
+PyTorch's decompositions, which is read in turn.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves
+
+from insitu.torch._errors import UnsupportedError
+from insitu.torch._operators import Result, find_decomposition, find_operator
+from insitu.torch._sizes import Size, all_same, hint, is_empty, plain
+from insitu.torch._storage import Layout, Storage
+from insitu.torch._symbols import Symbols
+from insitu.torch._tape import SYMBOLIC, Value, name_of
+
+aten = torch.ops.aten
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_MOST_DEPTH = 40
+# These tell something about a tensor that is not in its elements, or do nothing on a CPU.
+_QUERIES = {
+    "sym_size", "sym_stride", "sym_numel", "sym_storage_offset", "sym_is_contiguous", "size",
+    "stride", "numel", "dim", "storage_offset", "is_contiguous", "is_strides_like_format",
+    "is_non_overlapping_and_dense", "is_same_size", "device", "layout", "result_type",
+    "_assert_tensor_metadata", "sym_constrain_range", "sym_constrain_range_for_size",
+    "_has_compatible_shallow_copy_type", "_fused_sdp_choice",
+}  # fmt: skip
+
+
+class NeedsAddresses(Exception):
+    """The program looks at an input's storage, beyond the input's own elements."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+
+
+def require_plain(tensor: Any) -> None:
+    """Refuses all but a strided tensor in the CPU's memory."""
+    name_of(tensor.dtype)
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter, FakeTensor):
+        raise UnsupportedError(f"tensors of the class {type(tensor).__name__}")
+    device = tensor.fake_device if isinstance(tensor, FakeTensor) else tensor.device
+    if device.type != "cpu":
+        raise UnsupportedError(f"tensors on {device}")
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
+        raise UnsupportedError("sparse, nested or lazily negated tensors")
+
+
+def _tensors_in(tree: Any) -> list[Any]:
+    if isinstance(tree, torch.Tensor):
+        return [tree]
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def _is_written(argument: Any) -> bool:
+    return argument.alias_info is not None and argument.alias_info.is_write
+
+
+def _by_name(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """Every argument, in the order of the schema."""
+    return {
+        each.name: args[k] if k < len(args) else kwargs.get(each.name, each.default_value)
+        for k, each in enumerate(function._schema.arguments)
+    }
+
+
+@functools.cache
+def _is_composite(function: Any) -> bool:
+    return bool(function._can_decompose())
+
+
+@functools.cache
+def _pure_form(function: Any) -> Any:
+    """The operator that gives what this one writes to `self` or to `out`, if there is one."""
+
+    def parameters(overload: Any) -> list[str]:
+        return [str(each.type) for each in overload._schema.arguments if not each.is_out]
+
+    name = function._opname
+    if not any(each.is_out for each in function._schema.arguments):
+        name = name.replace("__i", "__", 1) if name.startswith("__i") else name.removesuffix("_")
+    packet = getattr(getattr(torch.ops, function.namespace), name, None)
+    for overload in (getattr(packet, each) for each in packet.overloads()) if packet else ():
+        if not overload._schema.is_mutable and parameters(overload) == parameters(function):
+            return overload
+    return None
+
+
+class Reader(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.symbols = Symbols()
+        self.tape = self.symbols.tape
+        self.constants: list[Any] = []
+        self.place = ("", 0)
+        """The file and the line of the user's code."""
+        self.floating: set[Storage] = set()
+        """The storages of inputs whose neighbours in memory are not known."""
+        self._storages: dict[int, tuple[Storage, Any]] = {}
+        self._depth = 0
+
+    # Tensors.
+
+    def storage_of(self, tensor: Any) -> Storage:
+        return self._storages[tensor.untyped_storage()._cdata][0]
+
+    def knows(self, tensor: Any) -> bool:
+        return tensor.untyped_storage()._cdata in self._storages
+
+    def adopt(self, tensor: Any, storage: Storage) -> None:
+        # While the fake storage is held, no other can take its address.
+        self._storages[tensor.untyped_storage()._cdata] = storage, tensor.untyped_storage()
+
+    def read(self, tensor: Any) -> Value:
+        require_plain(tensor)
+        if isinstance(tensor, FakeTensor):
+            return self.storage_of(tensor).read(Layout.of(tensor))
+        with _disable_current_modes():
+            self.constants.append(tensor.detach().clone(memory_format=torch.contiguous_format))
+        return self.tape.value(tensor.dtype, tensor.shape, "constant", len(self.constants) - 1)
+
+    def write(self, tensor: Any, value: Value) -> None:
+        self.storage_of(tensor).write(Layout.of(tensor), value.to(tensor.dtype))
+
+    def define(self, tensor: Any, contents: Value | Callable[[], Value]) -> None:
+        """Gives a new tensor its storage."""
+        require_plain(tensor)
+        layout = Layout.of(tensor)
+
+        def conformed() -> Value:
+            if is_empty(layout.shape):
+                return self.tape.full(layout.shape, self.tape.scalar(0, layout.dtype))
+            value = contents if isinstance(contents, Value) else contents()
+            if not all_same(value.shape, layout.shape):
+                value = self.tape.value(value.dtype, layout.shape, "reshape", value, layout.shape)
+            return value.to(layout.dtype)
+
+        if hint(layout.offset) == 0 and layout.is_dense(lambda a, b: hint(a) == hint(b)):
+            made = conformed() if isinstance(contents, Value) else conformed
+            return self.adopt(tensor, Storage(self.tape, layout, made))
+        count = plain(tensor.untyped_storage().nbytes() // tensor.element_size())
+        zeros = self.tape.full([count], self.tape.scalar(0, layout.dtype))
+        self.adopt(tensor, Storage(self.tape, Layout.row_major(layout.dtype, [count]), zeros))
+        self.write(tensor, conformed())
+
+    def stand_in(self, tensor: Any) -> None:
+        """Makes a result of a refused operator readable. The tape is then of no use."""
+        for size in tensor.shape:
+            if self.symbols.is_unbound(size):
+                self.symbols.solve(size, self.tape.bind_size(self.tape.scalar(0)))
+        with contextlib.suppress(UnsupportedError):
+            require_plain(tensor)
+            if not self.knows(tensor):
+                self.define(tensor, self.tape.full(tensor.shape, self.tape.scalar(0)))
+
+    # Operators.
+
+    def __torch_dispatch__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function._opname in _QUERIES or function.namespace == "profiler":
+            return function(*args, **kwargs)
+        if self._depth == 0:
+            self.tape.set_origin((function._opname, *self.place))
+        if self._depth > _MOST_DEPTH:
+            raise UnsupportedError(str(function))
+        self._depth += 1
+        try:
+            with self._autocast_within(function):
+                return self._dispatch(function, args, kwargs)
+        finally:
+            self._depth -= 1
+
+    @staticmethod
+    def _autocast_within(function: Any) -> Any:
+        """Autocast sees the parts of an operator only if it has no rule for the whole."""
+        if not torch.is_autocast_enabled("cpu") or (
+            _is_composite(function)
+            and not function.has_kernel_for_dispatch_key(torch._C.DispatchKey.AutocastCPU)
+        ):
+            return contextlib.nullcontext()
+        return torch._C._DisableAutocast()
+
+    def _dispatch(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if function._opname.startswith("as_strided") and self._depth == 1:
+            storage = self.storage_of(args[0])
+            if storage in self.floating:
+                raise NeedsAddresses(storage)
+        if own := find_decomposition(function):
+            with self:
+                result = own(*_by_name(function, args, kwargs).values())
+            if result is not NotImplemented:
+                return result
+        if operator := find_operator(function):
+            result = self._apply(operator, function, args, kwargs)
+            if result is not NotImplemented:
+                return result
+        writes = function._schema.is_mutable and torch.Tag.inplace_view not in function.tags
+        if writes and (pure := _pure_form(function)):
+            return self._mutate(pure, function, args, kwargs)
+        if _is_composite(function):
+            with self:
+                return function.decompose(*args, **kwargs)
+        if torch.Tag.nondeterministic_seeded in function.tags:
+            raise UnsupportedError(f"{function}, which draws from PyTorch's generator")
+        return self._view_or_decompose(function, args, kwargs)
+
+    def _apply(self, operator: Any, function: Any, args: Any, kwargs: Any) -> Any:
+        def read_all(argument: Any) -> Any:
+            if isinstance(argument, list | tuple):
+                return [read_all(each) for each in argument]
+            return self.read(argument) if isinstance(argument, torch.Tensor) else argument
+
+        arguments = list(_by_name(function, args, kwargs).values())
+        result = function(*args, **kwargs)
+        tensors = _tensors_in(result)
+        for tensor in tensors:
+            require_plain(tensor)
+        if tensors and all(map(self.knows, tensors)):
+            return result
+        if tensors and all(is_empty(Layout.of(tensor).shape) for tensor in tensors):
+            values = [self.tape.full([], self.tape.scalar(0))] * len(tensors)
+        else:
+            values = operator(Result(self.symbols, result, arguments), *read_all(arguments))
+        if values is NotImplemented:
+            return NotImplemented
+        if tensors:
+            listed = values if isinstance(values, list | tuple) else [values]
+            for tensor, value in zip(tensors, listed, strict=True):
+                self.define(tensor, value)
+        return result
+
+    def _mutate(self, pure: Any, function: Any, args: Any, kwargs: Any) -> Any:
+        """Everything is read before anything is written."""
+        given = _by_name(function, args, kwargs)
+        schema = function._schema.arguments
+        targets = _tensors_in([given[each.name] for each in schema if _is_written(each)])
+        kept = [each for each in schema if not each.is_out]
+        operands = [given[each.name] for each in kept]
+        if torch.Tag.pointwise in function.tags or function is aten.copy_.default:
+            for operand in _tensors_in(operands):
+                self._refuse_partial_overlap(function, targets[0], operand)
+        named = {each.name: given[each.name] for each in kept if each.kwarg_only}
+        with self:
+            results = _tensors_in(pure(*operands[: len(operands) - len(named)], **named))
+        if len(results) != len(targets):
+            raise UnsupportedError(str(function))
+        values = [self.read(result) for result in results]
+        result = function(*args, **kwargs)
+        for target, value in zip(targets, values, strict=True):
+            storage = self.storage_of(target)
+            if storage.is_empty() and not is_empty(value.shape):
+                self.define(target, value)  # An empty `out` has grown.
+            else:
+                self.write(target, value.reshape(Layout.of(target).shape))
+        return result
+
+    def _refuse_partial_overlap(self, function: Any, target: Any, operand: Any) -> None:
+        """Eager mode raises an error for this, so it is left to do so."""
+        if not isinstance(operand, FakeTensor) or operand is target:
+            return
+        if self.storage_of(operand) is not self.storage_of(target):
+            return
+        layouts = Layout.of(target), Layout.of(operand)
+        if any(is_empty(each.shape) or not each.is_dense() for each in layouts):
+            return
+
+        def bounds(layout: Layout) -> tuple[Size, Size]:
+            width = layout.dtype.itemsize
+            return layout.offset * width, (layout.offset + layout.span()) * width
+
+        (begin, end), (other_begin, other_end) = map(bounds, layouts)
+        if begin == other_begin and end == other_end:
+            overlaps = target.stride() != operand.stride()
+        else:
+            overlaps = begin < other_end and other_begin < end
+        if overlaps:
+            raise UnsupportedError(f"{function} on tensors that partly overlap")
+
+    def _view_or_decompose(self, function: Any, args: Any, kwargs: Any) -> Any:
+        decomposition = decomposition_table.get(function)
+        changes_only_strides = torch.Tag.inplace_view in function.tags
+        if function._schema.is_mutable and not changes_only_strides:
+            if decomposition is None:
+                raise UnsupportedError(str(function))
+            with self:
+                return decomposition(*args, **kwargs)
+        returns_views = any(each.alias_info is not None for each in function._schema.returns)
+        if not (decomposition or returns_views or function._opname.lstrip("_")[:7] == "unsafe_"):
+            raise UnsupportedError(str(function))
+        result = function(*args, **kwargs)
+        tensors = _tensors_in(result)
+        for tensor in tensors:
+            require_plain(tensor)
+        if tensors and all(map(self.knows, tensors)):
+            return result
+        if decomposition is None:
+            raise UnsupportedError(str(function))
+        with self:
+            parts = decomposition(*args, **kwargs)
+        if parts is NotImplemented:
+            raise UnsupportedError(str(function))
+        if not tensors or any(isinstance(n, SYMBOLIC) and n.node.hint is None
+                              for tensor in tensors for n in tensor.shape):  # fmt: skip
+            return parts
+        # The operator's own results have eager mode's strides, and alias nothing.
+        pairs = zip(tree_leaves(result), tree_leaves(parts), strict=True)
+        for tensor, part in pairs:
+            if isinstance(tensor, torch.Tensor):
+                self.define(tensor, self.read(part))
+        return result

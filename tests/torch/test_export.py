@@ -1,0 +1,76 @@
+"""`insitu.compile(torch.export.export(...))`."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from support import assert_close, small_network
+from torch.export import Dim, export
+
+import insitu
+
+WITHOUT_PYTORCH = """
+import sys, numpy, insitu
+model = insitu.load("model.insitu")
+numpy.save("y.npy", model.run({"input": numpy.load("x.npy")})["output"])
+assert "torch" not in sys.modules
+"""
+
+
+def test_an_artifact_runs_at_any_batch_size_without_pytorch(tmp_path):
+    network, x = small_network(), torch.randn(5, 3, 8, 8)
+    model = insitu.compile(export(network, (x[:2],), dynamic_shapes=({0: Dim("batch", max=8)},)))
+    assert model.inputs[0].shape == ("batch", 3, 8, 8)
+    assert_close(torch.from_numpy(model.run({"input": x[:1]})["output"]), network(x[:1]))
+    with pytest.raises(insitu.Error, match="batch <= 8"):
+        model.run({"input": torch.cat([x, x])})
+    model.save(tmp_path / "model.insitu")
+    np.save(tmp_path / "x.npy", x)
+    subprocess.run([sys.executable, "-c", WITHOUT_PYTORCH], cwd=tmp_path, check=True)
+    assert_close(torch.from_numpy(np.load(tmp_path / "y.npy")), network(x))
+
+
+class Accumulator(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.ones(3))
+
+    def forward(self, x, scale):
+        self.total += x * scale
+        x[0] = -1
+        return {"twice": self.total * 2, "rest": x[1:]}
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+def test_mutated_inputs_and_buffers(decomposed):
+    program = export(Accumulator(), (torch.ones(3), 10))
+    model = insitu.compile(program.run_decompositions() if decomposed else program)
+    x, total = np.float32([1, 2, 3]), np.float32([1, 1, 1])
+    outputs = pickle.loads(pickle.dumps(model)).run({"x": x, "total": total})
+    assert {name: y.tolist() for name, y in outputs.items()} == {
+        "twice": [22, 42, 62],
+        "rest": [2, 3],
+    }
+    assert (x.tolist(), total.tolist()) == ([-1, 2, 3], [11, 21, 31])
+
+
+def test_core_aten_of_attention_and_norms():
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
+    x = torch.randn(2, 5, 16)
+    program = export(layer, (x,), dynamic_shapes=({1: Dim("length")},)).run_decompositions()
+    x = torch.randn(2, 9, 16)
+    assert_close(torch.from_numpy(insitu.compile(program).run({"src": x})["output"]), layer(x))
+
+
+def test_refusals():
+    class Spectrum(torch.nn.Module):
+        def forward(self, x):
+            return torch.linalg.eigvalsh(x)
+
+    with pytest.raises(insitu.Error, match="cannot compile.*eigh"):
+        insitu.compile(export(Spectrum(), (torch.eye(3),)))
+    with pytest.raises(insitu.Error, match="torch.export.export"):
+        insitu.compile(Spectrum())
