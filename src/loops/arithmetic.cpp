@@ -147,6 +147,21 @@ Register lower_binary(ScalarOp op, Register a, Register b) {
   }
 }
 
+/// A float of this size has no fraction, so its lowest bits hold what is added to it, rounded.
+constexpr double kRounder = 3 << 22;
+
+/// kRounder plus the value, held to the steps that a code can lie from its zero point.
+Register steps_above_rounder(DType code, Register value, Register zero) {
+  Writer& w = *value.writer;
+  auto limit = [&](int64_t end) { return w.real(zero.type, static_cast<double>(end)) - zero; };
+  if (is_signed_integer(code)) value = select(w.apply(Op::IsNan, {value}), limit(0), value);
+  Register low = limit(ValueRange::of(code).low);
+  Register high = limit(ValueRange::of(code).high);
+  value = select(less(low, value), value, low);
+  value = select(less(value, high), value, high);
+  return value + w.real(value.type, kRounder);
+}
+
 }  // namespace
 
 DType register_dtype(DType dtype) { return is_half(dtype) ? DType::U16 : dtype; }
@@ -162,17 +177,13 @@ Register lower_operation(ScalarOp op, DType dtype, const std::vector<Register>& 
 }
 
 Register lower_quantization(DType to, Register value, Register zero) {
-  // A float of this size has no fraction, so its lowest bits hold what is added to it, rounded.
-  constexpr double kRounder = 3 << 22;
   Writer& w = *value.writer;
-  auto limit = [&](int64_t code) { return w.real(zero.type, static_cast<double>(code)) - zero; };
-  if (is_signed_integer(to)) value = select(w.apply(Op::IsNan, {value}), limit(0), value);
-  Register low = limit(ValueRange::of(to).low);
-  Register high = limit(ValueRange::of(to).high);
-  value = select(less(low, value), value, low);
-  value = select(less(value, high), value, high);
-  Register word = w.bitcast(DType::I32, value + w.real(value.type, kRounder));
+  Register word = w.bitcast(DType::I32, steps_above_rounder(to, value, zero));
   return w.convert(to, word + w.convert(DType::I32, zero));
+}
+
+Register lower_round_trip(DType through, Register value, Register zero) {
+  return steps_above_rounder(through, value, zero) - value.writer->real(value.type, kRounder);
 }
 
 Register lower_cast(DType to, DType from, Register value) {

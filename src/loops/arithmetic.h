@@ -15,6 +15,8 @@ Register lower_operation(ScalarOp op, DType dtype, const std::vector<Register>& 
 /// The byte that the float32 `value` rounds to, plus `zero`, saturated. `zero` is a float32 that
 /// holds a whole number in the byte's range.
 Register lower_quantization(DType to, Register value, Register zero);
+/// The same less `zero`, as a float32.
+Register lower_round_trip(DType through, Register value, Register zero);
 Register lower_cast(DType to, DType from, Register value);
 
 /// A function of real numbers, from Exp to Atanh, or Pow, Rem or Atan2, on float32 or float64.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "kernel/quantization.h"
 #include "kernel/small_index.h"
 #include "loops/arithmetic.h"
 #include "loops/dots.h"
@@ -61,7 +62,10 @@ Evaluator::Evaluator(TaskScope& scope, const tile::LoopNest& nest, const Scalar&
     bool rounds = node->op >= ScalarOp::Floor && node->op <= ScalarOp::Trunc;
     bool truncates =
         node->op == ScalarOp::Cast && is_float(node->args[0].dtype()) && !is_float(node.dtype());
-    if (rounds || truncates) may_fuse_ = false;
+    // A sum's own rounding already decides which way its ties fall.
+    if ((rounds && find_unconditional(ScalarOp::Reduce, node).empty()) ||
+        (truncates && !as_quantization(node)))
+      may_fuse_ = false;
   });
 }
 
@@ -156,15 +160,13 @@ Register Evaluator::compute(const Scalar& node, Point& point) {
 }
 
 Register Evaluator::quantize(const Scalar& node, Point& point) {
-  const Scalar& whole = node->args[0];
-  if (!is_integer(node.dtype()) || size_of(node.dtype()) != 1 || whole.dtype() != DType::F32)
-    return {};
-  bool has_zero = whole->op == ScalarOp::Add;
-  const Scalar& rounded = has_zero ? whole->args[0] : whole;
-  auto zeros = has_zero ? value_range(whole->args[1]) : ValueRange();
-  if (rounded->op != ScalarOp::Round || !zeros || !zeros->fits(node.dtype())) return {};
-  Register zero = has_zero ? evaluate(whole->args[1], point) : writer_.real({DType::F32}, 0);
-  return lower_quantization(node.dtype(), evaluate(rounded->args[0], point), zero);
+  auto there = as_quantization(node);
+  auto found = there ? there : as_round_trip(node);
+  if (!found) return {};
+  Register value = evaluate(found->value, point);
+  Register zero = evaluate(found->zero, point);
+  return there ? lower_quantization(found->dtype, value, zero)
+               : lower_round_trip(found->dtype, value, zero);
 }
 
 Register Evaluator::compare_alike(const Scalar& node, const Point& point) {

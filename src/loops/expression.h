@@ -57,7 +57,7 @@ class Evaluator {
  private:
   Register compute(const Scalar& node, Point& point);
   Register choose(const Scalar& node, Point& point);
-  /// A cast that rounds a float to a byte and adds a zero point, or else nothing.
+  /// A cast that ends a quantisation, or the way back from one; otherwise nothing.
   Register quantize(const Scalar& node, Point& point);
   /// A comparison of indices as one lane, if all lanes agree on it; otherwise nothing.
   Register compare_alike(const Scalar& node, const Point& point);

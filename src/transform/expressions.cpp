@@ -7,6 +7,7 @@
 #include <set>
 
 #include "kernel/interpreter.h"
+#include "kernel/quantization.h"
 #include "kernel/small_index.h"
 #include "tile/dot.h"
 
@@ -122,6 +123,22 @@ Scalar factor_load(const Editor& editor, const Scalar& factor) {
   auto is_weight = [&](const Read& read) { return editor.is_constant(value_read(read.load)); };
   return size_of(load.dtype()) <= 2 && std::ranges::all_of(reads_in(factor), is_weight) ? load
                                                                                         : Scalar();
+}
+
+/// The byte that `x` dequantises and quantises alike, or null.
+Scalar requantized_code(const Scalar& x) {
+  constexpr double kLargestScale = 1e30;
+  auto found = as_quantization(x);
+  if (!found || found->value->op != ScalarOp::Div) return {};
+  const Scalar& real = found->value->args[0];
+  const Scalar& scale = found->value->args[1];
+  if (real->op != ScalarOp::Mul || !is_constant_node(scale) || !is_constant_node(real->args[1]) ||
+      real->args[1]->bits != scale->bits)
+    return {};
+  double size = decode_float(scale->bits, DType::F32);
+  Scalar code = centred_code(real->args[0], found->zero);
+  bool is_safe = size * kLargestScale > 1 && size < kLargestScale;
+  return code && code.dtype() == x.dtype() && is_safe ? code : Scalar();
 }
 
 /// x / c as x * (1 / c), or null.
@@ -257,6 +274,10 @@ Scalar simplify_node(const Scalar& node) {
                     is_constant_node(inner->args[2]) && args[2]->bits == inner->args[2]->bits &&
                     reads_in(inner->args[0]).empty() && !contains(inner->args[0], ScalarOp::Lookup);
       return nested ? guard(args[0] & inner->args[0], inner->args[1], args[2]) : node;
+    }
+    case ScalarOp::Cast: {
+      Scalar code = requantized_code(node);
+      return code ? code : node;
     }
     case ScalarOp::Erf:
     case ScalarOp::Tanh:

@@ -15,6 +15,7 @@ const std::vector<Pass>& optimization_passes() {
       {"hoist-scales", passes::hoist_scales},
       {"fuse", passes::fuse},
       {"split-heads", passes::split_heads},
+      {"fold-requantization", passes::fold_requantization},
       {"defer-division", passes::defer_division},
       {"pool-first", passes::pool_first},
       {"layout", passes::layout},

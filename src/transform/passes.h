@@ -31,8 +31,7 @@ void narrow_products(Graph& graph, const OptimizeOptions& options);
 
 /// Dequantises in each reader, and quantises each part of a join, so that no float lies between.
 ///
-///   f = x * s;  c = concat(f, g);  y = round(c / t)   =>   y = concat(round(x * s / t), round(g /
-///   t))
+///   f = x * s;  y = round(concat(f, g) / t)   =>   y = concat(round(x * s / t), round(g / t))
 void keep_bytes(Graph& graph, const OptimizeOptions& options);
 
 /// Where much of a convolution meets only padding, computes each tap over just the data.
@@ -44,6 +43,11 @@ void skip_padding(Graph& graph, const OptimizeOptions& options);
 ///
 ///   s = sum(a[i, k] * b[k, j]);  r = max(s[i, j], 0)   =>   r = max(sum(a[i, k] * b[k, j]), 0)
 void fuse(Graph& graph, const OptimizeOptions& options);
+
+/// Moves the scale by which a product is quantised again into the constants of its epilogue.
+///
+///   round((sum * s[j] + b[j]) * 4)   =>   round(sum * s4[j] + b4[j])
+void fold_requantization(Graph& graph, const OptimizeOptions& options);
 
 /// Scales a product in place of a factor that is stored anyway, as a cache of keys is.
 ///

@@ -202,6 +202,31 @@ def test_a_convolution_in_bfloat16(run):
     assert_near(run(model, inputs, precision="bfloat16")[0], interpreted(model, inputs)[0], 0.01)
 
 
+def test_attention_and_a_wide_convolution_in_bfloat16(run):
+    text = """g (float[1,96,16,16] x) => (y) <int64[3] heads = {2, 48, 256}> {
+        c = Conv<pads = [1, 1, 1, 1]>(x, w)  k = Reshape(c, heads)
+        q = Transpose<perm = [0, 2, 1]>(k)  s = MatMul(q, k)  p = Softmax(s)  v = MatMul(p, q)
+        y = MatMul(v, head) }"""
+    model = with_weights(text, w=normal(96, 96, 3, 3) / 128, head=normal(48, 2))
+    inputs = {"x": normal(1, 96, 16, 16)}
+    exact = from_onnx_runtime(model, inputs)[0]
+    assert_near(run(model, inputs, precision="bfloat16")[0], exact, 0.02)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("zero", [0, 100])
+def test_the_way_to_codes_and_back_takes_any_float(dtype, zero):
+    text = """g (float[n] x) => (y, again) {
+        q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  again = QuantizeLinear(d, s, z)
+        n = Neg(x)  r = QuantizeLinear(n, s, z)  y = DequantizeLinear(r, s, z) }"""
+    model = with_weights(text, s=np.float32(0.3), z=np.array(zero, dtype))
+    ties = np.arange(-600, 600, dtype=np.float32) * np.float32(0.15)
+    inputs = {"x": np.concatenate([ties, np.float32([np.nan, np.inf, -np.inf, 3e38, -1e10, -0.0])])}
+    results = insitu.compile(model).run(inputs).values()
+    for result, expected in zip(results, interpreted(model, inputs), strict=True):
+        assert result.tobytes() == expected.tobytes()
+
+
 @pytest.mark.parametrize("options", [{"precision": "float16"}, {"weights": "int2"}])
 def test_other_formats_are_refused(options):
     with pytest.raises(insitu.Error, match=next(iter(options.values()))):

@@ -15,6 +15,8 @@ using tile::Dot;
 
 /// Two products of such a weight and any byte never saturate an int16.
 constexpr int64_t kLargestSmallWeight = 64;
+constexpr int64_t kFewestRowsToRound = 32;
+constexpr int64_t kWidestHead = 128;
 
 /// Rewrites one contraction.
 class FieldCutter {
@@ -39,10 +41,11 @@ class FieldCutter {
     const Index& column = piece_.axes[contraction_.lane_axis];
     DType sum = contraction_.sum.dtype();
     // A depthwise convolution has no channels to sum, and few columns leave the lanes to the sum.
-    if (weights_->op != ScalarOp::Cast || weights_.dtype() != sum ||
-        std::ranges::count(data_->indices, column) > 0 ||
+    if (std::ranges::count(data_->indices, column) > 0 ||
         2 * editor_.typical(column.extent()) < machine::lanes_for(sum, options.target))
       return {};
+    if (rounds_activations(options)) round_shared();
+    if (weights_->op != ScalarOp::Cast || weights_.dtype() != sum) return {};
     weights_ = Scalar(weights_->args[0]);
     Dot dot = sum == DType::I32 ? choose_integers(options.target) : choose_bfloat16(options);
     fields_ = tile::fields_of(dot);
@@ -65,6 +68,29 @@ class FieldCutter {
   }
 
  private:
+  /// Whether it is a product such as attention's scores, whose two operands are worth rounding.
+  bool rounds_activations(const OptimizeOptions& options) const {
+    const Indices& steps = contraction_.sum->indices;
+    if (options.precision != DType::BF16 || !machine::has_fast_bfloat16(options.target) ||
+        weights_->op != ScalarOp::Load || weights_.dtype() != DType::F32 ||
+        data_.dtype() != DType::F32 || editor_.is_constant(value_read(weights_)) ||
+        steps.size() != 1 || !dimension_of(steps[0]))
+      return false;
+    int64_t rows = 1;
+    for (const Index& axis : piece_.axes)
+      rows *= uses_axis(weights_, axis) ? 1 : editor_.typical(axis.extent());
+    // A deeper sum runs over keys, in chunks beside a softmax that works in float32.
+    auto depth = steps[0].extent().as_constant();
+    return rows >= kFewestRowsToRound && depth && *depth % 2 == 0 && *depth <= kWidestHead;
+  }
+
+  void round_shared() {
+    Indices axes = make_axes(editor_.type(value_read(weights_)).shape);
+    Scalar rounded =
+        derived_.load(axes, cast(DType::BF16, editor_.at(value_read(weights_), axes)), "rounded");
+    weights_ = cast(DType::F32, substitute(rounded, axes, weights_->indices));
+  }
+
   Dot choose_integers(const Target& target) {
     auto data = value_range(data_factor_);
     auto weights = value_range(weights_);
@@ -111,9 +137,8 @@ class FieldCutter {
       auto dimension = dimension_of(axis);
       bool divides = exact_div(axis.extent(), fields_).has_value();
       // An axis that the weights unpack along cannot be one of fields.
-      bool unpacks = uses_axis(
-          replace_node(weights_, contraction_.shared, integer(contraction_.shared.dtype(), 0)),
-          axis);
+      Scalar load = tile::leading_load(weights_);
+      bool unpacks = uses_axis(replace_node(weights_, load, integer(load.dtype(), 0)), axis);
       if (unpacks || !uses_axis(data_, axis) || (!dimension && (is_window || !divides))) continue;
       int64_t extent = std::max<int64_t>(editor_.typical(axis.extent()), 1);
       double waste =

@@ -103,8 +103,7 @@ class ProductNarrower {
     Index depth = product(extents_of(steps_));
     Scalar sum;
     if (is_depthwise() && provably_at_most(depth, kDeepestFloatSum)) {
-      sum = reduce_over(ScalarOp::Add, steps_,
-                        real(centred(data(), DType::F32)) * real(centred(weights(), DType::I16)));
+      sum = window_sum();
     } else if (is_integer_sum || (provably_at_most(depth, kDeepestIntegerSum) && !is_depthwise())) {
       sum = byte_sum();
     }
@@ -128,15 +127,18 @@ class ProductNarrower {
                steps_, [&](const Index& step) { return std::ranges::count(taps, step) > 0; });
   }
 
-  /// A load of code - zero, from a tensor of `dtype` unless the codes are that already.
-  Scalar centred(const Operand& operand, DType dtype) {
-    const Quantized& number = operand.number;
-    Scalar body = through_padding(number.code, [&](const Scalar& code) {
-      bool stays = is_weight(operand) && is_zero(number.zero);
-      return stays ? narrowed(code) : cast(dtype, tidied(whole(code) - number.zero));
-    });
-    return substitute(derived_.load(operand.axes, body, "centred", Node::Purpose::Stage),
-                      operand.axes, operand.load->indices);
+  /// sum((x - a) w) = sum(x w) - a sum(w), of centred weights, in float32.
+  Scalar window_sum() {
+    const Quantized& number = weights().number;
+    Scalar centred = is_zero(number.zero)
+                         ? narrowed(number.code)
+                         : cast(DType::I16, tidied(whole(number.code) - number.zero));
+    Scalar w = substitute(derived_.load(weights().axes, centred, "centred", Node::Purpose::Stage),
+                          weights().axes, weights().load->indices);
+    Quantized x = as_bytes(data(), narrowed(data().number.code).dtype());
+    auto total = [&](const Scalar& term) { return reduce_over(ScalarOp::Add, steps_, term); };
+    Scalar sum = total(real(x.code) * real(w));
+    return is_zero(x.zero) ? sum : sum - stored(total(real(w)) * real(x.zero), "offsets");
   }
 
   static Scalar narrowed(const Scalar& code) {

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "kernel/interpreter.h"
+#include "schedule/products.h"
 #include "support/arithmetic.h"
 #include "transform/expressions.h"
 #include "transform/passes.h"
@@ -130,11 +131,11 @@ struct Convolution {
   int64_t outputs = 0;
 };
 
-std::optional<Convolution> find_convolution(const Editor& editor, const Node& node) {
+std::optional<Convolution> find_convolution(const Editor& editor, const Node& node, DType weights) {
   const Piece* piece = plain_piece(node);
   auto found = piece != nullptr ? find_contraction(editor, *piece) : std::nullopt;
   if (!found || found->sum->indices.size() != 3 || found->data->indices.size() != 4 ||
-      found->data.dtype() != DType::F32 || found->shared.dtype() != DType::F32 ||
+      found->data.dtype() != DType::F32 || found->shared.dtype() != weights ||
       found->sum.dtype() != DType::F32 || !editor.is_constant(value_read(found->shared))) {
     return std::nullopt;
   }
@@ -178,21 +179,24 @@ Choice weigh(const Editor& editor, const Convolution& found, int64_t size) {
   double tiled = machine::kTransformedProductFactor * points *
                  (pairs * std::max(tiles, kWeightFetchCost) +
                   tiles * kTransformCost * static_cast<double>(found.inputs + found.outputs));
-  return {size, machine::kDirectProductFactor * direct - tiled,
-          4 * pairs * (points - kTaps * kTaps)};
+  // Direct products of bfloat16 take half the time. The transformed ones need float32's digits.
+  auto width_of_weight = static_cast<double>(size_of(found.contraction.shared.dtype()));
+  return {size, machine::kDirectProductFactor * direct * width_of_weight / 4 - tiled,
+          pairs * (4 * points - width_of_weight * kTaps * kTaps)};
 }
 
 /// Spends the budget of bytes a step at a time, on whatever saves the most for each byte.
-std::map<ValueId, Choice> choose_sizes(Editor& editor) {
+std::map<ValueId, Choice> choose_sizes(Editor& editor, DType weights) {
   double budget = 0;
   for (const Value& value : editor.graph().values) {
     if (value.constant)
       budget += kMostWeightGrowth * static_cast<double>(value.constant->byte_count());
   }
-  budget = std::max(budget * 0.95, kFreeWeightGrowth);  // Panels are padded too.
+  // Panels are padded too. Narrow weights gain less for their bytes.
+  budget = weights == DType::F32 ? std::max(budget * 0.95, kFreeWeightGrowth) : budget / 2;
   std::vector<std::pair<ValueId, Choice>> options;
   for_each_node(editor.graph().body, [&](const Node& node) {
-    if (auto found = find_convolution(editor, node)) {
+    if (auto found = find_convolution(editor, node, weights)) {
       for (int64_t size : {2, 4})
         options.emplace_back(node.results[0], weigh(editor, *found, size));
     }
@@ -222,7 +226,7 @@ Tensor transform_weights(Editor& editor, const Convolution& found, const Matrix&
   const Scalar& load = found.contraction.shared;
   Kernel gather{.operands = {editor.type(value_read(load))},
                 .result = {DType::F32, extents_of(axes)},
-                .pieces = {{axes, axes, with_source(load, Source::operand(0))}}};
+                .pieces = {{axes, axes, cast(DType::F32, with_source(load, Source::operand(0)))}}};
   Tensor taps = interpret(gather, {*editor.graph().values[value_read(load)].constant});
   int64_t count = std::ssize(matrix);
   int64_t pairs = found.inputs * found.outputs;
@@ -307,11 +311,14 @@ void rewrite_convolution(Editor& editor, Node& node, const Convolution& found, i
 void winograd(Graph& graph, const OptimizeOptions& options) {
   if (!options.winograd) return;
   Editor editor(graph);
-  std::map<ValueId, Choice> chosen = choose_sizes(editor);
+  // Where bfloat16 is no faster, asking for it is asking for small weights.
+  DType weights = machine::has_fast_bfloat16(options.target) ? options.precision : DType::F32;
+  std::map<ValueId, Choice> chosen = choose_sizes(editor, weights);
   editor.expand_kernels([&](Node& node, std::vector<Node>& before) {
     auto choice = chosen.find(node.results[0]);
     if (choice == chosen.end() || choice->second.size == 1) return;
-    rewrite_convolution(editor, node, *find_convolution(editor, node), choice->second.size, before);
+    rewrite_convolution(editor, node, *find_convolution(editor, node, weights), choice->second.size,
+                        before);
   });
   editor.finish();
 }
