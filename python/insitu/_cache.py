@@ -1,8 +1,4 @@
-"""A folder of compiled models, each named by a hash of all that went into it.
-
-It needs no lock. An entry appears whole or not at all, and never changes while a model maps it, so
-any process may add or remove one at any time. A cache that fails costs only a compile.
-"""
+"""The folder of compiled models, and the hash of all that goes into one, which names its entry."""
 
 import contextlib
 import dataclasses
@@ -18,10 +14,7 @@ from insitu._options import Options
 
 Cache: TypeAlias = bool | str | os.PathLike[str] | None
 
-_DEFAULT_LIMIT = 4 << 30
-_MOST_ENTRIES = 4096
 _PIECE_BYTES = 8 << 20
-_ENTRY_PATTERN = "[0-9a-f]" * 64 + ".insitu"
 
 
 def _folder_for(cache: Cache) -> Path | None:
@@ -86,37 +79,13 @@ def _key_for(source: _core.Source, interface: Interface, feed: Feed, options: Op
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
-def _trim(folder: Path) -> None:
-    """Removes the entries that were used longest ago, until the rest fit."""
-    limit = os.environ.get("INSITU_CACHE_BYTES", "")
-    room = int(limit) if limit.isdecimal() else _DEFAULT_LIMIT
-    entries = []
-    for entry in folder.glob(_ENTRY_PATTERN):
-        with contextlib.suppress(FileNotFoundError):
-            status = entry.stat()
-            entries.append((status.st_mtime_ns, status.st_size, entry))
-    for newer, (_, size, entry) in enumerate(sorted(entries, reverse=True)):
-        if size <= room and newer < _MOST_ENTRIES:
-            room -= size
-        else:
-            entry.unlink(missing_ok=True)
-
-
 def compile_with_cache(
     source: _core.Source, interface: Interface, options: Options, cache: Cache, feed: Feed = ()
 ) -> _core.Model:
     source = source.with_feed(feed)
-    entry = None
+    entry = ""
     folder = _folder_for(cache)
     with contextlib.suppress(Error, OSError):
         if folder and source.format != "artifact" and _is_private(folder):
-            entry = folder / f"{_key_for(source, interface, feed, options)}.insitu"
-            os.utime(entry)
-            return _core.Model(source, options, True, _core.Source.open(str(entry)))
-
-    model = _core.Model(source, options, False, None)
-    if entry and model.is_compiled:
-        with contextlib.suppress(Error, OSError):
-            model.save(str(entry))
-            _trim(entry.parent)
-    return model
+            entry = str(folder.absolute() / _key_for(source, interface, feed, options))
+    return _core.Model(source, options, False, None, entry)

@@ -196,9 +196,19 @@ class Model:
         )
         return {row[0]: Tensor(*row, (self, given, outputs)) for row in rows}
 
-    def explain(self, at: Mapping[str, int] | None = None) -> Explanation:
-        """The arena and where each value lives. A size not in `at` takes its typical value."""
-        return Explanation(self._core.description, self._core.threads, at)
+    def explain(
+        self, at: Mapping[str, int] | None = None, *, inputs: Mapping[str, Any] | None = None
+    ) -> Explanation:
+        """The memory of a call, and where each value lives.
+
+        A size not in `at` takes its typical value. With `inputs` the model is called once, and it
+        takes the value that it had in that call, even if data decided it.
+        """
+        if inputs is None:
+            return Explanation(self._core.description, self._core.threads, at)
+        core, given = self._variant_for(_as_dict(inputs))
+        description, sizes = core.describe_call(given)
+        return Explanation(description, core.threads, sizes | dict(at or {}))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a `.insitu` artifact with every variant so far, whole or not at all."""

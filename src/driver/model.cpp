@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "driver/cache.h"
 #include "driver/pipeline.h"
 #include "runtime/constant_pool.h"
 
@@ -42,7 +43,7 @@ Model::Model(ModelSource source, CompileOptions options, WeightCheck check)
   }
   try {
     initial_ = std::make_shared<VariantSet>(
-        load(compile_variants(read_graph(source_, options_), source_, options_)));
+        load(compile_with_cache(source_, options_)));
   } catch (const NeedsInputValues& needs) {
     needs_ = needs;
     declared_ = declared_signature(source_);
@@ -52,12 +53,7 @@ Model::Model(ModelSource source, CompileOptions options, WeightCheck check)
 
 Model::Model(ModelSource source, CompileOptions options, std::vector<Program> programs)
     : source_(std::move(source)), options_(std::move(options)) {
-  // They point into a file, which can change once this returns.
-  for (Program& program : programs) {
-    pool_constants(program);
-    program.code = Bytes::holding(std::string(program.code.view));
-    program.description = Bytes::holding(std::string(program.description.view));
-  }
+  for (Program& program : programs) detach_from_file(program, FilePages::Changing);
   initial_ = std::make_shared<VariantSet>(load(std::move(programs)));
 }
 
@@ -166,7 +162,7 @@ VariantSet::Variant Model::variant_for(const ImportOptions& import) {
   try {
     CompileOptions options = options_;
     options.import = import;
-    variants = load(compile_variants(read_graph(source_, options), source_, options));
+    variants = load(compile_with_cache(source_, options));
   } catch (...) {
     failure = std::current_exception();
   }

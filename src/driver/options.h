@@ -37,6 +37,8 @@ struct CompileOptions {
   std::string weights;                ///< "int8" or "int4" rounds the weights of matrices.
   bool sanitize = false;
   bool trace = false;
+  /// A folder and the start of a name, which must stand for the source and all other options.
+  std::string cache_entry;
   /// Shown the graph before the first pass, with no name, and then after each pass.
   std::function<void(std::string_view pass, const Graph& graph)> on_graph;
   /// Told the name of each stage as it starts.

@@ -119,6 +119,19 @@ nb::tuple trace_model(Model& model, const nb::dict& inputs, State* state, bool p
   return nb::make_tuple(rows, held);
 }
 
+/// Makes a call, and gives the description of the variant that ran and the sizes that it found.
+nb::tuple describe_call(Model& model, const nb::dict& inputs) {
+  const Arguments arguments(inputs);
+  std::vector<int64_t> sizes;
+  std::vector<Tensor> outputs;
+  const std::shared_ptr<const Executable> ran =
+      without_gil([&] { return model.run(arguments.span(), outputs, {.sizes = &sizes}); });
+  nb::dict named;
+  for (size_t i = 0; i < sizes.size(); ++i) named[to_str(ran->program().sizes[i].name)] = sizes[i];
+  const std::string_view text = ran->program().description.view;
+  return nb::make_tuple(nb::bytes(text.data(), text.size()), named);
+}
+
 nb::str explain_description(std::string_view description, int64_t threads, nb::handle format,
                             const nb::dict& at, nb::handle title) {
   using Format = ExplainOptions::Format;
@@ -153,8 +166,9 @@ nb::dict interpret_from_python(const ModelSource& source, nb::handle python_opti
 
 /// `compiled` is an artifact that the same source and options gave earlier, or null.
 void construct_model(Model* self, const ModelSource& source, nb::handle python_options,
-                     bool check_weights, const ModelSource* compiled) {
-  const CompileOptions options = options_from(python_options);
+                     bool check_weights, const ModelSource* compiled, nb::handle cache_entry) {
+  CompileOptions options = options_from(python_options);
+  options.cache_entry = from_str(cache_entry);
   const WeightCheck check = check_weights ? WeightCheck::Always : WeightCheck::IfSmall;
   without_gil([&] {
     if (compiled == nullptr) {
@@ -183,7 +197,7 @@ void bind_state(nb::module_& module) {
 void bind_model(nb::module_& module) {
   using nb::arg;
   nb::class_<Model>(module, "Model")
-      .def("__init__", construct_model, arg(), arg(), arg(), arg().none())
+      .def("__init__", construct_model, arg(), arg(), arg(), arg().none(), arg("cache_entry") = "")
       .def_prop_ro("inputs", [](const Model& m) { return describe_ports(m.signature().inputs); })
       .def_prop_ro("outputs", [](const Model& m) { return describe_ports(m.signature().outputs); })
       .def_prop_ro("is_compiled", &Model::is_compiled)
@@ -194,6 +208,7 @@ void bind_model(nb::module_& module) {
                      return nb::bytes(text.data(), text.size());
                    })
       .def("run", run_model, arg(), arg().none(), arg(), arg(), arg().none(), arg())
+      .def("describe_call", describe_call)
       .def("trace", trace_model, arg(), arg().none(), arg(), arg())
       .def("save",
            [](const Model& model, nb::handle python_path) {

@@ -12,6 +12,7 @@
 #include "runtime/constant_pool.h"
 #include "runtime/program_table.h"
 #include "support/arithmetic.h"
+#include "support/residency.h"
 
 namespace insitu {
 namespace {
@@ -38,6 +39,14 @@ struct ArtifactHeader {
 static_assert(sizeof(ArtifactHeader) == 64);
 
 uint64_t checksum(std::string_view bytes) { return XXH64(bytes.data(), bytes.size(), 0); }
+
+uint64_t checksum_of_weights(const Bytes& weights) {
+  XXH64_state_t hash;
+  XXH64_reset(&hash, 0);
+  stream_bytes(weights.view, weights.owner,
+               [&](std::string_view piece) { XXH64_update(&hash, piece.data(), piece.size()); });
+  return XXH64_digest(&hash);
+}
 
 uint64_t checksum_of_header(const ArtifactHeader& header) {
   return checksum(header.bytes().substr(0, offsetof(ArtifactHeader, header_checksum)));
@@ -76,7 +85,7 @@ std::vector<Program> read_sections(const Bytes& bytes, WeightCheck check) {
     fail("the artifact is damaged: its code or tables do not match their checksum");
   }
   if ((check == WeightCheck::Always || weights.size() <= kSmallWeightBytes) &&
-      checksum(weights) != header.weights_checksum) {
+      checksum_of_weights({weights, bytes.owner}) != header.weights_checksum) {
     fail("the artifact is damaged: its weights do not match their checksum");
   }
   std::vector<Program> variants = decode_programs({table, bytes.owner}, weights, header.version);

@@ -279,6 +279,7 @@ void Call::run(void* workspace) {
   const int64_t fault = run_code();
   if (shadow && !shadow->failure().empty()) throw InternalError(shadow->failure());
   if (fault != 0) throw_fault(false);
+  if (options_.sizes != nullptr) *options_.sizes = frame_->sizes;
   if (state_) commit_state();
 }
 

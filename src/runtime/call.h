@@ -56,6 +56,8 @@ struct CallOptions {
   const std::atomic<bool>* terminate = nullptr;
   /// Lets a call that starts again draw the same numbers.
   std::optional<RandomState> random_state;
+  /// Receives the value of each of the program's sizes, those that data decides included.
+  std::vector<int64_t>* sizes = nullptr;
 };
 
 /// One call of an Executable, in the order of its methods. It allocates only to copy an argument

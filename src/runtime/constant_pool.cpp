@@ -8,8 +8,10 @@
 #include <set>
 #include <unordered_map>
 
+#include "runtime/abi.h"
 #include "runtime/pages.h"
 #include "support/arithmetic.h"
+#include "support/residency.h"
 
 namespace insitu {
 namespace {
@@ -31,6 +33,16 @@ std::shared_ptr<void> owner_within(const std::shared_ptr<void>& block, char* sta
           }};
 }
 
+/// Smaller ones are gathered, so that they share huge pages.
+bool stays_in_place(const Bytes& constant, FilePages files) {
+  constexpr size_t kLeastMappedBytes = 64 << 10;
+  constexpr size_t kLeastOwnBytes = 8 << 20;
+  if (reinterpret_cast<uintptr_t>(constant.view.data()) % abi::kArenaAlignment != 0) return false;
+  if (maps_file(constant.owner))
+    return files == FilePages::Lasting && constant.view.size() >= kLeastMappedBytes;
+  return maps_pages(constant.owner) && constant.view.size() >= kLeastOwnBytes;
+}
+
 }  // namespace
 
 size_t SampleHash::operator()(std::string_view bytes) const {
@@ -43,7 +55,7 @@ size_t SampleHash::operator()(std::string_view bytes) const {
   return hash;
 }
 
-void pool_constants(Program& program) {
+void pool_constants(Program& program, FilePages files) {
   static std::mutex mutex;
   static std::unordered_multimap<size_t, PooledConstant> pool;
   const std::lock_guard lock(mutex);
@@ -65,20 +77,35 @@ void pool_constants(Program& program) {
   std::vector<Bytes*> fresh;
   int64_t total = 0;
   for (Bytes& constant : program.constants) {
-    if (share(constant)) continue;
-    fresh.push_back(&constant);
-    total = checked_add(total, padded_size(constant));
+    const Bytes given = constant;
+    const bool is_shared = share(constant);
+    if (!is_shared && stays_in_place(constant, files)) {
+      taken.insert(constant.view.data());
+      pool.emplace(SampleHash()(constant.view), PooledConstant{constant.view, constant.owner});
+    } else if (!is_shared) {
+      fresh.push_back(&constant);
+      total = checked_add(total, padded_size(constant));
+    }
+    evict_file_pages(given.owner);
   }
 
   const std::shared_ptr<void> block = allocate_pages(total, true);
   char* next = static_cast<char*>(block.get());
   for (Bytes* constant : fresh) {
-    std::copy(constant->view.begin(), constant->view.end(), next);
+    char* end = next;
+    stream_bytes(constant->view, constant->owner,
+                 [&](std::string_view piece) { end = std::ranges::copy(piece, end).out; });
     *constant = {{next, constant->view.size()},
                  owner_within(block, next, std::ssize(constant->view))};
     pool.emplace(SampleHash()(constant->view), PooledConstant{constant->view, constant->owner});
     next += padded_size(*constant);
   }
+}
+
+void detach_from_file(Program& program, FilePages files) {
+  program.code = Bytes::holding(std::string(program.code.view));
+  program.description = Bytes::holding(std::string(program.description.view));
+  pool_constants(program, files);
 }
 
 }  // namespace insitu

@@ -49,6 +49,15 @@ void evict_file_pages(const std::shared_ptr<void>& owner) {
     madvise(mapping->start, mapping->bytes, MADV_DONTNEED);
 }
 
+void stream_bytes(std::string_view bytes, const std::shared_ptr<void>& owner,
+                  const std::function<void(std::string_view)>& reader) {
+  constexpr size_t kPieceBytes = 2 << 20;
+  for (size_t start = 0; start < bytes.size(); start += kPieceBytes) {
+    reader(bytes.substr(start, kPieceBytes));
+    evict_file_pages(owner);
+  }
+}
+
 void evict_library_pages(const void* address) {
   dl_iterate_phdr(evict_if_holds, const_cast<void*>(address));
 }

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <string_view>
 
 /// Keeping down what the process holds in memory.
 namespace insitu {
@@ -23,7 +25,11 @@ bool maps_pages(const std::shared_ptr<void>& owner);
 /// They stay readable: each comes back when it is next touched.
 void evict_file_pages(const std::shared_ptr<void>& owner);
 
-/// The same for the code and the constants of the shared library that holds `address`.
+/// Shows `reader` the bytes a piece at a time, and evicts a file's pages after each.
+void stream_bytes(std::string_view bytes, const std::shared_ptr<void>& owner,
+                  const std::function<void(std::string_view)>& reader);
+
+/// Evicts the code and the constants of the shared library that holds `address`.
 void evict_library_pages(const void* address);
 
 /// Whether the process may map so many more bytes. Ask before work that cannot survive a failure.
