@@ -31,7 +31,13 @@ class Flag:
 
 class Model:
     def __init__(
-        self, source: Source, options: Options, check_weights: bool, compiled: Source | None, cache_entry: str = "", /
+        self,
+        source: Source,
+        options: Options,
+        check_weights: bool,
+        compiled: Source | None,
+        cache_entry: str = "",
+        /,
     ) -> None: ...
     @property
     def inputs(self) -> list[_PortRow]: ...

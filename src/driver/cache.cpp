@@ -9,6 +9,8 @@
 #include <charconv>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
+#include <random>
 
 #include "driver/pipeline.h"
 #include "driver/variants.h"
@@ -73,7 +75,16 @@ void write_entry(const std::string& path, const std::vector<Program>& programs) 
   std::vector<const Program*> variants;
   variants.reserve(programs.size());
   for (const Program& program : programs) variants.push_back(&program);
-  save_artifact(variants, path);
+  // Nothing waits for the disk, since the checksums show an entry that a crash has cut short.
+  const std::string draft = fmt::format("{}.{:x}.insitu", path, std::random_device()());
+  std::ofstream file(draft, std::ios::binary);
+  write_artifact(variants, [&](std::string_view piece) { file << piece; });
+  file.close();
+  if (file) {
+    fs::rename(draft, path);
+  } else {
+    fs::remove(draft);
+  }
   trim(fs::path(path).parent_path());
 }
 

@@ -42,8 +42,7 @@ Model::Model(ModelSource source, CompileOptions options, WeightCheck check)
     return;
   }
   try {
-    initial_ = std::make_shared<VariantSet>(
-        load(compile_with_cache(source_, options_)));
+    initial_ = std::make_shared<VariantSet>(load(compile_with_cache(source_, options_)));
   } catch (const NeedsInputValues& needs) {
     needs_ = needs;
     declared_ = declared_signature(source_);

@@ -230,6 +230,7 @@ Program compile_graph(Graph graph, const CompileOptions& options,
   announce(options, "emit");
   const std::vector<std::string> objects =
       emit_objects(*lowered.module, target, bundle_prefix.value_or(""));
+  evict_code_generator(*lowered.module);
   announce(options, "link");
   std::string code =
       link_objects(objects, bundle_prefix ? LinkOutput::Relocatable : LinkOutput::SharedObject);

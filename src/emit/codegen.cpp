@@ -1,5 +1,7 @@
 #include "emit/codegen.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "emit/backend.h"
@@ -35,12 +37,14 @@ Batch all_functions(const loops::Module& module) {
 std::vector<std::string> emit_objects(const loops::Module& module, const Target& target,
                                       const std::string& prefix) {
   // The largest go first and small modules are cut finer, so that threads finish together.
-  Batch functions = all_functions(module);
+  Batch functions;
+  for (const loops::Function& task : module.tasks) functions.push_back(&task);
   std::ranges::stable_sort(functions, std::greater<>(), count_instructions);
   size_t total = 0;
   for (const loops::Function* function : functions) total += count_instructions(function);
   size_t batch_size = std::clamp(total / kFewestBatches, kSmallestBatch, kLargestBatch);
-  std::vector<Batch> batches;
+  std::vector<Batch> batches(1);
+  for (const loops::Function& entry : module.entries) batches[0].push_back(&entry);
   size_t filled = batch_size;
   for (const loops::Function* function : functions) {
     if (filled >= batch_size) {
@@ -61,7 +65,9 @@ void evict_code_generator(const loops::Module& module) {
   size_t total = 0;
   for (const loops::Function* function : all_functions(module))
     total += count_instructions(function);
-  if (total >= kLargestBatch) backend().evict();
+  if (total < kLargestBatch) return;
+  backend().evict();
+  malloc_trim(0);
 }
 
 std::string emit_llvm(const loops::Module& module, const Target& target) {

@@ -14,8 +14,8 @@ namespace insitu {
 std::vector<std::string> emit_objects(const loops::Module& module, const Target& target,
                                       const std::string& prefix = "");
 
-/// Takes LLVM's code out of resident memory after a module so large that fetching it again for the
-/// next would not show.
+/// Takes LLVM's code and heap out of resident memory after a module so large that fetching it again
+/// for the next would not show.
 void evict_code_generator(const loops::Module& module);
 
 /// Optimised LLVM IR, and assembly, as text.

@@ -78,6 +78,7 @@ class Prover {
     auto [low, high] = interval_of(a);
     if (low && *low >= 0) return true;
     if ((high && *high < 0) || a.is_constant() || --budget_ < 0) return false;
+    if (polynomial::is_negative_somewhere(a)) return false;
     Atom atom = next_to_eliminate(a);
     if (!atom) return false;
     auto [coefficient, rest] = polynomial::factor_out(a, atom);

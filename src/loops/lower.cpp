@@ -1,6 +1,7 @@
 #include "loops/lower.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "loops/instruments.h"
@@ -33,6 +34,22 @@ Index count_flops(const Indices& axes, const Scalar& body) {
     previous = node;
   });
   return product(extents_of(axes)) * (each == 0 ? 1 : each);
+}
+
+/// The operands that a piece may read, and then the result. A concat's piece reads one of many.
+std::vector<Source> tensors_of(const Kernel& kernel, const Piece& piece) {
+  std::set<Source> read;
+  auto add = [&](const Scalar& body) {
+    visit(body, [&](const Scalar& node) {
+      if (node->is_load() && node->source.kind == Source::Kind::Operand) read.insert(node->source);
+    });
+  };
+  add(piece.body);
+  for (const LookupAxis& lookup : piece.lookups) add(lookup.position);
+  for (const Stage& stage : kernel.locals) add(stage.body);
+  std::vector<Source> tensors(read.begin(), read.end());
+  tensors.push_back(Source::result());
+  return tensors;
 }
 
 /// The tiles of each launch, in order.
@@ -257,31 +274,38 @@ class EntryWriter {
   void kernel(const Node& node) {
     const Kernel& kernel = *node.kernel();
     const KernelPlan& planned = plan_.kernels[node.results[0]];
+    const bool fallible = may_fail(kernel);
+    const auto sizes = std::make_shared<const Indices>(sizes_of(planned.schedule->kernel));
     instruments_.define(node.results[0]);
     if (planned.scratch) instruments_.use_scratch(*planned.scratch);
     for (size_t piece = 0; piece < kernel.pieces.size(); ++piece) {
       if (planned.erased[piece]) {
         instruments_.forward(node, kernel.pieces[piece]);
       } else {
-        launch(node, planned, piece);
+        launch(node, planned, piece, fallible, sizes);
       }
     }
   }
 
-  void launch(const Node& node, const KernelPlan& planned, size_t piece) {
+  void launch(const Node& node, const KernelPlan& planned, size_t piece, bool fallible,
+              const std::shared_ptr<const Indices>& sizes) {
     const Kernel& kernel = *node.kernel();
     Index tiles = planned.schedule->tile_count(piece);
     if (tiles == 0) return;
-    bool fallible = may_fail(kernel);
     std::vector<Register> words(kFirstTensor);
     if (fallible)
       words[kLookupFault] =
           add_fault(node.label + ": an index is out of range: {0}, in a dimension of {1}", node);
     if (planned.scratch) words[kScratch] = storage_.address(*planned.scratch);
-    ValueIds tensors = node.operands;
-    tensors.push_back(node.results[0]);
-    TaskRequest request{planned.schedule.get(), piece};
-    request.in_waves = planned.waves.has_value();
+    TaskRequest request{.schedule = planned.schedule.get(),
+                        .piece = piece,
+                        .tensors = tensors_of(kernel, kernel.pieces[piece]),
+                        .sizes = sizes,
+                        .in_waves = planned.waves.has_value()};
+    ValueIds tensors;
+    for (Source source : request.tensors)
+      tensors.push_back(source == Source::result() ? node.results[0]
+                                                   : node.operands[source.number]);
     for (ValueId tensor : tensors) {
       words.push_back(storage_.address(tensor));
       request.strides.push_back(plan_.regions[tensor].strides);

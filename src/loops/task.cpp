@@ -22,7 +22,7 @@ class TaskWriter {
         scope_{frame_} {}
 
   Function write() {
-    for (const Index& size : sizes_of(kernel_)) frame_.keep_size(size);
+    for (const Index& size : *request_.sizes) frame_.keep_size(size);
     read_arguments();
     Indices counters = count_tiles(tile_);
     for (size_t i = 0; i < counters.size(); ++i)
@@ -48,7 +48,7 @@ class TaskWriter {
     scope_.lookup_fault = argument(kInteger, kLookupFault);
     size_t tensors = request_.strides.size();
     for (size_t i = 0; i < tensors; ++i) {
-      Source source = i + 1 == tensors ? Source::result() : Source::operand(i);
+      Source source = request_.tensors[i];
       Register tag =
           request_.watched[i] ? argument(kInteger, kFirstTensor + tensors + i) : Register{};
       scope_.buffers[source] = {kernel_.type_of(source), argument(kPointer, kFirstTensor + i), 0,

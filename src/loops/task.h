@@ -13,15 +13,17 @@ namespace insitu::loops {
 struct TaskRequest {
   const tile::Schedule* schedule = nullptr;
   size_t piece = 0;
-  /// For each operand and then the result: its strides in bytes, and whether the sanitizer
-  /// watches it.
+  /// The operands that it reads, and then the result: their strides in bytes, and whether the
+  /// sanitizer watches them.
+  std::vector<Source> tensors;
   std::vector<Indices> strides;
   std::vector<bool> watched;
-  bool in_waves = false;  ///< A launch then numbers its tiles from kFirstTile.
+  std::shared_ptr<const Indices> sizes;  ///< Those that the kernel mentions.
+  bool in_waves = false;                 ///< A launch then numbers its tiles from kFirstTile.
 };
 
-/// The words of a task's `arguments`. From kFirstTensor on come the address of each operand and
-/// of the result, and then, where any is watched, the number of each.
+/// The words of a task's `arguments`. From kFirstTensor on come the address of each of the
+/// request's tensors, and then, where any is watched, the number of each.
 enum TaskArgument : uint8_t { kLookupFault, kScratch, kFirstTile, kFirstTensor };
 
 /// Translates a tile program, statement by statement, into a function that runs one tile.

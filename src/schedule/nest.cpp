@@ -15,6 +15,7 @@ namespace {
 
 using tile::LoopNest;
 
+constexpr double kUnlimited = std::numeric_limits<double>::infinity();
 constexpr int64_t kMostShallowDepth = 256;
 constexpr int64_t kMostDepthToTranspose = 64;
 constexpr int64_t kMostRows = 8;
@@ -53,10 +54,11 @@ int64_t product_at(const std::vector<int64_t>& extents, const std::vector<size_t
 }
 
 /// In load slots, for lanes that are fetched one by one. Neighbours that agree are fetched once.
-double gather_cost(const Index& position, const Index& lane) {
+/// It stops counting at `enough`.
+double gather_cost(const Index& position, const Index& lane, double enough) {
   double cost = machine::kGatherSlots;
   Index previous = substitute(position, {lane}, {0});
-  for (int64_t number = 1; number < lane.extent().constant_term(); ++number) {
+  for (int64_t number = 1; number < lane.extent().constant_term() && cost < enough; ++number) {
     Index next = substitute(position, {lane}, {number});
     if (next != previous)
       cost +=
@@ -258,16 +260,29 @@ void NestModel::follow_lookups(const Scalar& body) {
   });
 }
 
-double NestModel::try_direction(const Indices& lane_axes, bool reducing) {
+double NestModel::try_direction(const Indices& lane_axes, bool reducing, double enough) {
   int64_t lanes = lane_axes.empty() ? 1 : shape_.lanes;
   Indices extents = extents_of(lane_axes);
+  int64_t count = std::max<int64_t>(estimate_(product(extents)), 1);
+  // A partial vector needs masks, which cost about as much again.
+  double share = static_cast<double>(ceil_divide(count, lanes) + (count % lanes != 0 ? 1 : 0)) /
+                 static_cast<double>(count);
+  auto weight_of = [&](bool is_reduced) {
+    return is_reduced ? depth_ * share : reducing ? 1 : share;
+  };
+  // At first each access counts as one load, which is the least.
+  double cycles = inner_operations_ * weight_of(true) + outer_operations_ * weight_of(false) +
+                  (reducing ? 2 * static_cast<double>(lanes) : 0);
+  for (const Access& access : accesses_)
+    cycles += weight_of(access.reduced) * access.share * (1 + access.operations);
+  if (cycles >= enough) return cycles;
+
   Index lane = Index::axis(lanes);
   Index flat = Index::axis(ceil_div(product(extents), lanes)) * lanes + lane;
   Indices coordinates = delinearize(flat, extents);
-  double inner = inner_operations_;
-  double outer = outer_operations_;
   const Access* previous = nullptr;
   for (Access& access : accesses_) {
+    double weight = weight_of(access.reduced) * access.share;
     access.follows_lanes = false;
     access.cost = 1;
     if (access.repeats_previous) {
@@ -278,22 +293,18 @@ double NestModel::try_direction(const Indices& lane_axes, bool reducing) {
       auto affine = as_affine(position, {lane});
       access.follows_lanes = !affine || affine->strides[0] != 0;
       if (!affine || (access.follows_lanes && affine->strides[0] != 1)) {
-        access.cost =
-            gather_cost(position, lane) * (access.guarded ? machine::kGuardedGatherFactor : 1);
-        if (access.contiguous_axis &&
-            std::ranges::count(lane_axes, axes_[*access.contiguous_axis]) == 0)
-          access.cost = std::min(access.cost, 1 + std::log2(static_cast<double>(lanes)));
+        bool transposes = access.contiguous_axis &&
+                          std::ranges::count(lane_axes, axes_[*access.contiguous_axis]) == 0;
+        double most = transposes ? 1 + std::log2(static_cast<double>(lanes)) : kUnlimited;
+        double slots = gather_cost(position, lane, std::min(most, 2 + (enough - cycles) / weight));
+        access.cost = std::min(slots * (access.guarded ? machine::kGuardedGatherFactor : 1), most);
       }
     }
-    (access.reduced ? inner : outer) += access.share * (access.cost + access.operations);
+    cycles += weight * (access.cost - 1);
+    if (cycles >= enough) break;
     previous = &access;
   }
-  int64_t count = std::max<int64_t>(estimate_(product(extents)), 1);
-  // A partial vector needs masks, which cost about as much again.
-  double share = static_cast<double>(ceil_divide(count, lanes) + (count % lanes != 0 ? 1 : 0)) /
-                 static_cast<double>(count);
-  if (reducing) return depth_ * inner * share + outer + 2 * static_cast<double>(lanes);
-  return (depth_ * inner + outer) * share;
+  return cycles;
 }
 
 void NestModel::find_contiguous_axes(const Piece& piece) {
@@ -335,7 +346,7 @@ void NestModel::read_panels(const Scalar& sum) {
 }
 
 void NestModel::choose_direction(const Piece& piece, const std::vector<bool>& spanned) {
-  double best = try_direction({}, false);
+  double best = try_direction({}, false, kUnlimited);
   auto is_free = [&](size_t axis) {
     return !has(piece.sequential, axis) && !has(shape_.unrolled, axis);
   };
@@ -344,7 +355,7 @@ void NestModel::choose_direction(const Piece& piece, const std::vector<bool>& sp
                        ? Indices(reduction_axes_.end() - static_cast<int>(reduced_columns),
                                  reduction_axes_.end())
                        : pick(piece.axes, columns);
-    double cost = try_direction(axes, columns.empty());
+    double cost = try_direction(axes, columns.empty(), best * kGainForDirection);
     if (cost >= best * kGainForDirection) return;
     best = cost;
     shape_.columns = columns;
@@ -372,7 +383,7 @@ void NestModel::choose_direction(const Piece& piece, const std::vector<bool>& sp
   lane_axes.insert(lane_axes.end(),
                    reduction_axes_.end() - static_cast<int>(shape_.reduced_columns),
                    reduction_axes_.end());
-  try_direction(lane_axes, shape_.reduced_columns > 0);
+  try_direction(lane_axes, shape_.reduced_columns > 0, kUnlimited);
   if (lane_axes.empty()) shape_.lanes = 1;
 }
 

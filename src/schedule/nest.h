@@ -71,8 +71,9 @@ class NestModel {
   /// Takes the vectors from the layout of a factor that is packed in panels.
   void read_panels(const Scalar& sum);
   void choose_direction(const Piece& piece, const std::vector<bool>& spanned);
-  /// Classifies the accesses for lanes along these axes, and gives the cycles for each point.
-  double try_direction(const Indices& lane_axes, bool reducing);
+  /// Classifies the accesses for lanes along these axes, and gives the cycles for each point. It
+  /// stops, with the rest unclassified, once they reach `enough`.
+  double try_direction(const Indices& lane_axes, bool reducing, double enough);
   /// Whether it is of a large operand, in order, and few points of the piece share each element.
   bool is_streamed(const Access& access) const;
   void choose_rows(const Piece& piece);

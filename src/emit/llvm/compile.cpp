@@ -7,6 +7,7 @@
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar.h>
 
+#include <algorithm>
 #include <memory>
 #include <new>
 
@@ -30,8 +31,12 @@ class Unit {
     std::string problem;
     const llvm::Target* kind = llvm::TargetRegistry::lookupTarget(target.triple, problem);
     if (kind == nullptr) fail("cannot make code for {}: {}", target.triple, problem);
-    machine_.reset(kind->createTargetMachine(target.triple, target.cpu, target.features, {},
-                                             llvm::Reloc::PIC_));
+    // An entry is one long list of calls, which LLVM would be slow to improve, and to no gain.
+    const bool has_only_entries = std::ranges::all_of(
+        batch.functions, [](const loops::Function* each) { return each->parameters.size() == 1; });
+    machine_.reset(kind->createTargetMachine(
+        target.triple, target.cpu, target.features, {}, llvm::Reloc::PIC_, std::nullopt,
+        has_only_entries ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Default));
     module_.setTargetTriple(target.triple);
     module_.setDataLayout(machine_->createDataLayout());
     for (const loops::Function* function : batch.functions) {
@@ -39,11 +44,6 @@ class Unit {
       made->setDoesNotThrow();
       made->addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
       made->addFnAttr("min-legal-vector-width", std::to_string(8 * target.vector_bytes));
-      // An entry is one long list of calls, which LLVM would be slow to improve, and to no gain.
-      if (function->parameters.size() == 1) {
-        made->addFnAttr(llvm::Attribute::OptimizeNone);
-        made->addFnAttr(llvm::Attribute::NoInline);
-      }
     }
     llvm::raw_string_ostream report(problem);
     if (llvm::verifyModule(module_, &report)) throw InternalError("invalid LLVM IR: " + problem);
@@ -53,6 +53,9 @@ class Unit {
     cleanup_.add(llvm::createCFGSimplificationPass());
     cleanup_.add(llvm::createDeadCodeEliminationPass());
     cleanup_.run(module_);
+    for (llvm::Function& function : module_) {
+      if (!function.isDeclaration()) isolate_inner_loops(function);
+    }
   }
 
   std::string text() const {

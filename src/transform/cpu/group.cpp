@@ -1,10 +1,13 @@
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
+#include <span>
 #include <unordered_map>
 
 #include "schedule/tiling.h"
 #include "schedule/windows.h"
+#include "support/parallel.h"
 #include "transform/cpu/live_bytes.h"
 #include "transform/cpu/recompute.h"
 #include "transform/expressions.h"
@@ -201,13 +204,45 @@ class Grouper {
     return bytes;
   }
 
+  std::optional<Node> try_join_for_speed(ValueId value) {
+    std::optional<Node> joined = try_join(value, kMostStages);
+    if (joined && !reduces(*joined->kernel()) && bytes_of(value) <= target_.l2_bytes &&
+        !is_made_for_reader(*producers_[value]))
+      return std::nullopt;
+    return joined;
+  }
+
+  /// Fills the cache for those of the next joins that no earlier one can change, on every core.
+  void forecast_next_joins() {
+    constexpr int kLookAhead = 48;
+    if (foreseen_.contains(std::get<ValueId>(*pending_.begin()))) return;
+    std::vector<Node> nodes;
+    std::set<const Node*> involved;
+    auto next = pending_.begin();
+    for (int seen = 0; seen < kLookAhead && next != pending_.end(); ++seen, ++next) {
+      ValueId value = std::get<ValueId>(*next);
+      if (!producers_.contains(value) || readers_[value].size() != 1) continue;
+      std::array pair = {producers_[value], &reader_of(value)};
+      bool is_settled = !involved.contains(pair[0]) && !involved.contains(pair[1]);
+      involved.insert(pair.begin(), pair.end());
+      if (!is_settled || !foreseen_.insert(value).second) continue;
+      std::optional<Node> joined = try_join_for_speed(value);
+      if (!joined) continue;
+      nodes.push_back(std::move(*joined));
+      for (const Node* node : pair) {
+        if (!costs_.contains(node->results[0])) nodes.push_back(*node);
+      }
+    }
+    forecast_all(nodes);
+  }
+
   void join_for_speed() {
     while (!pending_.empty()) {
+      forecast_next_joins();
       ValueId value = std::get<ValueId>(pending_.extract(pending_.begin()).value());
-      std::optional<Node> joined = try_join(value, kMostStages);
-      if (!joined || (!reduces(*joined->kernel()) && bytes_of(value) <= target_.l2_bytes &&
-                      !is_made_for_reader(*producers_[value])))
-        continue;
+      foreseen_.erase(value);
+      std::optional<Node> joined = try_join_for_speed(value);
+      if (!joined) continue;
       double apart = cycles_apart(value) + cost_of_keeping(value);
       if (producers_[value]->purpose == Node::Purpose::Stage &&
           bytes_of(value) > 2 * target_.l2_bytes)
@@ -397,17 +432,28 @@ class Grouper {
     return machine::kLaunchCycles + (sets_arena ? price * static_cast<double>(bytes) : 0);
   }
 
-  Cost forecast(const Node& node) {
-    Kernel kernel = editor_.closed(node);
-    auto [entry, fresh] = cache_.try_emplace(to_string(kernel));
-    if (fresh) {
+  /// Searches for the tiles of those that the cache lacks, and gives each one's entry there.
+  std::vector<const Cost*> forecast_all(std::span<const Node> nodes) {
+    std::vector<const Cost*> entries;
+    std::vector<std::pair<Kernel, Cost*>> unknown;
+    for (const Node& node : nodes) {
+      Kernel kernel = editor_.closed(node);
+      auto [entry, fresh] = cache_.try_emplace(to_string(kernel));
+      if (fresh) unknown.emplace_back(std::move(kernel), &entry->second);
+      entries.push_back(&entry->second);
+    }
+    in_parallel(unknown.size(), 1, [&](size_t i) {
+      const Kernel& kernel = unknown[i].first;
       Tiling tiling = choose_tiling(kernel, kernel.pieces[0], target_,
                                     [&](const Index& size) { return editor_.typical(size); });
-      entry->second = {tiling.cycles, tiling.scratch_bytes * static_cast<double>(target_.threads),
-                       tiling.chunking && tiling.chunking->maximum};
-    }
-    return entry->second;
+      *unknown[i].second = {tiling.cycles,
+                            tiling.scratch_bytes * static_cast<double>(target_.threads),
+                            tiling.chunking && tiling.chunking->maximum};
+    });
+    return entries;
   }
+
+  Cost forecast(const Node& node) { return *forecast_all({&node, 1})[0]; }
 
   Cost cost_of(const Node& node) {
     auto [entry, fresh] = costs_.try_emplace(node.results[0]);
@@ -423,6 +469,7 @@ class Grouper {
   std::map<ValueId, Node*> producers_;
   std::map<ValueId, std::set<Node*>> readers_;
   std::set<std::tuple<bool, int64_t, ValueId>> pending_;
+  std::set<ValueId> foreseen_;  ///< Those of them whose joins have been forecast.
   int64_t largest_ = 0;
 };
 
