@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 
 import insitu
 
-SYSTEM = "You are a helpful assistant."
+SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 MOST_NEW_TOKENS = 256
 
 

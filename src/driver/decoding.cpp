@@ -56,7 +56,10 @@ void lengthen_typical_caches(Graph& graph) {
   std::vector<std::pair<Index, Index>> changes;
   for_each_change(graph,
                   [&](const Index& size, const Index& next) { changes.emplace_back(size, next); });
-  for (const auto& [size, next] : changes) set_typical(graph, size.name(), kTypicalCacheLength);
+  for (const auto& [size, next] : changes) {
+    const int64_t bound = size.as_atom()->at_most.value_or(kDefaultCacheLength);
+    set_typical(graph, size.name(), std::min(kTypicalCacheLength, (bound + 1) / 2));
+  }
   for (const Node& node : graph.body.nodes) {
     const auto* required = std::get_if<Require>(&node.op);
     if (required == nullptr || required->relation != Require::Relation::Equal) continue;

@@ -326,6 +326,12 @@ class TileSearch {
           value_of(footprint.need.fresh[*slides].extent, cut.tile), 1, extents[*slides]);
       usage.cycles = visits * usage.bytes / machine::kSharedCacheBandwidth;
     }
+    // Columns that are clipped at zero start at an unknown place in their panel, and are gathered.
+    const LoopNest& nest = footprint.model->shape();
+    if (nest.panel > 0 && !nest.columns.empty() && nest.columns[0] < extents.size() &&
+        extents[nest.columns[0]] < footprint.shape[nest.columns[0]] &&
+        footprint.need.window[nest.columns[0]].origin.constant_term() < 0)
+      visits *= machine::kGatherSlotsWithDivision;
     usage.cycles += visits * footprint.model->cycles(extents);
     return usage;
   }

@@ -88,6 +88,15 @@ def test_the_builtins_of_version_2_still_run():
     assert [model.run({})["positions"].tolist() for _ in range(2)] == [[1, 5], [2, 1]]
 
 
+@pytest.mark.skipif(not ON_X86, reason="the file holds x86-64 code")
+def test_the_variants_of_version_2_still_run():
+    """The file holds `y = x w + bias`, with a variant for a bias of one row."""
+    model, x = insitu.load(DATA / "variants-version-2.insitu"), pattern(3, 8)
+    for bias in (pattern(3, 8), pattern(1, 8)):
+        result = model.run({"x": x, "bias": bias})["y"]
+        np.testing.assert_array_equal(result, x @ pattern(8, 8) + bias)
+
+
 def flipped(data, at):
     return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
 

@@ -56,7 +56,8 @@ def test_the_chat_answers_each_turn_after_the_earlier_ones(tmp_path):
     (tmp_path / "tokenizer.json").write_text(json.dumps(described))
     tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json")).compile()
     logits = oracle(export("genai", tmp_path))
-    system = "<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n"
+    role = runpy.run_path(str(EXAMPLES / "chat.py"))["SYSTEM"]
+    system = f"<|im_start|>system\n{role}<|im_end|>\n"
     turn = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
     first, second, _ = run_python("chat.py", tmp_path, input="w5 w6\nw7\n").split("> ")[1:]
     text = system + turn.format("w5 w6")

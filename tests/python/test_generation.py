@@ -2,11 +2,13 @@
 
 import json
 import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
-from onnx_models import normal
+from onnx_models import normal, parse
 from small_decoders import VOCABULARY, WIDTH, export, greedy, oracle
 from small_models import resident_bytes
 
@@ -222,6 +224,37 @@ def test_only_the_last_positions_logits_are_computed(command, folders):
         return sum(kernel["flops"] for kernel in report["kernels"])
 
     assert flops() - flops("--last-position=logits") >= 63 * 2 * WIDTH * VOCABULARY
+
+
+@pytest.mark.parametrize("cpu", ["znver3", "znver4", "icelake-server"])
+def test_a_step_reads_a_groups_keys_once(command, tmp_path, cpu):
+    step = parse("""
+        g (float[1,9,1,64] q, float[1,3,1,64] k, float[1,3,1,64] v,
+           float[1,3,past,64] past_key, float[1,3,past,64] past_value)
+          => (y, present_key, present_value) {
+          present_key = Concat<axis = 2>(past_key, k)
+          present_value = Concat<axis = 2>(past_value, v)
+          seen = Attention(q, present_key, present_value)
+          y = ReduceSum(seen)
+        }""", 23)  # fmt: skip
+    onnx.save(step, tmp_path / "step.onnx")
+    flags = ("--carry=auto", "--threads=2", f"--cpu={cpu}", "--target=x86_64-linux-gnu")
+    text = command("opt", tmp_path / "step.onnx", *flags, "--emit=tiles").stdout
+    streams = [line for line in text.splitlines() if "streaming" in line]
+    assert len(streams) == 2 and all(": 3 x " in line for line in streams)
+
+
+def test_ctrl_c_stops_a_generation(lm, logits):
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.005)
+            for _ in range(1000):
+                lm.generate([[3]])
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
+    assert lm.generate([[3, 4]], 4) == [greedy(logits, [3, 4], 4)]
 
 
 @pytest.mark.uninstrumented

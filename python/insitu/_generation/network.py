@@ -14,7 +14,7 @@ from insitu._compile import compile
 from insitu._errors import Error
 from insitu._generation.export import Export
 from insitu._interface import Declared, Interface
-from insitu._model import Model, State
+from insitu._model import Model, Port, State
 from insitu._source import open_source
 
 Arrays = dict[str, Array]
@@ -54,11 +54,9 @@ def _make_input(name: str, tokens: Array, past: int) -> Array | None:
     return np.zeros_like(tokens) if name == "token_type_ids" else None
 
 
-def _feed(model: Model, tokens: Array, past: int, context: Arrays) -> Arrays:
+def _feed(ports: list[Port], tokens: Array, past: int, context: Arrays) -> Arrays:
     inputs = {}
-    for name, dtype, _, carried in model.inputs:
-        if carried:
-            continue
+    for name, dtype, _, _ in ports:
         array = context[name] if name in context else _make_input(name, tokens, past)
         if array is None:
             raise Error(f"the decoder has the input {name!r}, which generation cannot supply")
@@ -72,8 +70,8 @@ class Texts:
     def __init__(self, model: Model, context: Arrays, caches: Mapping[str, Array]) -> None:
         self._model = model
         carried = {port.name for port in model.inputs if port.carried}
-        taken = set(model.input_names) - carried
-        self._context = {name: array for name, array in context.items() if name in taken}
+        self._ports = [port for port in model.inputs if not port.carried]
+        self._context = {p.name: context[p.name] for p in self._ports if p.name in context}
         self._chunk = 1 if _token_port(model.inputs).shape[1] == 1 else CHUNK_TOKENS
         self.state: State = model.new_state({k: v for k, v in caches.items() if k in carried})
 
@@ -81,7 +79,7 @@ class Texts:
         """Appends [batch, count] tokens, and gives the logits that follow them."""
         for start in range(0, tokens.shape[1], self._chunk):
             chunk = tokens[:, start : start + self._chunk]
-            inputs = _feed(self._model, chunk, self.state.length, self._context)
+            inputs = _feed(self._ports, chunk, self.state.length, self._context)
             logits = self._model.run(inputs, self.state)["logits"]
         return logits[:, -1]
 
@@ -138,7 +136,8 @@ class Network:
             self._export.step,
             carry="auto",
             dims={size: n for size, n in dims.items() if isinstance(size, str)},
-            max_dims={size: self._max_length for size in lengths if isinstance(size, str)},
+            # A text's last token is never read, so each step has a row of a table of positions.
+            max_dims={size: self._max_length - 1 for size in lengths if isinstance(size, str)},
             typical_dims={self._batch: _TYPICAL_BATCH} if batched else {},
             last_position=["logits"],
             known_inputs=self._context,
@@ -178,7 +177,7 @@ class Network:
                     if other.name in context and shape[-2] in other.shape[1:2]:
                         sizes[-2] = context[other.name].shape[1]
                         unused[name] = np.zeros((len(tokens), *sizes), dtype)
-        outputs = self._first.run(_feed(self._first, tokens, 0, unused | context))
+        outputs = self._first.run(_feed(self._first.inputs, tokens, 0, unused | context))
         caches = _as_inputs(outputs)
         return self.resume(len(tokens), caches, context | caches), outputs["logits"][:, -1]
 

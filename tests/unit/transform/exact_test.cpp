@@ -13,6 +13,7 @@
 #include "driver/pipeline.h"
 #include "graph/builder.h"
 #include "modular.h"
+#include "ops/attention.h"
 #include "ops/convolution.h"
 #include "ops/elementwise.h"
 #include "ops/formulas.h"
@@ -151,6 +152,17 @@ Sample attention_with(bool clears_nan) {
 Sample attention() { return attention_with(false); }
 Sample attention_with_an_empty_row() { return attention_with(true); }
 
+Sample grouped_heads() {
+  Network net;
+  Builder& b = net.b;
+  const Index length = b.input_size("length");
+  const auto cache = [&] { return net.input({1, 2, length, 16}, {1, 2, 9, 16}); };
+  const ValueId queries = net.input({1, 6, 2, 16}, {1, 6, 2, 16});
+  const ValueId keys =
+      ops::elementwise(b, cache(), [](const Scalar& key) { return key * ops::like(key, 0.375); });
+  return net.finish({ops::attention(b, queries, keys, cache(), {.scale = 0.5}).result});
+}
+
 Sample integer_product() {
   Network net;
   const ValueId x = ops::cast(net.b, net.input({13, 70}, {13, 70}, DType::I8), DType::I32);
@@ -192,6 +204,8 @@ constexpr std::array kCases = {
     Case{"LongReductions", long_reductions, "split-reductions", ".partial"},
     Case{"Attention", attention, "defer-division", "div("},
     Case{"AttentionWithAnEmptyRow", attention_with_an_empty_row, "defer-division", "div("},
+    Case{"GroupedHeads", grouped_heads, "split-heads", ".grouped"},
+    Case{"ScaledKeys", grouped_heads, "hoist-scales", "float32(0.375)), float32(0.5))"},
     Case{"IntegerProduct", integer_product, "dot-products", ".fields"},
     Case{"QuantizedConvolution", quantized_convolution, "narrow-products", ".offsets"},
 };
