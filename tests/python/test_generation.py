@@ -241,7 +241,9 @@ def test_a_step_reads_a_groups_keys_once(command, tmp_path, cpu):
     flags = ("--carry=auto", "--threads=2", f"--cpu={cpu}", "--target=x86_64-linux-gnu")
     text = command("opt", tmp_path / "step.onnx", *flags, "--emit=tiles").stdout
     streams = [line for line in text.splitlines() if "streaming" in line]
-    assert len(streams) == 2 and all(": 3 x " in line for line in streams)
+    # Each tile has all three heads of its groups, as the rows of both products.
+    assert len(streams) == 2
+    assert all(", 0:3, 0:1, " in line and "rows [0, 2, 3]" in line for line in streams)
 
 
 def test_ctrl_c_stops_a_generation(lm, logits):
