@@ -1,5 +1,6 @@
 #include "runtime/constant_pool.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -16,10 +17,24 @@
 namespace insitu {
 namespace {
 
+constexpr int64_t kBytesBetweenTrims = 16 << 20;
+
 struct PooledConstant {
   std::string_view bytes;
   std::weak_ptr<void> owner;
 };
+
+std::mutex pool_mutex;
+std::unordered_multimap<size_t, PooledConstant> pool;  ///< By SampleHash.
+
+/// A constant of the pool that has these bytes, and starts at none of the addresses `taken`.
+std::optional<Bytes> find_equal(std::string_view bytes, const std::set<const char*>& taken) {
+  for (auto [entry, end] = pool.equal_range(SampleHash()(bytes)); entry != end; ++entry) {
+    Bytes pooled{entry->second.bytes, entry->second.owner.lock()};
+    if (pooled.owner && !taken.contains(pooled.view.data()) && pooled.view == bytes) return pooled;
+  }
+  return std::nullopt;
+}
 
 /// Another program may keep the block for long, so a constant gives back its own pages.
 std::shared_ptr<void> owner_within(const std::shared_ptr<void>& block, char* start, int64_t size) {
@@ -55,34 +70,28 @@ size_t SampleHash::operator()(std::string_view bytes) const {
   return hash;
 }
 
+std::optional<Bytes> find_pooled(std::string_view bytes) {
+  const std::lock_guard lock(pool_mutex);
+  return find_equal(bytes, {});
+}
+
 void pool_constants(Program& program, FilePages files) {
-  static std::mutex mutex;
-  static std::unordered_multimap<size_t, PooledConstant> pool;
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(pool_mutex);
   std::erase_if(pool, [](const auto& entry) { return entry.second.owner.expired(); });
 
   // The sanitizer tells a program's constants apart by their addresses.
   std::set<const char*> taken;
-  const auto share = [&](Bytes& constant) {
-    for (auto [entry, end] = pool.equal_range(SampleHash()(constant.view)); entry != end; ++entry) {
-      Bytes pooled{entry->second.bytes, entry->second.owner.lock()};
-      if (!pooled.owner || taken.contains(pooled.view.data()) || pooled.view != constant.view)
-        continue;
-      taken.insert(pooled.view.data());
-      constant = std::move(pooled);
-      return true;
-    }
-    return false;
-  };
   std::vector<Bytes*> fresh;
   int64_t total = 0;
   for (Bytes& constant : program.constants) {
     const Bytes given = constant;
-    const bool is_shared = share(constant);
-    if (!is_shared && stays_in_place(constant, files)) {
+    if (const std::optional<Bytes> pooled = find_equal(given.view, taken)) {
+      constant = *pooled;
+      taken.insert(constant.view.data());
+    } else if (stays_in_place(constant, files)) {
       taken.insert(constant.view.data());
       pool.emplace(SampleHash()(constant.view), PooledConstant{constant.view, constant.owner});
-    } else if (!is_shared) {
+    } else {
       fresh.push_back(&constant);
       total = checked_add(total, padded_size(constant));
     }
@@ -91,6 +100,7 @@ void pool_constants(Program& program, FilePages files) {
 
   const std::shared_ptr<void> block = allocate_pages(total, true);
   char* next = static_cast<char*>(block.get());
+  int64_t untrimmed = 0;
   for (Bytes* constant : fresh) {
     char* end = next;
     stream_bytes(constant->view, constant->owner,
@@ -99,6 +109,11 @@ void pool_constants(Program& program, FilePages files) {
                  owner_within(block, next, std::ssize(constant->view))};
     pool.emplace(SampleHash()(constant->view), PooledConstant{constant->view, constant->owner});
     next += padded_size(*constant);
+    // The heap would keep what the old copies have freed, and with it a second copy's pages.
+    untrimmed += padded_size(*constant);
+    if (untrimmed < kBytesBetweenTrims) continue;
+    malloc_trim(0);
+    untrimmed = 0;
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 
 #include "runtime/program.h"
@@ -20,6 +21,9 @@ enum class FilePages : uint8_t { Changing, Lasting };
 /// The pool holds equal bytes once, for as long as any program uses them. So the variants of a
 /// model share their weights, as do the files that an exporter cuts one model into.
 void pool_constants(Program& program, FilePages files = FilePages::Changing);
+
+/// The pool's copy of these bytes, if it has one.
+std::optional<Bytes> find_pooled(std::string_view bytes);
 
 /// Pools the constants of a program that was read from an artifact, and copies the rest of it.
 void detach_from_file(Program& program, FilePages files);

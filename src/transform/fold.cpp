@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernel/interpreter.h"
+#include "runtime/constant_pool.h"
 #include "support/residency.h"
 
 namespace insitu {
@@ -27,6 +28,15 @@ double count_steps(const Kernel& kernel) {
     steps += each * static_cast<double>(product(extents_of(piece.axes)).constant_term());
   }
   return steps;
+}
+
+/// A variant packs its weights as an earlier one did, and need not hold them a second time.
+Tensor pooled_if_known(Tensor tensor) {
+  const std::optional<Bytes> pooled = find_pooled(
+      {reinterpret_cast<const char*>(tensor.data), static_cast<size_t>(tensor.byte_count())});
+  if (!pooled) return tensor;
+  return Tensor::over(tensor.dtype, tensor.shape, const_cast<char*>(pooled->view.data()),
+                      pooled->owner);
 }
 
 }  // namespace
@@ -65,7 +75,7 @@ bool fold_node(Editor& editor, Node& node) {
     return false;
   }
   try {
-    editor.graph().values[node.results[0]].constant = interpret(kernel, operands);
+    editor.graph().values[node.results[0]].constant = pooled_if_known(interpret(kernel, operands));
   } catch (const Error&) {  // A bad index is a fault of the call that reaches it, if any does.
     return false;
   }
