@@ -46,7 +46,7 @@ struct ProductShape {
   DType dtype = DType::F32;
   int64_t columns = 1;
   int64_t group = 0;     ///< How many neighbouring columns read the same data; 0 if all do.
-  bool is_deep = false;  ///< Weights that many rows share, summed over `kDeepSum` steps or more.
+  bool is_deep = false;  ///< Weights that are summed over `kDeepSum` steps or more.
 };
 /// Whole vectors would straddle some groups, and so have to gather their data.
 int64_t lanes_for_groups(DType dtype, int64_t group, const Target& target);

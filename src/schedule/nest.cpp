@@ -521,10 +521,11 @@ const NestModel::RegisterTile& NestModel::best_tile(const std::vector<int64_t>& 
 NestModel::RegisterTile NestModel::search_tiles(int64_t rows, int64_t columns) const {
   RegisterTile best{.cycles = std::numeric_limits<double>::infinity()};
   bool in_threes = ceil_divide(columns, shape_.lanes) == 3 || shape_.panel == 3 * shape_.lanes;
-  for (int64_t vectors : {1, 2, 3, 4, 8}) {
+  for (int64_t vectors : {1, 2, 3, 4, 6, 8}) {
+    if (vectors == 6 && rows > 1) continue;
     int64_t block = vectors * shape_.lanes;
     bool fits = shape_.columns.empty() ? depth_ >= static_cast<double>(block) : columns >= block;
-    bool odd = vectors > 1 && (vectors == 3) != in_threes;
+    bool odd = vectors > 1 && (vectors % 3 == 0) != in_threes;
     if (!shape_.streamed.empty() && shape_.panel >= kVectorsForStream * shape_.lanes &&
         block > shape_.panel)
       break;

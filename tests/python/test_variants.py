@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx import numpy_helper
 from onnx_models import (
@@ -313,6 +314,18 @@ def test_an_artifact_holds_its_variants_and_their_weights_once(tmp_path):
     assert (tmp_path / "model.insitu").stat().st_size < 1.2 * weight.nbytes
     for copy in (insitu.load(tmp_path / "model.insitu"), pickle.loads(pickle.dumps(model))):
         assert_serves(copy, weight, (1, 4), (5, 1), (2, 2), (1, 1))
+
+
+@pytest.mark.parametrize("cpu", ["znver3", "znver4", "icelake-server"])
+def test_one_row_and_many_share_a_layout(command, tmp_path, cpu):
+    weight = pattern(384, 384)
+    source = onnx_model(
+        [("MatMul", ["x", "w"], ["y"])], {"x": ("float32", ["rows", 384])}, ["y"], {"w": weight}
+    )
+    onnx.save(source, tmp_path / "model.onnx")
+    flags = ("--typical-dim=rows=128", "--variant=rows=1", "--target=x86_64-linux-gnu")
+    command("compile", tmp_path / "model.onnx", *flags, f"--cpu={cpu}", "-o", tmp_path / "m.insitu")
+    assert (tmp_path / "m.insitu").stat().st_size < 1.2 * weight.nbytes
 
 
 def test_an_artifact_holds_the_variants_for_inputs_values(tmp_path):

@@ -128,9 +128,8 @@ class Packer {
     int64_t columns = editor_.typical(column.extent());
     if (2 * columns < machine::lanes_for(contraction.sum.dtype(), target_))
       return {{shared.get(), is_weight ? copy(shared, all) : shared}};
-    bool is_deep = is_weight && rows >= kFewestRowsForCopy &&
-                   editor_.typical(product(extents_of(reduced))) >= machine::kDeepSum;
-    // Narrow weights stay in one layout however many rows use them, as the variants of a model do.
+    // A weight's layout does not depend on the rows, so that the variants of a model share it.
+    bool is_deep = is_weight && editor_.typical(product(extents_of(reduced))) >= machine::kDeepSum;
     bool is_narrow = size_of(shared.dtype()) < size_of(contraction.sum.dtype());
     int64_t group = group_size(contraction.data, column);
     width_ = machine::panel_for({contraction.sum.dtype(), columns, group, is_deep && !is_narrow},
