@@ -5,7 +5,6 @@
 namespace insitu::loops {
 namespace {
 
-constexpr int64_t kCacheLineBytes = 64;
 /// Measured. A page ahead, it crosses the boundaries at which the hardware's prefetcher stops.
 constexpr int64_t kStreamDistance = 4096;
 

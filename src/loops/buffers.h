@@ -6,6 +6,8 @@
 
 namespace insitu::loops {
 
+constexpr int64_t kCacheLineBytes = 64;
+
 /// Where a task finds one of its kernel's tensors.
 struct Buffer {
   TensorType type;

@@ -196,8 +196,13 @@ class NestWriter {
       trips.pop_back();
     }
     if (!sum->args[0]->is_product()) return {};
-    int64_t width = columns.vectors * columns.lanes.count * tile::fields_of(nest_.dot);
+    int64_t block = columns.vectors * columns.lanes.count;
+    // Where several register tiles lie side by side in a panel, each fetches its share of the next.
+    int64_t shares = nest_.columns.size() == 1 ? std::max<int64_t>(nest_.panel / block, 1) : 1;
+    int64_t width = shares * block * tile::fields_of(nest_.dot);
     Point point = points_of(0, columns)[0];
+    Index column = substitute(point.values[nest_.columns.back()], {columns.lanes.lane}, {0});
+    Index share = mod(floor_div(column, block), shares);
     axes.push_back(columns.lanes.lane);
     Register start;
     int64_t step_bytes = 0;
@@ -212,18 +217,24 @@ class NestWriter {
       Index bytes = 1;
       for (size_t i = 0; i + 1 < axes.size(); ++i)
         bytes = bytes * (affine->strides[i] == 0 ? 1 : axes[i].extent());
-      bytes = bytes * columns.vectors * columns.lanes.count * size_of(load.dtype());
+      bytes = bytes * block * size_of(load.dtype());
       step_bytes = exact_div(bytes, product(extents_of(trips))).value_or(0).constant_term();
-      if (step_bytes > 0)
-        start = frame_.address(scope_.buffers.at(load->source).base, affine->offset + bytes);
+      if (step_bytes == 0) continue;
+      Index panel = affine->offset - share * block * affine->strides.back();
+      start =
+          frame_.address(scope_.buffers.at(load->source).base, panel + (shares + share) * bytes);
     }
     if (!start) return {};
     Register next = writer_.variable(start);
-    return [this, next, step_bytes](int64_t steps) {
+    // Few rows leave few trips, so each must fetch several lines.
+    int64_t row_tiles = ceil_div(rows_.most, nest_.row_count).as_constant().value_or(0);
+    int64_t step_lines = shares > 1 && row_tiles > 0 ? step_bytes / row_tiles / kCacheLineBytes : 0;
+    return [this, next, step_bytes, step_lines](int64_t steps) {
       Register stride = frame_.value(
           ceil_div(steps * step_bytes, max(ceil_div(rows_.count, nest_.row_count), 1)));
       Register address = writer_.load(kPointer, next);
-      writer_.prefetch(address);
+      for (int64_t line = 0; line < std::max<int64_t>(steps * step_lines, 1); ++line)
+        writer_.prefetch(frame_.address(address, line * kCacheLineBytes));
       writer_.store(writer_.offset(address, stride), next);
     };
   }
@@ -272,13 +283,12 @@ class NestWriter {
   /// The rows of a tile lie far apart in the result and in a residual, where no hardware
   /// prefetcher follows. The reduction leaves time to fetch them.
   void prefetch_epilogue(const std::vector<Point>& points) {
-    constexpr int64_t kCacheLine = 64;
     auto fetch = [&](const Buffer& buffer, const std::function<Index(const Point&)>& bytes_at) {
       std::optional<Index> last;
       for (const Point& point : points) {
         Index bytes = substitute(bytes_at(point), {point.lanes.lane}, {0});
         auto distance = last ? (bytes - *last).as_constant() : std::nullopt;
-        if (distance && std::abs(*distance) < kCacheLine) continue;
+        if (distance && std::abs(*distance) < kCacheLineBytes) continue;
         writer_.prefetch(frame_.address(buffer.base, bytes));
         last = bytes;
       }

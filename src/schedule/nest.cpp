@@ -581,6 +581,9 @@ LoopNest NestModel::schedule(const std::vector<int64_t>& extents) const {
   nest.rows_outside = depth_ > 0 && shared <= static_cast<double>(target_.l1_bytes) / 2;
   nest.roll_epilogue = tile.rows > 1 && (outer_operations_ > kMostUnrolledOperations ||
                                          depth_ >= kMostUnrolledDepth);
+  // Several passes over a panel are no stream, and fetch the next panel instead.
+  if (!nest.rows.empty() && !nest.rows_outside && nest.vectors * nest.lanes < nest.panel)
+    nest.streamed.clear();
   nest.prefetch =
       !nest.columns.empty() && !nest.rows.empty() && !nest.rows_outside && !rows_slide_ &&
       nest.streamed.empty() &&
