@@ -49,9 +49,9 @@ void check_storage_table(const Plan& plan) {
       reject("storage {} waits for no size that data decides", id.number);
     }
     std::vector<StorageId> lowers = storage.below;
-    if (storage.overlap) {
-      lowers.push_back(storage.overlap->lower);
-      if (storage.overlap->distance <= 0 || storage.overlap->distance % abi::kArenaAlignment != 0)
+    for (const auto& [lower, distance] : storage.overlaps) {
+      lowers.push_back(lower);
+      if (distance <= 0 || distance % abi::kArenaAlignment != 0)
         reject("storage {} is not aligned above the one that it overlaps", id.number);
     }
     for (StorageId lower : lowers) {

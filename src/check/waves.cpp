@@ -115,8 +115,9 @@ std::optional<std::pair<Storage::Overlap, StorageId>> find_overlap(const Plan& p
   const StorageId written = plan.regions[node.results[0]].storage;
   for (ValueId operand : node.operands) {
     const StorageId read = plan.regions[operand].storage;
-    const auto& overlap = plan.storages[std::max(read, written)].overlap;
-    if (overlap && overlap->lower == std::min(read, written)) return std::pair(*overlap, read);
+    for (const Storage::Overlap& overlap : plan.storages[std::max(read, written)].overlaps) {
+      if (overlap.lower == std::min(read, written)) return std::pair(overlap, read);
+    }
   }
   return std::nullopt;
 }

@@ -38,10 +38,8 @@ Register StorageMap::stack(const std::vector<StorageId>& storages) {
     const Storage& storage = plan_.storages[id];
     places_[id] = writer_.integer(0);
     for (StorageId lower : storage.below) places_[id] = higher(places_[id], ends.at(lower));
-    if (const auto& overlap = storage.overlap) {
-      places_[id] =
-          higher(places_[id], places_[overlap->lower] + writer_.integer(overlap->distance));
-    }
+    for (const auto& [lower, distance] : storage.overlaps)
+      places_[id] = higher(places_[id], places_[lower] + writer_.integer(distance));
     Register& bytes = sizes[storage.bytes];
     if (!bytes) {
       // A size may be negative in a branch that is not taken.

@@ -159,8 +159,8 @@ class StorageAssigner {
     for (const auto& [result, operand, waves, overlap] : taken) {
       plan_.kernels[result].waves = waves;
       plan_.decisions[result].overlaps = operand;
-      plan_.storages[ids_[pool.tenants[overlap.upper].buffer]].overlap = {
-          ids_[pool.tenants[overlap.lower].buffer], overlap.distance};
+      plan_.storages[ids_[pool.tenants[overlap.upper].buffer]].overlaps.push_back(
+          {ids_[pool.tenants[overlap.lower].buffer], overlap.distance});
     }
   }
 

@@ -32,13 +32,13 @@ struct Storage {
   /// In its arena, it starts at the highest end among these, rounded up to 64 bytes, or at zero.
   /// They have lower ids.
   std::vector<StorageId> below;
-  /// It also starts at least `distance` bytes above the start of `lower`, which has a lower id.
-  /// The two meet only in a kernel that reads one and writes the other, in waves.
+  /// It also starts at least `distance` bytes above the start of each `lower`, which has a lower
+  /// id. The two meet only in a kernel that reads one and writes the other, in waves.
   struct Overlap {
     StorageId lower;
     int64_t distance = 0;
   };
-  std::optional<Overlap> overlap;
+  std::vector<Overlap> overlaps;
 };
 
 /// Where a value's elements are: at offset + dot(indices, strides) bytes into a storage.

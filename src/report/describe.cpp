@@ -59,10 +59,8 @@ class Describer {
       while (!names.insert(name).second) name += "'";  // An output may have an input's name.
       out_.storages.push_back({name, kind_name(storage.kind), storage.bytes});
       for (StorageId lower : storage.below) out_.storages.back().below.push_back(lower.number);
-      if (storage.overlap) {
-        out_.storages.back().overlapped = storage.overlap->lower.number;
-        out_.storages.back().distance = storage.overlap->distance;
-      }
+      for (const auto& [lower, distance] : storage.overlaps)
+        out_.storages.back().overlaps.push_back({static_cast<size_t>(lower.number), distance});
       if (storage.kind == Storage::Kind::Heap)
         out_.storages.back().after = graph_.symbols[storage.number].size.name();
     }

@@ -22,8 +22,9 @@ void transfer(Archive& archive, T& item) {
   } else if constexpr (std::is_same_v<Plain, Description::Storage>) {
     archive.fields(item.name, item.kind, item.bytes, item.below, item.first_step, item.last_step,
                    item.scratch_of);
-    if (archive.version >= 2)
-      archive.fields(item.after, item.is_state, item.overlapped, item.distance);
+    if (archive.version >= 2) archive.fields(item.after, item.is_state, item.overlaps);
+  } else if constexpr (std::is_same_v<Plain, Description::Overlap>) {
+    archive.fields(item.lower, item.distance);
   } else if constexpr (std::is_same_v<Plain, Description::Value>) {
     archive.fields(item.name, item.dtype, item.shape, item.storage, item.offset, item.strides,
                    item.step, item.view_of, item.overwrites, item.placed_in, item.why,
@@ -167,7 +168,7 @@ bool is_consistent(const Description& description) {
     const Description::Storage& storage = description.storages[id];
     consistent &= is_step(storage.first_step) && is_step(storage.last_step);
     for (size_t lower : storage.below) consistent &= lower < id;
-    consistent &= storage.overlapped < static_cast<int64_t>(id);
+    for (const auto& overlap : storage.overlaps) consistent &= overlap.lower < id;
   }
   for (const Description::Value& value : description.values) {
     consistent &= value.storage < description.storages.size() && is_step(value.step);

@@ -21,6 +21,10 @@ struct Description {
     int64_t typical = 0;
     bool is_input = false;
   };
+  struct Overlap {
+    size_t lower = 0;
+    int64_t distance = 0;
+  };
   struct Storage {
     std::string name;
     std::string kind;  ///< "input", "output", "constant", "arena" or "heap".
@@ -31,8 +35,7 @@ struct Description {
     std::string scratch_of;
     std::string after;  ///< Of a heap: the size whose late arena holds it.
     bool is_state = false;
-    int64_t overlapped = -1;  ///< With `distance`, its Storage::overlap.
-    int64_t distance = 0;
+    std::vector<Overlap> overlaps;
   };
   struct Value {
     std::string name;

@@ -24,10 +24,8 @@ class PlanPrinter {
     for (size_t i = 0; i < storage.below.size(); ++i) {
       text_ += (i == 0 ? ", above " : ", ") + storage_name(plan_, storage.below[i]);
     }
-    if (storage.overlap) {
-      text_ += fmt::format(", from byte {} of {}", storage.overlap->distance,
-                           storage_name(plan_, storage.overlap->lower));
-    }
+    for (const auto& [lower, distance] : storage.overlaps)
+      text_ += fmt::format(", from byte {} of {}", distance, storage_name(plan_, lower));
     text_ += "\n";
   }
 

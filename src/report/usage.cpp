@@ -68,16 +68,14 @@ void Usage::lay_out(Arena& arena) {
     members.push_back(id);
     int64_t bytes = round_up(std::max<int64_t>(at(storage.bytes), 0), abi::kArenaAlignment);
     for (size_t lower : storage.below) offsets_[id] = std::max(offsets_[id], ends[lower]);
-    if (storage.overlapped >= 0)
-      offsets_[id] =
-          std::max(offsets_[id], checked_add(offsets_[storage.overlapped], storage.distance));
+    for (const auto& [lower, distance] : storage.overlaps)
+      offsets_[id] = std::max(offsets_[id], checked_add(offsets_[lower], distance));
     ends[id] = checked_add(offsets_[id], bytes);
     arena.bytes = std::max(arena.bytes, ends[id]);
     if (storage.first_step < 0) continue;
-    if (storage.overlapped >= 0) {
-      int64_t step = std::max(storage.first_step, storages[storage.overlapped].first_step);
-      int64_t shared =
-          std::max<int64_t>(std::min(ends[id], ends[storage.overlapped]) - offsets_[id], 0);
+    for (const Description::Overlap& overlap : storage.overlaps) {
+      int64_t step = std::max(storage.first_step, storages[overlap.lower].first_step);
+      int64_t shared = std::max<int64_t>(std::min(ends[id], ends[overlap.lower]) - offsets_[id], 0);
       changes[step] = checked_add(changes[step], -shared);
       changes[step + 1] = checked_add(changes[step + 1], shared);
     }

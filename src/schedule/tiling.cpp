@@ -26,6 +26,9 @@ using tile::Range;
 constexpr double kGainForOrder = 0.99;
 constexpr double kGainForStart = 0.995;
 constexpr double kGainForStep = 0.999;
+/// The share of its time that a kernel at the peak of memory gives for many waves in place of one.
+constexpr double kPriceOfOneWave = 0.08;
+constexpr int64_t kMostWaves = 8;
 constexpr int64_t kWidestGranule = 64;
 constexpr int64_t kMostStridedRows = 32;
 constexpr int64_t kFewestTransposedRows = 512;
@@ -79,13 +82,13 @@ class TileSearch {
         target_(target),
         estimate_(estimate),
         model_(model_of(piece, kernel.result.shape)),
-        extents_(estimates(extents_of(piece.axes))) {}
+        extents_(estimates(extents_of(piece.axes))),
+        is_fixed_(product(extents_of(piece.axes)).is_constant()) {}
 
   Tiling run() {
     Tiling whole = one_tile(piece_);
     const std::vector<size_t>& order = whole.order;
-    bool fixed = product(extents_of(piece_.axes)).is_constant();
-    if (fixed && kernel_.locals.empty() && model_.cycles(extents_) < kSmallPieceCycles) {
+    if (is_fixed_ && kernel_.locals.empty() && model_.cycles(extents_) < kSmallPieceCycles) {
       whole.cycles = model_.cycles(extents_);
       return whole;
     }
@@ -104,12 +107,14 @@ class TileSearch {
         std::tie(best_cost, best, best_order) = std::tie(cost, tile, moved);
     }
     cost(best, best_order);
+    const int64_t waves = waves_;
+    const std::vector<size_t> followed = followed_operands();
     // An axis that is cut only at larger sizes must not come between tiles whose windows overlap.
     if (!kernel_.locals.empty()) {
       std::ranges::stable_partition(
           best_order, [&](size_t axis) { return best[axis] * granules_[axis] >= extents_[axis]; });
     }
-    return {generalize(best), best_order, best_cost, scratch_, chunking_};
+    return {generalize(best), best_order, best_cost, scratch_, chunking_, waves, followed};
   }
 
  private:
@@ -341,6 +346,29 @@ class TileSearch {
                            std::multiplies<>());
   }
 
+  static size_t first_long(const Counts& shape) {
+    return std::ranges::find_if(shape, [](int64_t extent) { return extent > 1; }) - shape.begin();
+  }
+
+  int64_t count_waves(const Cut& cut) const {
+    if (!is_fixed_ || cut.tiles == 1 || cut.slowest != first_long(extents_)) return 1;
+    return std::clamp<int64_t>(static_cast<int64_t>(cut.tiles) / target_.threads, 1,
+                               std::min(cut.counts[cut.slowest], kMostWaves));
+  }
+
+  std::vector<size_t> followed_operands() const {
+    std::vector<size_t> followed;
+    if (waves_ == 1) return followed;
+    for (const auto& [source, need] : needs_along(0)) {
+      if (source.kind != Source::Kind::Operand) continue;
+      size_t slowest = first_long(estimates(kernel_.type_of(source).shape));
+      if (slowest < need.window.size() &&
+          need.window[slowest].origin.uses(counters_[first_long(extents_)]))
+        followed.push_back(source.number);
+    }
+    return followed;
+  }
+
   double cost(const Counts& tile, const std::vector<size_t>& order) {
     Cut cut{tile, order};
     Counts extents;
@@ -397,6 +425,10 @@ class TileSearch {
         budget > 0 && scratch_ > budget) {
       total *= 2 * scratch_ / budget;
     }
+    // A kernel with a budget is at the peak of memory, where waves let its result overlap.
+    waves_ = count_waves(cut);
+    if (kernel_.scratch_budget && is_fixed_)
+      total *= 1 + kPriceOfOneWave / static_cast<double>(waves_);
     auto threads = static_cast<double>(target_.threads);
     if (tiles == 1 || threads == 1) return total;
     return total / tiles * (std::ceil(tiles / threads) + machine::kTrailingShare) +
@@ -476,12 +508,14 @@ class TileSearch {
   const Estimator& estimate_;
   NestModel model_;
   Counts extents_;
+  bool is_fixed_;
   Counts granules_;
   std::vector<bool> spanned_;
   std::vector<Counts> candidates_;  ///< For each axis, in granules, the largest first.
   Indices counters_;
   Indices unknowns_;    ///< For each axis, a size that stands for the granules in a tile.
   double scratch_ = 0;  ///< Of the cut that was costed last.
+  int64_t waves_ = 1;   ///< Likewise.
   std::map<Source, NestModel> stage_models_;
   std::map<size_t, std::vector<Footprint>> footprints_;
 };

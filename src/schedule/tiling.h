@@ -15,6 +15,10 @@ struct Tiling {
   double cycles = 0;          ///< The estimated time, at the typical sizes.
   double scratch_bytes = 0;   ///< Likewise, for each thread.
   std::optional<Chunking> chunking;
+  /// Into how many waves the tiles could go that each keep the threads busy, and the operands that
+  /// those would read in rising order, as they write the result.
+  int64_t waves = 1;
+  std::vector<size_t> followed;
 };
 
 Tiling one_tile(const Piece& piece);

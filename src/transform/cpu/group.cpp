@@ -105,9 +105,8 @@ Kernel with_stages(Kernel reader, ValueId value, const Kernel& producer) {
 /// remain fall where tensors are small.
 class Grouper {
  public:
-  struct Cost {
+  struct Cost : LiveBytes::Tiles {
     double cycles = 0;
-    double scratch_bytes = 0;
     bool runs_softmax = false;
   };
   using CostCache = std::unordered_map<std::string, Cost>;
@@ -262,8 +261,8 @@ class Grouper {
   }
 
   LiveBytes live_bytes(const Block& block) {
-    return {editor_, block, [&](const Node& node) {
-              return node.kernel()->is_plain() ? cost_of(node).scratch_bytes : 0;
+    return {editor_, block, [&](const Node& node) -> LiveBytes::Tiles {
+              return node.kernel()->is_plain() ? cost_of(node) : Cost();
             }};
   }
 
@@ -275,7 +274,7 @@ class Grouper {
     double goal = before.peak() * (1 - kLeastSaving);
     size_t highs = before.steps_above(goal);
     if (after.peak() > before.peak() || after.steps_above(goal) >= highs) return 0;
-    double saving = std::max(1 - after.peak() / before.peak(), kLeastSaving);
+    double saving = 1 - after.peak_once_repeated(before, goal) / before.peak();
     return saving * time_for_memory * options_.memory_weight -
            added_cycles / total_cycles() * static_cast<double>(highs);
   }
@@ -288,7 +287,7 @@ class Grouper {
     for (ValueId value : before.at_peak()) {
       if (static_cast<double>(bytes_of(value)) < kLeastSaving * before.peak()) continue;
       std::optional<Node> joined = try_join(value, kMostStagesAtPeak);
-      if (!joined) continue;
+      if (!joined || (options_.memory_weight <= 1 && is_mostly_weights(*joined, value))) continue;
       Cost cost = forecast(*joined);
       Node retired{.op = Kernel{}};
       auto exchange = [&] {
@@ -338,9 +337,10 @@ class Grouper {
     if (node.kernel() == nullptr || !node.kernel()->is_plain()) return false;
     Cost old_cost = cost_of(node);
     Node tighter = node;
-    tighter.kernel()->scratch_budget =
-        static_cast<int64_t>(old_cost.scratch_bytes - bytes) / target_.threads;
-    if (tighter.kernel()->scratch_budget <= 0) return false;
+    // With no scratch to spare, a budget still asks for tiles that can run in waves.
+    double left = old_cost.scratch_bytes - (bytes < old_cost.scratch_bytes ? bytes : 0);
+    tighter.kernel()->scratch_budget = static_cast<int64_t>(left) / target_.threads + 1;
+    if (tighter.kernel()->scratch_budget == node.kernel()->scratch_budget) return false;
     Cost& cost = costs_[node.results[0]] = forecast(tighter);
     if (!is_worth(old_cost, cost)) {
       cost = old_cost;
@@ -422,6 +422,15 @@ class Grouper {
     });
   }
 
+  /// A join for memory cuts such a kernel by rows, and each tile then fetches all of the weights
+  /// from beyond the caches, which costs several times what the forecast says.
+  bool is_mostly_weights(const Node& joined, ValueId staged) const {
+    int64_t data = std::max({bytes_of(staged), bytes_of(joined.results[0]), target_.l2_bytes});
+    return std::ranges::any_of(joined.operands, [&](ValueId operand) {
+      return editor_.is_constant(operand) && bytes_of(operand) > 2 * data;
+    });
+  }
+
   /// What it costs to hold a value whole, beyond the traffic that the tilings count: a launch,
   /// and a price on the memory of those that are large enough to set the size of the arena.
   double cost_of_keeping(ValueId value) const {
@@ -446,8 +455,9 @@ class Grouper {
       const Kernel& kernel = unknown[i].first;
       Tiling tiling = choose_tiling(kernel, kernel.pieces[0], target_,
                                     [&](const Index& size) { return editor_.typical(size); });
-      *unknown[i].second = {tiling.cycles,
-                            tiling.scratch_bytes * static_cast<double>(target_.threads),
+      *unknown[i].second = {{tiling.scratch_bytes * static_cast<double>(target_.threads),
+                             tiling.waves, tiling.followed},
+                            tiling.cycles,
                             tiling.chunking && tiling.chunking->maximum};
     });
     return entries;

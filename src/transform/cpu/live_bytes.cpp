@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "transform/expressions.h"
 
 namespace insitu {
 namespace {
+
+/// Windows reach beyond their waves, and waves are uneven.
+constexpr double kOverlappedShare = 0.9;
 
 /// Whether the kernel's pieces read the value only outside reductions, as a residual is read.
 bool may_overwrite(const Kernel& kernel, ValueId value) {
@@ -56,7 +60,7 @@ std::map<ValueId, ValueId> hosts_in(const Editor& editor, const Block& block) {
 }  // namespace
 
 LiveBytes::LiveBytes(const Editor& editor, const Block& block,
-                     const std::function<double(const Node&)>& scratch_of)
+                     const std::function<Tiles(const Node&)>& tiles_of)
     : bytes_(block.nodes.size() + 1) {
   const std::map<ValueId, ValueId> hosts = hosts_in(editor, block);
   auto bytes_of = [&](ValueId value) {
@@ -86,17 +90,20 @@ LiveBytes::LiveBytes(const Editor& editor, const Block& block,
   for (size_t step = 0; step < block.nodes.size(); ++step) {
     const Node& node = block.nodes[step];
     if (node.kernel() == nullptr || node.results.empty()) continue;
-    double shared = 0;
-    for (ValueId operand : node.operands) {
+    const Tiles tiles = tiles_of(node);
+    const double written = lifetimes_.contains(node.results[0]) ? bytes_of(node.results[0]) : 0;
+    double in_place = 0;
+    double overlapped = 0;
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      const ValueId operand = node.operands[i];
       auto found = lifetimes_.find(operand);
-      if (found != lifetimes_.end() && found->second.last == step &&
-          may_overwrite(*node.kernel(), operand)) {
-        shared += bytes_of(operand);
-      }
+      if (found == lifetimes_.end() || found->second.last != step) continue;
+      if (may_overwrite(*node.kernel(), operand)) in_place += bytes_of(operand);
+      if (std::ranges::count(tiles.followed, i) > 0)
+        overlapped = std::max(overlapped, std::min(written, bytes_of(operand)));
     }
-    bytes_[step] +=
-        scratch_of(node) -
-        (lifetimes_.contains(node.results[0]) ? std::min(shared, bytes_of(node.results[0])) : 0);
+    overlapped *= kOverlappedShare * (1 - 1 / static_cast<double>(tiles.waves));
+    bytes_[step] += tiles.scratch_bytes - std::max(std::min(in_place, written), overlapped);
   }
   peak_step_ = std::max_element(bytes_.begin(), bytes_.end()) - bytes_.begin();
 }
@@ -107,6 +114,18 @@ ValueIds LiveBytes::at_peak() const {
     if (lifetime.first <= peak_step_ && peak_step_ <= lifetime.last) alive.push_back(value);
   }
   return alive;
+}
+
+double LiveBytes::peak_once_repeated(const LiveBytes& before, double goal) const {
+  std::set<double> lowered;
+  for (size_t step = 0; step < bytes_.size(); ++step) {
+    if (at(step) < before.at(step)) lowered.insert(before.at(step));
+  }
+  double highest = 0;
+  for (double each : bytes_) {
+    if (each <= goal && !lowered.contains(each)) highest = std::max(highest, each);
+  }
+  return highest;
 }
 
 size_t LiveBytes::steps_above(double bytes) const {

@@ -12,8 +12,15 @@ namespace insitu {
 /// only guides grouping: the planner owes it nothing.
 class LiveBytes {
  public:
+  /// What a kernel's tiles add to its tensors, and what they let those share.
+  struct Tiles {
+    double scratch_bytes = 0;
+    int64_t waves = 1;
+    std::vector<size_t> followed;  ///< As in Tiling.
+  };
+
   LiveBytes(const Editor& editor, const Block& block,
-            const std::function<double(const Node&)>& scratch_of);
+            const std::function<Tiles(const Node&)>& tiles_of);
 
   double at(size_t step) const { return bytes_[step]; }
   double peak() const { return bytes_[peak_step_]; }
@@ -23,6 +30,9 @@ class LiveBytes {
   ValueIds at_peak() const;
   /// How many steps need more than this.
   size_t steps_above(double bytes) const;
+  /// The peak if each step above `goal` had the change that led from `before` to this. That lowers
+  /// the steps beside them too, which in equal layers need as much as those that it has lowered.
+  double peak_once_repeated(const LiveBytes& before, double goal) const;
 
  private:
   struct Lifetime {

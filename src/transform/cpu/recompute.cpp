@@ -37,6 +37,10 @@ std::vector<Recomputation> find_recomputations(Editor& editor, const Block& bloc
                             [&](ValueId each) { return is_overwritten(editor.graph(), each); })) {
       continue;
     }
+    // The planner builds a concat's parts in their places, where waiting costs nothing.
+    if (std::ranges::any_of(readers,
+                            [&](size_t each) { return !block.nodes[each].kernel()->is_plain(); }))
+      continue;
     int64_t saved = temporary_bytes[value];
     for (ValueId operand : node.operands) {
       if (reads[operand].back() < step) saved -= temporary_bytes[operand];

@@ -109,10 +109,8 @@ class ByteMachine {
         int64_t end = blocks_[lower].start + round_up(blocks_[lower].bytes, 64);
         blocks_[id].start = std::max(blocks_[id].start, end);
       }
-      if (const auto& overlap = storage.overlap) {
-        blocks_[id].start =
-            std::max(blocks_[id].start, blocks_[overlap->lower].start + overlap->distance);
-      }
+      for (const auto& [lower, distance] : storage.overlaps)
+        blocks_[id].start = std::max(blocks_[id].start, blocks_[lower].start + distance);
       reserve(std::max<int64_t>(blocks_[id].start + blocks_[id].bytes - std::ssize(data_), 0));
     }
   }
