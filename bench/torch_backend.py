@@ -54,7 +54,9 @@ def prepare(name: str, backends: list[str]) -> Contest:
         )
         engines[backend] = engine_of(compiled, case)
         start = time.perf_counter()
-        engines[backend]({})
+        # It changes how Dynamo traces, so insitu does not get it.
+        with torch._inductor.config.patch(freezing=backend == "inductor"):
+            engines[backend]({})
         seconds[backend] = time.perf_counter() - start
     return Contest(engines, seconds, relative_error(engines["insitu"]({}), engines["eager"]({})))
 
@@ -81,7 +83,6 @@ def row(name: str, contest: Contest, times: Milliseconds) -> str:
 def configure(threads: int, inductor_cache: str) -> None:
     torch.set_num_threads(threads)
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = inductor_cache
-    torch._inductor.config.freezing = True
     # Neither back end's first model pays for loading Dynamo, or for probing the C++ compiler.
     for backend in ("insitu", "inductor"):
         torch.compile(lambda x: x + 1, backend=backend)(torch.ones(8))

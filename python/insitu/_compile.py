@@ -45,7 +45,8 @@ def compile(
     """Compiles a model for this machine.
 
     Args:
-        source: A path, Relax text, ONNX bytes, an `onnx.ModelProto` or a `tvm.IRModule`.
+        source: A path, Relax text, ONNX bytes, an `onnx.ModelProto`, a `tvm.IRModule` or a
+            `torch.export.ExportedProgram`.
         dims: Symbolic sizes to fix. Otherwise one compile serves every size.
         max_dims: Symbolic sizes to bound, so that a larger one is an error.
         donate: Inputs whose contents the caller gives up at each call.

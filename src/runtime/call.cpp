@@ -50,6 +50,8 @@ void call_with_passing_state(const std::shared_ptr<const Executable>& executable
 }
 
 /// Whether every carried input is a mutated one, whose argument the code can write where it is.
+/// Fails if another argument would see those writes, since the code was compiled for one that
+/// can't.
 bool mutates_in_place(const Program& program, std::span<const Argument> arguments) {
   std::vector<std::span<const std::byte>> footprints;
   footprints.reserve(arguments.size());
@@ -58,14 +60,21 @@ bool mutates_in_place(const Program& program, std::span<const Argument> argument
   const auto is_bounded = [&](const Program::Dimension& dimension) {
     return dimension.size >= 0 && program.sizes[dimension.size].at_most >= 0;
   };
-  return std::ranges::all_of(program.carries, [&](const Program::Carry& carry) {
+  bool in_place = true;
+  for (const Program::Carry& carry : program.carries) {
     const Program::Port& input = program.signature.inputs[carry.input];
     const auto given = std::ranges::find(arguments, input.name, &Argument::name);
-    if (!input.donated || given == arguments.end()) return false;
+    if (!input.donated || given == arguments.end()) {
+      in_place = false;
+      continue;
+    }
     const auto meets = [own = given->footprint()](auto other) { return overlap(own, other); };
-    return given->writable && given->is_native() && std::ranges::none_of(input.shape, is_bounded) &&
-           std::ranges::count_if(footprints, meets) <= 1;
-  });
+    if (std::ranges::count_if(footprints, meets) > 1)
+      fail("the model mutates input '{}', which overlaps another; pass a copy", input.name);
+    in_place = in_place && given->writable && given->is_native() &&
+               std::ranges::none_of(input.shape, is_bounded);
+  }
+  return in_place;
 }
 
 }  // namespace

@@ -7,10 +7,13 @@ An entry's samples are compiled many to a graph, since a compile costs far more 
 
 import argparse
 import collections
+import gc
+import random
 import sys
 import time
 import warnings
 
+import numpy as np
 import torch
 from torch.testing._internal import common_methods_invocations as database
 from torch.utils._pytree import tree_leaves
@@ -24,12 +27,17 @@ UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_
 
 # The database seeds the generator around some operators, which Dynamo cannot trace.
 database.wrapper_set_seed = lambda operator, *args, **kwargs: operator(*args, **kwargs)
-ENTRIES = {e.full_name: e for e in database.op_db if e.supports_dtype(torch.float32, "cpu")}
+ENTRIES = {
+    entry.full_name: entry
+    for entry in database.op_db
+    if entry.supports_dtype(torch.float32, "cpu") and not entry.name.startswith("jiterator")  # CUDA
+}
 
 
 def samples_of(entry, most, dtype):
     """The same at each call. With `most`, only so many, evenly spread."""
-    torch.manual_seed(0)
+    for seed in (torch.manual_seed, random.seed, np.random.seed):
+        seed(0)
     samples = list(entry.sample_inputs("cpu", dtype, set_seed=False))
     if most and len(samples) > most:
         samples = [samples[k * (len(samples) - 1) // (most - 1)] for k in range(most)]
@@ -59,7 +67,7 @@ def strides_agree(have, want):
 
 @torch.no_grad()
 def judge(name, most=None, dtype=torch.float32, dynamic=False):
-    """A verdict and its reason. An entry is `untraced` if no graph of it reaches the back end."""
+    """A verdict and its reason. An entry is `untraced` if it fails with any back end."""
     entry = ENTRIES[name]
     operator = entry.get_op()
     ours, theirs = samples_of(entry, most, dtype), samples_of(entry, most, dtype)
@@ -84,7 +92,8 @@ def judge(name, most=None, dtype=torch.float32, dynamic=False):
             error = getattr(error, "inner_exception", error)
             if isinstance(error, insitu.torch.UnsupportedError):
                 return "refused", str(error)
-            return "failed" if graphs else "untraced", f"{type(error).__name__}: {error}"
+            is_ours = graphs and dynamo_alone_runs(run, theirs[batch])
+            return "failed" if is_ours else "untraced", f"{type(error).__name__}: {error}"
         for number, sample in enumerate(zip(have, ours[batch], want, theirs[batch], strict=True)):
             try:
                 compare(entry, sample[0], sample[2])
@@ -97,6 +106,14 @@ def judge(name, most=None, dtype=torch.float32, dynamic=False):
     return verdict if graphs else ("untraced", "it gives no graph")
 
 
+def dynamo_alone_runs(function, samples):
+    try:
+        torch.compile(function, backend="eager", fullgraph=True, dynamic=False)(samples)
+    except RuntimeError:
+        return False
+    return True
+
+
 def tensors_in(sample):
     return [x for x in tree_leaves(sample) if torch.is_tensor(x)]
 
@@ -107,10 +124,12 @@ def main():
     parser.add_argument("--most", type=int, help="samples of each entry")
     parser.add_argument("--dtype", type=lambda name: getattr(torch, name), default=torch.float32)
     parser.add_argument("--dynamic", action="store_true", help="make every size symbolic")
+    parser.add_argument("--after", metavar="NAME", help="resume after this entry")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    gc.freeze()  # Or each collection walks all of the database.
     counts = collections.Counter()
-    for name in options.names:
+    for name in options.names[options.names.index(options.after) + 1 if options.after else 0 :]:
         if not ENTRIES[name].supports_dtype(options.dtype, "cpu"):
             continue
         start = time.process_time()

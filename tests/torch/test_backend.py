@@ -1,5 +1,6 @@
 """`torch.compile(backend="insitu")`: sizes, weights, options, and what is left to eager mode."""
 
+import copy
 import subprocess
 import sys
 import threading
@@ -7,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tomllib
 import torch
+import torch._inductor.config
 from support import assert_close, small_network, strictly
 
 import insitu
@@ -92,6 +95,17 @@ def test_a_changed_weight_is_noticed(change, compiles):
     assert not torch.allclose(fast(x), before)
 
 
+@torch._inductor.config.patch(freezing=True)
+def test_weights_and_buffers_stay_live_when_inductor_would_freeze_them():
+    ours, x = small_network().train(), torch.randn(2, 3, 8, 8)
+    theirs, fast = copy.deepcopy(ours), strictly(ours)
+    for _ in range(2):
+        assert_close(fast(x), theirs(x))
+        assert_close(ours.state_dict(), theirs.state_dict())
+        for network in (ours, theirs):
+            write_one_element_of_data(network)
+
+
 def test_each_graph_over_a_weight_notices_its_change():
     linear, x = torch.nn.Linear(128, 128), torch.randn(2, 128)
     graphs = [strictly(lambda x: linear(x)), strictly(lambda x: linear(-x))]
@@ -173,20 +187,25 @@ def test_many_threads_may_call_at_once():
 
 
 IN_ANOTHER_PROCESS = """
-import sys, torch
-from support import *
+import torch
 torch.manual_seed(0)
-network, x = small_network(), torch.randn(2, 3, 8, 8)
-with torch.no_grad():
-    assert_close(strictly(network, dynamic=True, cache=sys.argv[1])(x), network(x))
+linear, x = torch.nn.Linear(8, 8).requires_grad_(False), torch.randn(2, 8)
+fast = torch.compile(linear, backend="insitu", dynamic=True, options={"cache": "cache"})
+torch.testing.assert_close(fast(x), linear(x))
 """
 
 
-def test_the_disk_cache_serves_a_second_process(tmp_path):
+def test_the_entry_point_serves_a_process_and_the_disk_cache_a_second(tmp_path):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    target = project["entry-points"]["torch_dynamo_backends"]["insitu"]
+    installed = tmp_path / "insitu-0.dist-info"
+    installed.mkdir()
+    (installed / "METADATA").write_text("Name: insitu\n")
+    (installed / "entry_points.txt").write_text(f"[torch_dynamo_backends]\ninsitu = {target}\n")
+
     def run():
-        command = [sys.executable, "-c", IN_ANOTHER_PROCESS, tmp_path]
-        subprocess.run(command, check=True, cwd=Path(__file__).parent)
-        return [entry.stat().st_ino for entry in tmp_path.iterdir()]
+        subprocess.run([sys.executable, "-c", IN_ANOTHER_PROCESS], check=True, cwd=tmp_path)
+        return [entry.stat().st_ino for entry in (tmp_path / "cache").iterdir()]
 
     first = run()
     assert len(first) == 1
@@ -310,6 +329,17 @@ def test_sizes_and_branches_that_data_decides():
     fast = strictly(choose)
     for x in (torch.tensor([1.0, -2, 3]), torch.tensor([-1.0, -2, -3])):
         assert_close(fast(x), (x[x > 0] * 2, x.sin() if x.sum() > 0 else x.cos()))
+
+
+@pytest.mark.parametrize(
+    ("option", "share", "error"),
+    [({"precision": "bfloat16"}, 0.55, 0.01), ({"weights": "int8"}, 0.35, 0.02), ({"weights": "int4"}, 0.22, 0.2)],
+)  # fmt: skip
+def test_narrow_weights(option, share, error):
+    linear, x = torch.nn.Linear(256, 256), torch.randn(4, 256)
+    fast = strictly(linear, **option)
+    assert (fast(x) - linear(x)).norm() < error * linear(x).norm()
+    assert insitu.torch.explain(fast, x)[0].weight_bytes < share * linear.weight.nbytes
 
 
 def test_autocast():

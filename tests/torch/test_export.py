@@ -57,6 +57,19 @@ def test_mutated_inputs_and_buffers(decomposed):
     assert (x.tolist(), total.tolist()) == ([-1, 2, 3], [11, 21, 31])
 
 
+def test_other_ways_to_pass_what_is_mutated():
+    model = insitu.compile(export(Accumulator(), (torch.ones(3), 10)))
+    both = np.ones((3, 2), np.float32)
+    model.run({"x": np.float32([1, 2, 3]), "total": both[:, 0]})
+    assert both.tolist() == [[11, 1], [21, 1], [31, 1]]
+    with pytest.raises(insitu.Error, match="mutates input .* overlaps"):
+        model.run({"x": both.ravel()[:3], "total": both.ravel()[2:5]})
+    state = model.new_state({"x": np.float32([1, 2, 3]), "total": np.zeros(3, np.float32)})
+    for _ in range(2):
+        model.run({}, state)
+    assert state["total"].tolist() == [0, 40, 60]
+
+
 def test_core_aten_of_attention_and_norms():
     layer = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
     x = torch.randn(2, 5, 16)

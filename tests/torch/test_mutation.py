@@ -75,6 +75,20 @@ def test_inputs_may_begin_to_overlap_after_the_compile():
         assert_close(ours, theirs)
 
 
+def test_the_offset_of_an_input_is_its_own():
+    fast = strictly(lambda x: x + x.storage_offset(), dynamic=True)
+    assert [fast(torch.zeros(8)[k:][:2]).tolist() for k in (3, 5)] == [[3, 3], [5, 5]]
+
+
+def test_a_wider_view_of_an_input_at_an_odd_offset():
+    def widen(x):
+        return x[1:].view(torch.int64).add_(1)
+
+    buffer = torch.zeros(6, dtype=torch.int32)
+    assert strictly(widen)(buffer[1:]).data_ptr() == buffer[2:].data_ptr()
+    assert buffer.tolist() == [0, 0, 1, 0, 1, 0]
+
+
 def test_a_write_that_eager_mode_forbids_still_raises():
     def shift(x):
         x[1:] += x[:-1]

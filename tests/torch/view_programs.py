@@ -6,6 +6,7 @@ Each line is tried on real tensors as it is written, and kept if eager mode acce
 result would depend on the order of its elements is given a copy of its operand.
 """
 
+import gc
 import math
 import random
 import sys
@@ -240,6 +241,7 @@ def failures(programs):
 
 def main():
     first, count = map(int, sys.argv[1:])
+    gc.freeze()  # Or each collection walks all of PyTorch.
     total = 0
     for start in range(first, first + count, PROGRAMS_IN_A_GRAPH):
         for text in failures(graph_of(start)):

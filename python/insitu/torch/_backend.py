@@ -86,6 +86,43 @@ def _compile_around(module: Any, refused: set[Any], settings: Settings) -> Any:
     return whole
 
 
+def _lift_attributes(module: Any) -> tuple[Any, list[Any]]:
+    """Makes further inputs of the tensors that a graph holds, and gives those tensors.
+
+    Dynamo leaves the parameters there if Inductor's freezing is on.
+    """
+    held = {
+        node: operator.attrgetter(node.target)(module)
+        for node in module.graph.find_nodes(op="get_attr")
+    }
+    held = {
+        node: x for node, x in held.items() if torch.is_tensor(x) and "example_value" in node.meta
+    }
+    if not held:
+        return module, []
+    graph, inputs = torch.fx.Graph(), {}
+    for node in [*placeholders(module), *held]:
+        inputs[node] = graph.placeholder(node.name)
+        inputs[node].meta = dict(node.meta)
+    graph.output(graph.graph_copy(module.graph, inputs))
+    return torch.fx.GraphModule(module, graph), list(held.values())
+
+
+def _compile(module: Any, inputs: Sequence[Any], settings: Settings, is_guarded: bool) -> Any:
+    try:
+        if _needs_gradients(module, inputs):
+            raise UnsupportedError(_GRADIENTS)
+        apart = _read(module) if _is_as_given(module, inputs) else None
+        return Runner(module, apart, settings, is_guarded)
+    except UnsupportedError as error:
+        settings.refuse(error)
+        # With autograd on, what comes between two stretches might need gradients.
+        records = any(x.requires_grad and x.grad_fn for x in _tensors_of(module.graph.nodes))
+        if isinstance(error, Refusals) and error.is_complete and not records:
+            module = _compile_around(module, error.nodes, settings)
+    return module.forward
+
+
 def backend(
     module: Any,
     inputs: Sequence[Any],
@@ -94,15 +131,6 @@ def backend(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     """Compiles a graph for `torch.compile`. A `mode` is Inductor's, and changes nothing here."""
-    settings = Settings(options or {})
-    try:
-        if _needs_gradients(module, inputs):
-            raise UnsupportedError(_GRADIENTS)
-        return Runner(module, _read(module) if _is_as_given(module, inputs) else None, settings)
-    except UnsupportedError as error:
-        settings.refuse(error)
-        # With autograd on, what comes between two stretches might need gradients.
-        records = any(x.requires_grad and x.grad_fn for x in _tensors_of(module.graph.nodes))
-        if isinstance(error, Refusals) and error.is_complete and not records:
-            module = _compile_around(module, error.nodes, settings)
-    return module.forward  # type: ignore[no-any-return]
+    module, held = _lift_attributes(module)
+    compiled = _compile(module, [*inputs, *held], Settings(options or {}), is_guarded=not held)
+    return lambda *arguments: compiled(*arguments, *held)

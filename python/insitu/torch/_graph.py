@@ -90,6 +90,8 @@ class GraphReader(torch.fx.Interpreter):
         if _DIFFERENTIATES.fullmatch(name):
             raise Refusals({node: "a call that needs gradients"}, is_complete=False)
         try:
+            if "storage_offset" in name:
+                reader.require_address(self.env[node.args[0]])
             result = self._read_node(node)
         except NeedsAddresses:
             raise
@@ -105,6 +107,8 @@ class GraphReader(torch.fx.Interpreter):
 
     def _read_node(self, node: Any) -> Any:
         reader = self._reader
+        if node.op == "call_module":
+            raise UnsupportedError(f"the module {node.target}, which Dynamo did not trace into")
         if is_float_argument(node):
             if self._floats is not None:
                 return self._floats[node.args[0]]

@@ -116,6 +116,11 @@ class Reader(TorchDispatchMode):
     def knows(self, tensor: Any) -> bool:
         return tensor.untyped_storage()._cdata in self._storages
 
+    def require_address(self, tensor: Any) -> None:
+        """What follows depends on where in its storage the tensor lies."""
+        if self.storage_of(tensor) in self.floating:
+            raise NeedsAddresses(self.storage_of(tensor))
+
     def adopt(self, tensor: Any, storage: Storage) -> None:
         # While the fake storage is held, no other can take its address.
         self._storages[tensor.untyped_storage()._cdata] = storage, tensor.untyped_storage()
@@ -190,10 +195,9 @@ class Reader(TorchDispatchMode):
         return torch._C._DisableAutocast()
 
     def _dispatch(self, function: Any, args: Any, kwargs: Any) -> Any:
-        if function._opname.startswith("as_strided") and self._depth == 1:
-            storage = self.storage_of(args[0])
-            if storage in self.floating:
-                raise NeedsAddresses(storage)
+        widens = function is aten.view.dtype and args[1].itemsize > args[0].element_size()
+        if (widens or function._opname.startswith("as_strided")) and self._depth == 1:
+            self.require_address(args[0])
         if own := find_decomposition(function):
             with self:
                 result = own(*_by_name(function, args, kwargs).values())
@@ -226,7 +230,9 @@ class Reader(TorchDispatchMode):
             require_plain(tensor)
         if tensors and all(map(self.knows, tensors)):
             return result
-        if tensors and all(is_empty(Layout.of(tensor).shape) for tensor in tensors):
+        shapes = [Layout.of(tensor).shape for tensor in tensors]
+        binds = any(self.symbols.is_unbound(size) for shape in shapes for size in shape)
+        if tensors and all(map(is_empty, shapes)) and not binds:
             values = [self.tape.full([], self.tape.scalar(0))] * len(tensors)
         else:
             values = operator(Result(self.symbols, result, arguments), *read_all(arguments))

@@ -9,6 +9,7 @@ and their operators write further lines. So a kernel is written as in src/ops/:
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import struct
 import urllib.parse
 from collections.abc import Callable, Iterator, Sequence
@@ -27,12 +28,15 @@ _TYPE_NAMES = (
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64"
 )
 DTYPE_NAMES = {getattr(torch, name): name for name in _TYPE_NAMES.split()}
+_HAS_BFLOAT16 = importlib.util.find_spec("ml_dtypes") is not None
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def name_of(dtype: DType) -> str:
     if dtype not in DTYPE_NAMES:
         raise UnsupportedError(f"tensors of {dtype}")
+    if dtype == torch.bfloat16 and not _HAS_BFLOAT16:
+        raise UnsupportedError("bfloat16 tensors without the package ml_dtypes")
     return DTYPE_NAMES[dtype]
 
 

@@ -4,28 +4,27 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
-from insitu import _core
+from insitu import Model, _core
 from insitu.torch._program import Port, Program
 from insitu.torch._watch import Watch
 
-Code: TypeAlias = Any
-
 # Packing that is outdated within so many calls did not pay.
-_CALLS_THAT_PAY = 32
+_CALLS_THAT_PAY = 1000
 # So many modules of one class, as the layers of a model are, each get packed weights.
 _MOST_MODULES = 128
+# After so many sets of weights that served only one call, new ones are no longer packed.
+_MOST_WASTED = 4
 
 
 def _is_weight(tensor: Any) -> bool:
     if isinstance(tensor, torch.nn.Parameter):
         return True
-    # Dynamo marks buffers. One with no version may be a cache, of which a call changes little.
-    is_buffer = getattr(tensor, "_dynamo_static_input_type", None) is not None
-    return is_buffer and not tensor.is_inference()
+    # Dynamo marks buffers so.
+    return getattr(tensor, "_dynamo_static_input_type", None) is not None
 
 
 class _Packed:
@@ -36,7 +35,7 @@ class _Packed:
         program: Program,
         ports: Sequence[Port],
         arguments: Sequence[Any],
-        compile_source: Callable[[_core.Source], Code],
+        compile_source: Callable[[_core.Source], Model],
     ) -> None:
         arrays = [port.array(arguments) for port in ports]
         self.code = compile_source(program.source(list(zip(ports, arrays, strict=True))))
@@ -60,7 +59,7 @@ class Packings:
         self,
         program: Program,
         arguments: Sequence[Any],
-        compile_source: Callable[[_core.Source], Code],
+        compile_source: Callable[[_core.Source], Model],
         freeze: bool,
     ) -> None:
         self._program = program
@@ -91,7 +90,7 @@ class Packings:
         return packed
 
     def _pack_new(self, key: tuple[int, ...], arguments: Sequence[Any]) -> _Packed:
-        if self._wasted < 4 and len(self._by_weights) < _MOST_MODULES:
+        if self._wasted < _MOST_WASTED and len(self._by_weights) < _MOST_MODULES:
             packed = _Packed(self._program, self._weights, arguments, self._compile)
             self._by_weights[key] = packed
             forget = weakref.WeakMethod(self._forget)
@@ -103,7 +102,7 @@ class Packings:
 
     def _forget(self, key: tuple[int, ...]) -> None:
         packed = self._by_weights.pop(key, None)
-        self._wasted += packed is not None and packed.calls < _CALLS_THAT_PAY
+        self._wasted += packed is not None and packed.calls == 1
 
 
 def _call(method: weakref.WeakMethod[Callable[..., None]], key: tuple[int, ...]) -> None:

@@ -1,6 +1,7 @@
 """ATen's operators, a family a file. Importing a family adds it to the table."""
 
 from insitu.torch._operators import (  # noqa: F401
+    attention,
     creation,
     indexing,
     movement,
@@ -8,6 +9,8 @@ from insitu.torch._operators import (  # noqa: F401
     pointwise,
     pooling,
     reduction,
+    resampling,
+    special,
 )
 from insitu.torch._operators.table import Result, find_decomposition, find_operator
 

@@ -3,14 +3,16 @@
 Only `x[index]` and its assignment count a negative index from the end.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from insitu.torch._errors import UnsupportedError
 from insitu.torch._operators.table import Result, decomposes, reads
 from insitu.torch._sizes import Shape, extent, is_constant, is_empty
-from insitu.torch._tape import Indices, Piece, Scalar, Value
+from insitu.torch._tape import Indices, Piece, Scalar, Value, working_type
 
 aten = torch.ops.aten
 _COMBINERS = {
@@ -216,21 +218,28 @@ def nonzero(out: Result, x: Value) -> Value:
 def search_sorted(
     out: Result, edges: Value, x: Any, _: bool, right: bool, side: str | None, sorter: Any
 ) -> Value:
-    """The position is the count of smaller edges, whatever their order."""
-    dtype = out.promoted_type(2)
+    tape, dtype, count = out.tape, out.promoted_type(2), int(edges.shape[-1])
+    if sorter is not None:
+        edges = gather(out, edges, -1, sorter)
 
     def position(i: Indices) -> Scalar:
-        value = out.element(x, i, dtype)
+        """By the same bisection as eager mode's, so edges out of order give the same answer."""
+        value, row = out.element(x, i, dtype).widen(), i[: edges.rank - 1]
+        low, high = tape.scalar(0), tape.scalar(count)
+        for _ in range(count.bit_length()):
+            middle = (low + high).binary("shift_right", tape.scalar(1))
+            edge = tape.look_up([middle.min(count - 1)], [count], lambda k: edges[row + k])
+            edge = edge.to(dtype).widen()
+            stays = low.equals(high) | (edge > value if right or side == "right" else edge >= value)
+            low, high = stays.select(low, middle + 1), stays.select(middle, high)
+        return low
 
-        def precedes(k: Indices) -> Scalar:
-            edge = edges[i[: edges.rank - 1] + k].to(dtype)
-            return (~(edge > value) if right or side == "right" else ~(edge >= value)).to(out.dtype)
+    return out.compute(position)
 
-        return out.tape.fold("add", edges.shape[-1:], precedes)
 
-    most_edges = 1 << 12  # Beyond this, eager mode's bisection is far faster.
-    is_short = isinstance(edges.shape[-1], int) and edges.shape[-1] <= most_edges
-    return out.compute(position) if is_short else NotImplemented
+@decomposes("bucketize")
+def bucketize(x: Any, edges: Any, in_int32: bool, right: bool) -> Any:
+    return torch.searchsorted(edges, x, out_int32=in_int32, right=right)
 
 
 @decomposes("repeat_interleave.Tensor")
@@ -239,3 +248,54 @@ def repeated_positions(counts: Any, total: Any) -> Any:
     total = counts.sum().item() if total is None else total
     torch._check(total >= 0)
     return (torch.arange(total)[:, None] >= ends).sum(1, dtype=counts.dtype)
+
+
+@decomposes("take.default")
+def take(x: Any, index: Any) -> Any:
+    return x.reshape(-1)[index.reshape(-1)].reshape(index.shape)
+
+
+@decomposes("nonzero_static.default")
+def nonzero_static(x: Any, size: Any, fill: int) -> Any:
+    """Each element goes to the row of its rank, or to a spare one."""
+    is_set = x.reshape(-1) != 0
+    rows = torch.where(is_set, is_set.cumsum(0) - 1, size).clamp(max=size)
+    flat = torch.full([size + 1], -1).scatter(0, rows, torch.arange(x.numel()))[:size, None]
+    sizes = [torch.sym_max(n, 1) for n in x.shape]
+    columns = [flat // math.prod(sizes[d + 1 :]) % n for d, n in enumerate(sizes)]
+    return torch.where(flat < 0, fill, torch.cat([flat[:, :0], *columns], 1))
+
+
+@reads("_embedding_bag _embedding_bag_forward_only")
+def embedding_bag(out: Result, table: Value, ids: Value, offsets: Value, *others: Any) -> Any:
+    _, mode, _, weights, has_last_offset, padding = others
+    tape, wide = out.tape, working_type(table.dtype)
+    (count,), (bags, width) = ids.shape, out[0].shape
+    starts = scatter(out, tape.full([count + 1], tape.scalar(0)), 0, offsets, 1, "add")
+    begun = tape.value(torch.int64, [count + 1], "cumulative", "add", starts, 0)
+
+    def bag(i: Indices) -> Scalar:
+        """Padding goes to a spare one."""
+        is_outside = ids[i[:1]].equals(padding) | begun[i[:1]].equals(0)
+        return is_outside.select(bags, (begun[i[:1]] - 1).min(bags - int(has_last_offset)))
+
+    def element(i: Indices) -> Scalar:
+        found = tape.look_up([ids[i[:1]]], table.shape[:1], lambda k: table[k + i[1:]]).to(wide)
+        return found if weights is None else found * weights[i[:1]]
+
+    zeros = tape.full([bags + 1, width], tape.scalar(0, wide))
+    targets, rows = (tape.compute([count, width], body) for body in (bag, element))
+    totals = scatter_reduce(out, zeros, 0, targets, rows, ("sum", "mean", "amax")[mode], False)
+
+    def for_gradients() -> Value:
+        raise UnsupportedError("the results of embedding_bag that only its gradient needs")
+
+    return [out[0].compute(lambda i: totals[i]), *[for_gradients] * 3]
+
+
+@decomposes("embedding_renorm")
+def limit_rows(table: Any, ids: Any, most: float, order: float) -> Any:
+    rows = table.index_select(0, ids.reshape(-1))
+    norms = torch.linalg.vector_norm(rows, order, 1, keepdim=True)
+    limited = torch.where(norms > most, rows * (most / (norms + 1e-7)), rows)
+    return aten.index_put(table, [ids.reshape(-1)], limited)

@@ -108,3 +108,7 @@ def as_strided_scatter(x: Any, source: Any, size: Any, stride: Any, offset: Any)
 @decomposes("prims.copy_to.default")
 def copy_to(target: Any, source: Any) -> Any:
     return target.copy_(source)
+
+
+# Its schema claims that it writes.
+decomposes("prims.as_strided.default")(aten.as_strided)

@@ -99,6 +99,7 @@ pointwise(
     lambda a, b: a.binary("shift_right", b),
 )
 pointwise("copysign", lambda a, b: _sign_bit(b).select(-abs(a), abs(a)))
+pointwise("angle", lambda x: x.is_nan().select(x, (x < 0).select(x.like(math.pi), 0)))
 pointwise("relu", lambda x: x.max(0))
 pointwise("sigmoid", _formula("sigmoid"))
 pointwise("silu", _formula("silu"))

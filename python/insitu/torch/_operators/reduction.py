@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from insitu.torch._operators.table import Result, decomposes, reads
-from insitu.torch._tape import DType, Indices, Scalar, Value, working_type
+from insitu.torch._tape import DType, Indices, Piece, Scalar, Value, working_type
 
 Dims = Sequence[int] | int | None
 
@@ -116,6 +116,20 @@ def _running_total(name: str, reducer: str) -> None:
 
 _running_total("cumsum", "add")
 _running_total("cumprod", "mul")
+
+
+@reads("logcumsumexp _logcumsumexp")
+def running_log_sum_exp(out: Result, x: Value, dim: int) -> Value:
+    if x.rank == 0:
+        return x
+    tape, d, x = out.tape, dim % x.rank, x.to(torch.float64)
+    first, rest = (tape.axes([*x.shape[:d], n, *x.shape[d + 1 :]]) for n in (1, x.shape[d] - 1))
+    here = [*rest[:d], rest[d] + 1, *rest[d + 1 :]]
+    a, b = tape.so_far(x.dtype, rest), x[here]
+    total = a.max(b) + a.equals(b).select(0, -abs(a - b)).unary("exp").unary("log1p")
+    return tape.assemble(
+        x.shape, [Piece(first, first, x[first]), Piece(rest, here, total, (), [d])]
+    )
 
 
 def _in_order(out: Result, x: Value, dim: int, positions: Callable[[], Value]) -> list[Any]:
