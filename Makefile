@@ -110,6 +110,7 @@ fuzz: asan-build
 bench: python-build $(VENV)/bench.installed
 	$(ninja) insitu _core
 	$(with_module) $(python) bench/run.py $(ARGS)
+	$(with_module) $(python) bench/process.py $(ARGS)
 	$(if $(ARGS),,$(MAKE) bench-generation)
 
 bench-generation: python-build $(VENV)/generation.installed

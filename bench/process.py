@@ -94,8 +94,10 @@ def main() -> None:
     parser.add_argument("--zoo", type=Path)
     parser.add_argument("--trained", type=Path)
     parser.add_argument("--here", nargs=2, help=argparse.SUPPRESS)
-    # `make bench` gives this program the flags of run.py too.
-    options, _ = parser.parse_known_args()
+    parser.add_argument("--peers", nargs="+", help="ignored, as are the other flags of run.py")
+    for flag in ("--rounds", "--seconds", "--json"):
+        parser.add_argument(flag, help=argparse.SUPPRESS)
+    options = parser.parse_args()
     if options.here:
         what, folder = options.here[0], Path(options.here[1])
         if what == "calls":

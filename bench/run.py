@@ -30,8 +30,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "insitu
 TOLERANCE = 2e-4
 # Each model's target for its arena, in MiB at two threads.
 ARENA_TARGETS = {
-    "resnet18": 2.5, "resnet50": 5.5, "mobilenet_v2": 2, "densenet121": 5.5, "unet": 20,
-    "vit_b16": 4, "minilm": 1.25, "gpt2_prefill": 3, "gpt2_decode": 0.5, "whisper_tiny_encoder": 15,
+    "resnet18": 2, "resnet50": 4, "mobilenet_v2": 1, "densenet121": 4.5, "unet": 12, "vit_b16": 3,
+    "minilm": 0.9, "gpt2_prefill": 0.8, "gpt2_decode": 0.1, "whisper_tiny_encoder": 8,
 }  # fmt: skip
 UNTUNED = ["efficientnet_b0", "convnext_tiny", "googlenet", "llama_prefill"]
 OTHER_SIZES = {"minilm": [(1, 7), (1, 509), (8, 128)]}

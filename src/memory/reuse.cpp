@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "memory/hazards.h"
@@ -213,7 +214,9 @@ class Chooser {
       if (step.is_copy && !is_update) continue;
       for (const Access& read : step.reads) {
         bool is_new = std::none_of(candidates.begin(), candidates.end(), [&](const Candidate& c) {
-          return c.read->value == read.value && c.read->staged == read.staged;
+          return c.read->value == read.value && c.read->staged == read.staged &&
+                 std::ranges::equal(c.read->ties | std::views::values,
+                                    read.ties | std::views::values);
         });
         bool is_weight = read.staged && graph_.values[read.value].constant;
         if (is_new && !is_weight && candidates.size() < 4 * kMostCandidates) {

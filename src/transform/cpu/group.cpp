@@ -10,6 +10,7 @@
 #include "support/parallel.h"
 #include "transform/cpu/live_bytes.h"
 #include "transform/cpu/recompute.h"
+#include "transform/cpu/split_channels.h"
 #include "transform/expressions.h"
 #include "transform/passes.h"
 
@@ -127,7 +128,7 @@ class Grouper {
       if (live.peak() * options_.memory_weight < kNegligibleUnits * machine::memory_unit(target_))
         break;
       if (recompute_for_memory(block, live) || join_for_memory(block, live) ||
-          shrink_scratch(block, live))
+          split_for_memory(block, live) || shrink_scratch(block, live))
         continue;
       shrink_near_peak(block, live);
       break;
@@ -304,6 +305,55 @@ class Grouper {
     }
     if (best) commit(best->first, std::move(best->second));
     return best.has_value();
+  }
+
+  /// Halves a value at the peak by its channels, on the terms of a join.
+  bool split_for_memory(Block& block, const LiveBytes& before) {
+    return std::ranges::any_of(before.at_peak(), [&](ValueId value) {
+      return static_cast<double>(bytes_of(value)) > 2 * kLeastSaving * before.peak() &&
+             producers_.contains(value) && editor_.users(value) == 1 &&
+             readers_[value].size() == 1 && try_split(block, before, value);
+    });
+  }
+
+  bool try_split(Block& block, const LiveBytes& before, ValueId value) {
+    const auto first = block.nodes.begin() + (producers_[value] - block.nodes.data());
+    const auto second = block.nodes.begin() + (&reader_of(value) - block.nodes.data());
+    // Only the empty nodes that joins leave may lie between, or the operands would wait longer.
+    if (!std::all_of(first + 1, second, [](const Node& node) { return node.results.empty(); }))
+      return false;
+    std::optional<std::vector<Node>> parts = split_channels(editor_, *first, *second);
+    if (!parts) return false;
+    double added_cycles = 2 * machine::kLaunchCycles - cycles_apart(value);
+    double highest = 0;
+    for (const Node& part : *parts) {
+      const Cost cost = forecast(part);
+      added_cycles += cost.cycles;
+      highest = std::max(highest, cost.scratch_bytes);
+    }
+    highest += before.at(first - block.nodes.begin()) - cost_of(*first).scratch_bytes +
+               static_cast<double>(bytes_of(second->results[0]) - bytes_of(value) / 2);
+    const double goal = before.peak() * (1 - kLeastSaving);
+    const auto highs = static_cast<double>(before.steps_above(goal));
+    if (highest > goal || added_cycles / total_cycles() * highs >= (1 - highest / before.peak()) *
+                                                                       kTimeForMemory *
+                                                                       options_.memory_weight)
+      return false;
+
+    costs_.erase(value);
+    costs_.erase(second->results[0]);
+    producers_.erase(value);
+    second->op = std::move(parts->back().op);
+    parts->pop_back();
+    for (Node& part : *parts) {
+      part.operands.clear();
+      editor_.update_operands(part);
+    }
+    editor_.update_operands(*second);
+    editor_.retire(*first);
+    block.nodes.insert(second, parts->begin(), parts->end());
+    find_edges(block);
+    return true;
   }
 
   /// Computes a value twice so that it need not wait through the peak, on the terms of a join.
