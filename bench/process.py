@@ -65,17 +65,20 @@ def in_fresh_process(what: str, folder: Path, threads: int, cache: str) -> Figur
     return figures
 
 
-def measure(folder: Path, threads: int) -> dict[str, Figures]:
+def measure(folder: Path, threads: int, rounds: int) -> dict[str, Figures]:
+    """Each figure is the median of the rounds, in which the engines take turns."""
     # Every engine finds the model's file in the page cache.
     (folder / "model.onnx").read_bytes()
-    with tempfile.TemporaryDirectory() as cache:
-        steps = {
-            "cold": "insitu",
-            "cached": "insitu",
-            "calls": "calls",
-            "onnxruntime": "onnxruntime",
-        }
-        return {run: in_fresh_process(what, folder, threads, cache) for run, what in steps.items()}
+    samples: dict[str, list[Figures]] = {run: [] for run in (*RUNS, "calls")}
+    for number in range(rounds):
+        with tempfile.TemporaryDirectory() as cache:
+            for run in samples if number == 0 else RUNS:
+                what = "insitu" if run in ("cold", "cached") else run
+                samples[run].append(in_fresh_process(what, folder, threads, cache))
+    return {
+        run: {name: statistics.median(each[name] for each in taken) for name in taken[0]}
+        for run, taken in samples.items()
+    }
 
 
 def print_means(rows: dict[str, dict[str, Figures]], title: str, figure: str) -> None:
@@ -91,11 +94,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="MODEL")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--zoo", type=Path)
     parser.add_argument("--trained", type=Path)
     parser.add_argument("--here", nargs=2, help=argparse.SUPPRESS)
-    parser.add_argument("--peers", nargs="+", help="ignored, as are the other flags of run.py")
-    for flag in ("--rounds", "--seconds", "--json"):
+    # `make bench` gives this program the flags of run.py too.
+    parser.add_argument("--peers", nargs="+", help=argparse.SUPPRESS)
+    for flag in ("--seconds", "--json"):
         parser.add_argument(flag, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.here:
@@ -107,9 +112,15 @@ def main() -> None:
         return
 
     # These import insitu, which a measured process must do by itself.
+    import compileall
+
     import run
     import trained
 
+    import insitu
+
+    # pip does this for an installed package, as it has for ONNX Runtime.
+    compileall.compile_dir(Path(insitu.__file__).parent, quiet=1)
     options.zoo = options.zoo or run.CACHE / "zoo" / "legacy"
     options.trained = options.trained or run.CACHE / "trained"
     titles = ["model", *(f"{name}, MiB" for name in RUNS), *(f"{name}, s" for name in RUNS)]
@@ -117,7 +128,7 @@ def main() -> None:
     print(f"| {' | '.join(titles)} |\n|{' --- |' * len(titles)}")
     rows = {}
     for name in options.names or [*run.ARENA_TARGETS, *trained.MODELS]:
-        row = rows[name] = measure(run.model_folder(name, options), options.threads)
+        row = rows[name] = measure(run.model_folder(name, options), options.threads, options.rounds)
         cells = [name, *(f"{row[each]['peak']:.0f}" for each in RUNS)]
         cells += [f"{row[each]['seconds']:.2f}" for each in RUNS]
         cells += [f"{row['calls'][each]:.1f}" for each in ("added", "predicted")]

@@ -125,7 +125,7 @@ function show(storage) {
 
 function find() {
   const wanted = byId("find").value.toLowerCase();
-  const matches = value => wanted !== "" && 
+  const matches = value => wanted !== "" &&
       [value.name, ...value.nodes ?? []].some(name => name.toLowerCase().includes(wanted));
   for (const [storage, box] of boxes) {
     box.classList.toggle("match", members.get(storage.name).some(matches));
@@ -135,13 +135,15 @@ function find() {
   list([...members.values()].flat().filter(matches));
 }
 
-// A buffer has the name of the node that first fills it, cut from the left to fit.
-function label(storage, left, top, width, height) {
-  const value = members.get(storage.name)[0], room = Math.floor((width - 4) / 6.2);
-  const name = value?.nodes?.[0] ?? value?.name;
-  if (!name || room < 5 || height < 12) return;
-  draw("text", {class: "name", x: left + 3, y: top + Math.min(height / 2 + 4, 14)},
-       name.length > room ? `…${name.slice(1 - room)}` : name);
+// A buffer has the name of the node that first fills it, along its longer side and cut to fit.
+function label(storage, box) {
+  const [left, top, width, height] = ["x", "y", "width", "height"].map(key => +box.getAttribute(key));
+  const value = members.get(storage.name)[0], name = value?.nodes?.[0] ?? value?.name;
+  const room = Math.floor((Math.max(width, height) - 6) / 6.4);
+  if (!name || room < 5 || Math.min(width, height) < 12) return;
+  const place = width >= height ? `translate(${left + 3} ${top + 11})`
+                                : `translate(${left + 11} ${top + height - 3}) rotate(-90)`;
+  draw("text", {class: "name", transform: place}, name.length > room ? `…${name.slice(1 - room)}` : name);
 }
 
 function plot() {
@@ -176,8 +178,7 @@ function plot() {
     box.onpointerenter = () => pinned || show(storage);
     box.onclick = () => { pinned = pinned === storage ? null : storage; show(storage); };
     boxes.set(storage, box);
-    const [boxLeft, boxTop, boxWidth, boxHeight] = ["x", "y", "width", "height"].map(key => +box.getAttribute(key));
-    label(storage, boxLeft, boxTop, boxWidth, boxHeight);
+    label(storage, box);
   }
   const bound = y(arena.lower_bound_bytes), peak = x(arena.peak_step + 0.5);
   draw("line", {id: "bound", x1: left, x2: width - right, y1: bound, y2: bound});
