@@ -6,6 +6,7 @@ row's times are those of the interleaved round whose speed-up is the median.
 """
 
 import argparse
+import ctypes
 import os
 import statistics
 import tempfile
@@ -22,6 +23,7 @@ from timing import Milliseconds, median_milliseconds
 import insitu.torch  # noqa: F401
 
 TOLERANCE = 2e-4
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 class Contest(NamedTuple):
@@ -82,6 +84,9 @@ def row(name: str, contest: Contest, times: Milliseconds) -> str:
 
 def configure(threads: int, inductor_cache: str) -> None:
     torch.set_num_threads(threads)
+    # PyTorch is far faster if malloc keeps its memory, as the allocators that it recommends do.
+    for parameter, value in ((M_TRIM_THRESHOLD, 2**31 - 1), (M_MMAP_MAX, 0)):
+        ctypes.CDLL(None).mallopt(parameter, value)
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = inductor_cache
     # Neither back end's first model pays for loading Dynamo, or for probing the C++ compiler.
     for backend in ("insitu", "inductor"):

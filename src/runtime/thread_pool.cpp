@@ -92,7 +92,8 @@ void run_share(const Launch& launch, int64_t thread) {
   } while (steal_tiles(thread, launch.threads));
 }
 
-/// A team that is smaller than was asked for steals the shares of those who are missing.
+/// A team that is smaller than was asked for steals the shares of those who are missing. Its size
+/// does not follow the count of tiles, because libgomp ends the threads that a launch leaves out.
 void run_on_team(const Launch& launch) {
   struct Shares {
     const Launch& launch;
@@ -101,9 +102,9 @@ void run_on_team(const Launch& launch) {
   const auto work = [](void* data) {
     auto& [launch, next] = *static_cast<Shares*>(data);
     const ScopedFloatMode mode(launch.mode);
-    run_share(launch, next++);
+    if (const int64_t thread = next++; thread < launch.threads) run_share(launch, thread);
   };
-  host_team(work, &shares, static_cast<unsigned>(launch.threads), 0);
+  host_team(work, &shares, static_cast<unsigned>(launch.context->threads), 0);
 }
 
 void await_offer(Mailbox& mailbox) {

@@ -7,6 +7,9 @@ import pytest
 import torch
 from support import assert_close, strictly
 from torch.nn import functional
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
+
+from insitu.torch import UnsupportedError
 
 # One or two for each way that an operator is read.
 ENTRIES = """
@@ -16,6 +19,7 @@ ENTRIES = """
     nn.functional.avg_pool2d nn.functional.batch_norm nn.functional.conv_transpose2d
     nn.functional.embedding_bag nn.functional.grid_sample nn.functional.group_norm
     nn.functional.interpolate.nearest nn.functional.max_pool2d nn.functional.pad.reflect
+    nn.functional.max_unpool2d
 """
 
 
@@ -30,6 +34,42 @@ def test_a_refusal_names_its_operator(name):
     verdict, reason = op_samples.judge(name, most=2)
     assert verdict == "refused"
     assert name.rpartition(".")[2] in reason
+
+
+EXTREMES = {
+    torch.float32: [0.0, -0.0, 1, -1, 0.5, 2.5, -3, 100, -100, 1e-30, 1e30, -1e30, math.inf, -math.inf, math.nan],
+    torch.int32: [1, -1, 2, -3, 7, 31, 32, 100, -100, 2**31 - 1],
+}  # fmt: skip
+
+
+# C++ leaves undefined what a float out of their range becomes.
+TO_INTEGERS = {"byte", "char", "short", "int", "long"}
+
+
+@pytest.mark.parametrize("dtype", EXTREMES)
+def test_every_elementwise_operator_on_extreme_numbers(dtype):
+    def run(operator, operands, keywords):
+        return operator(*operands, **keywords)
+
+    x = torch.tensor(EXTREMES[dtype], dtype=dtype)
+    by_kind = {UnaryUfuncInfo: (x,), BinaryUfuncInfo: tuple(torch.cartesian_prod(x, x).T.clone())}
+    have, want = {}, {}
+    for name, entry in op_samples.ENTRIES.items():
+        operands = by_kind.get(type(entry))
+        if operands is None or name in TO_INTEGERS or not entry.supports_dtype(dtype, "cpu"):
+            continue
+        [(sample, keywords), *_] = op_samples.samples_of(entry, 2, dtype)
+        if len(sample) != len(operands):
+            continue
+        torch._dynamo.reset()
+        try:
+            have[name] = strictly(run)(entry.op, operands, keywords)
+        except torch._dynamo.exc.BackendCompilerFailed as error:
+            assert isinstance(error.inner_exception, UnsupportedError)
+        else:
+            want[name] = run(entry.op, operands, keywords)
+    assert_close(have, want)
+    assert len(have) > 100
 
 
 def test_special_functions_over_their_whole_range():

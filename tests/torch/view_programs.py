@@ -146,7 +146,8 @@ class Writer:
             f"{name}.add_({name}.flip({d}))", f"{name}.cumsum_({d})", f"{name}[{before}{at}] = 3",
             f"{name}[{before}1:] = {name}[{before}:-1].clone()",
             f"{name}[{before}:-1] += {name}[{before}1:] * 2",
-            f"{name}[{before}torch.tensor([{at}])] += 1", f"{name}[{name} > 2] = 1",
+            f"{name}[{before}torch.tensor([{at}])] += 1",
+            f"{name}[{name} > 2] = 1" if x.dim() > 0 else f"{name}.zero_()",  # Dynamo needs a rank.
             f"{name}.index_fill_({d}, torch.tensor([{at}]), 4)",
         ]))  # fmt: skip
 

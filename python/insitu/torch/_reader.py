@@ -61,6 +61,15 @@ def _tensors_in(tree: Any) -> list[Any]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
+def _foresee(function: Any, args: Any, kwargs: Any) -> tuple[Any, list[Any]]:
+    """The operator's fake result, and the tensors in it."""
+    result = function(*args, **kwargs)
+    tensors = _tensors_in(result)
+    for tensor in tensors:
+        require_plain(tensor)
+    return result, tensors
+
+
 def _is_written(argument: Any) -> bool:
     return argument.alias_info is not None and argument.alias_info.is_write
 
@@ -224,10 +233,7 @@ class Reader(TorchDispatchMode):
             return self.read(argument) if isinstance(argument, torch.Tensor) else argument
 
         arguments = list(_by_name(function, args, kwargs).values())
-        result = function(*args, **kwargs)
-        tensors = _tensors_in(result)
-        for tensor in tensors:
-            require_plain(tensor)
+        result, tensors = _foresee(function, args, kwargs)
         if tensors and all(map(self.knows, tensors)):
             return result
         shapes = [Layout.of(tensor).shape for tensor in tensors]
@@ -302,10 +308,7 @@ class Reader(TorchDispatchMode):
         returns_views = any(each.alias_info is not None for each in function._schema.returns)
         if not (decomposition or returns_views or function._opname.lstrip("_")[:7] == "unsafe_"):
             raise UnsupportedError(str(function))
-        result = function(*args, **kwargs)
-        tensors = _tensors_in(result)
-        for tensor in tensors:
-            require_plain(tensor)
+        result, tensors = _foresee(function, args, kwargs)
         if tensors and all(map(self.knows, tensors)):
             return result
         if decomposition is None:

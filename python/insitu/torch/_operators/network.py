@@ -66,7 +66,7 @@ def determinant(out: Result, x: Value) -> Value:
 def distances(a: Any, b: Any, p: float, _: Any) -> Any:
     gaps = a[..., :, None, :] - b[..., None, :, :]
     # PyTorch has no infinite norm of an empty vector, but takes such a distance for 0.
-    return torch.linalg.vector_norm(gaps, p if a.shape[-1] > 0 else 1, -1).contiguous()
+    return torch.linalg.vector_norm(gaps, p if gaps.numel() > 0 else 1, -1).contiguous()
 
 
 @decomposes("_pdist_forward")

@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
+from torch._prims_common import suggest_memory_format
 
 from insitu.torch._operators.network import for_each_side
-from insitu.torch._operators.table import Result, reads
+from insitu.torch._operators.table import Result, decomposes, reads
 from insitu.torch._sizes import Shape
 from insitu.torch._tape import Indices, Scalar, Value
 
@@ -101,6 +103,13 @@ def _add_bins(count: int) -> None:
 
         maxima = _maxima(out[0], x, longest, taps)
         return [maxima, lambda: _positions(out[1], x, maxima, longest, taps)]
+
+
+@decomposes("max_unpool2d")
+def max_unpool(x: Any, *others: Any) -> Any:
+    """PyTorch's decomposition forgets that eager mode keeps the channels last."""
+    y = decomposition_table[torch.ops.aten.max_unpool2d.default](x, *others)
+    return y.contiguous(memory_format=suggest_memory_format(x))
 
 
 for _count in (1, 2, 3):
