@@ -342,6 +342,38 @@ def test_narrow_weights(option, share, error):
     assert insitu.torch.explain(fast, x)[0].weight_bytes < share * linear.weight.nbytes
 
 
+def test_vmap():
+    def whole(row):
+        return row.sin() @ row
+
+    def with_a_stranger(row):
+        return torch.special.airy_ai(row + 1) * 2
+
+    x = torch.randn(3, 4)
+    assert_close(strictly(torch.vmap(whole))(x), torch.vmap(whole)(x))
+    with pytest.warns(EagerWarning, match="airy_ai"):
+        have = torch.compile(torch.vmap(with_a_stranger), backend="insitu")(x)
+    assert_close(have, with_a_stranger(x))
+
+
+def test_an_empty_result_can_grow():
+    def into_empty(x):
+        return torch.add(x, 1, out=torch.empty(0))
+
+    assert torch.compile(into_empty, backend="insitu")(torch.ones(2)).tolist() == [2, 2]
+
+
+def test_autocast_within_a_graph_that_is_read_twice():
+    def product(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            y = x.as_strided((2, 2), (1, 2)) @ x
+        return y, x @ x
+
+    x = torch.randn(2, 2)
+    assert_close(strictly(product)(x), product(x), 2e-2)
+    assert not torch.is_autocast_enabled("cpu")
+
+
 def test_autocast():
     network, x = small_network(), torch.randn(2, 3, 8, 8)
     with torch.autocast("cpu", torch.bfloat16):

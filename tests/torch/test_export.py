@@ -78,6 +78,14 @@ def test_core_aten_of_attention_and_norms():
     assert_close(torch.from_numpy(insitu.compile(program).run({"src": x})["output"]), layer(x))
 
 
+@pytest.mark.filterwarnings("ignore:The tensor attributes")
+def test_an_lstm():
+    lstm, x = torch.nn.LSTM(4, 5, batch_first=True, bidirectional=True), torch.randn(2, 3, 4)
+    outputs = insitu.compile(export(lstm, (x,))).run({"input": x})
+    y, state = lstm(x)
+    assert_close([*map(torch.from_numpy, outputs.values())], [y, *state])
+
+
 def test_refusals():
     class Spectrum(torch.nn.Module):
         def forward(self, x):

@@ -117,8 +117,12 @@ def _compile(module: Any, inputs: Sequence[Any], settings: Settings, is_guarded:
     except UnsupportedError as error:
         settings.refuse(error)
         # With autograd on, what comes between two stretches might need gradients.
-        records = any(x.requires_grad and x.grad_fn for x in _tensors_of(module.graph.nodes))
-        if isinstance(error, Refusals) and error.is_complete and not records:
+        # Nor can a stretch take the tensors of a `vmap`.
+        is_indivisible = any(
+            x.grad_fn or torch._C._functorch.is_batchedtensor(x)
+            for x in _tensors_of(module.graph.nodes)
+        )
+        if isinstance(error, Refusals) and error.is_complete and not is_indivisible:
             module = _compile_around(module, error.nodes, settings)
     return module.forward
 

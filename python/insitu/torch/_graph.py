@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch._C import _functorch
 from torch._dispatch.python import enable_python_dispatcher
 from torch.utils._python_dispatch import _disable_current_modes, _pop_mode_temporarily
 from torch.utils._pytree import tree_leaves
@@ -54,13 +55,18 @@ def _place_of(node: Any) -> tuple[str, int]:
 @contextlib.contextmanager
 def faking(fake_mode: Any) -> Iterator[None]:
     """Below autograd, composite operators such as attention reach a Reader whole."""
+    # A graph that is left halfway must not leave its modes on.
+    depth = _functorch.get_dynamic_layer_stack_depth()
     with (
+        contextlib.ExitStack() as at_exit,
         torch.set_grad_enabled(torch.is_grad_enabled()),
+        torch.autocast("cpu", enabled=torch.is_autocast_enabled("cpu")),
         _disable_current_modes(),
         fake_mode,
         enable_python_dispatcher(),
         torch._C._AutoDispatchBelowAutograd(),
     ):
+        at_exit.callback(_functorch.pop_dynamic_layer_stack_and_undo_to_depth, depth)
         yield
 
 
@@ -122,7 +128,8 @@ class GraphReader(torch.fx.Interpreter):
         result = super().run_node(node)
         if node.op == "get_attr" and isinstance(result, torch.Tensor):
             return torch.ops.aten.lift_fresh_copy(result)
-        if isinstance(result, torch.Tensor) and node.target is not operator.getitem:
+        is_plain = isinstance(result, torch.Tensor) and not _functorch.is_batchedtensor(result)
+        if is_plain and node.target is not operator.getitem:
             reader.storage_of(result).name_contents(node.name, after=written)
         return result
 

@@ -39,6 +39,8 @@ _TEAM_ADDRESS = ctypes.cast(_TEAM or 0, ctypes.c_void_p).value or 0
 
 
 def _tensor_of(array: Array) -> Any:
+    if array.size == 0:  # It may be meant for `out=`, so its storage must be one that can grow.
+        return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), device="cpu")
     if array.dtype.kind == "V":
         return torch.from_numpy(array.view("int16")).view(torch.bfloat16).detach()
     return torch.from_numpy(array)

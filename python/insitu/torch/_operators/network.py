@@ -75,6 +75,13 @@ def pairwise_distances(x: Any, p: float) -> Any:
     return distances(x, x, p, None)[first, second]
 
 
+@decomposes("lstm.input")
+def lstm(*arguments: Any) -> Any:
+    """PyTorch's decomposition would otherwise call an operator of oneDNN."""
+    with torch.backends.mkldnn.flags(False, None, None, None):
+        return aten.lstm.input.decompose(*arguments)
+
+
 @decomposes("native_dropout")
 def dropout_when_off(x: Any, _: float, training: bool | None) -> Any:
     if training is not False:
