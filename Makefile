@@ -34,7 +34,7 @@ fuzz_flags = -max_total_time=$(FUZZ_SECONDS) -timeout=30 -verbosity=0 -print_fun
   -print_final_stats=1
 
 .PHONY: all packages python-build asan-build demo test test-torch lint format sanitize fuzz bench \
-  bench-generation check-generation bench-libraries bench-torch wheel install clean
+  bench-narrow bench-generation check-generation bench-libraries bench-torch wheel install clean
 
 all: packages
 	@test -f build/build.ninja || $(configure)
@@ -111,7 +111,11 @@ bench: python-build $(VENV)/bench.installed
 	$(ninja) insitu _core
 	$(with_module) $(python) bench/run.py $(ARGS)
 	$(with_module) $(python) bench/process.py $(ARGS)
-	$(if $(ARGS),,$(MAKE) bench-generation)
+	$(if $(ARGS),,$(MAKE) bench-narrow bench-generation)
+
+bench-narrow: python-build $(VENV)/bench.installed
+	$(ninja) insitu _core
+	$(with_module) $(python) bench/narrow.py $(ARGS)
 
 bench-generation: python-build $(VENV)/generation.installed
 	$(ninja) _core

@@ -107,7 +107,7 @@ def load_peers(names: list[str], model: Path, threads: int, inputs: Arrays) -> d
             except RuntimeError as error:
                 reason = " ".join(str(error).split())
         else:
-            print(f"{name} cannot run {model}: {reason}", file=sys.stderr)
+            print(f"{name} cannot run {model}: {reason[:300]}", file=sys.stderr)
     return engines
 
 

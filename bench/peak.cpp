@@ -20,18 +20,20 @@ void multiply_and_add() {
   volatile float unknown = 0.5F;
   const Vector factor = Vector{} + unknown;
   std::array<Vector, kChains> sums{};
+#pragma GCC unroll 12
   for (Vector& sum : sums) sum += unknown;
   for (size_t step = 0; step < kSteps; ++step) {
 #pragma GCC unroll 12
     for (Vector& sum : sums) {
 #ifdef STEP
       Vector spare;
-      asm volatile(STEP : "+x"(sum), "=&x"(spare) : "x"(factor));
+      asm(STEP : "+x"(sum), "=&x"(spare) : "x"(factor));
 #else
       sum = sum * factor + factor;
 #endif
     }
   }
+#pragma GCC unroll 12
   for (const Vector& sum : sums) unknown = sum[0] + sum[1];
 }
 

@@ -188,6 +188,14 @@ Sample quantized_convolution() {
   return net.finish({net.convolve(x, w, 1)});
 }
 
+Sample bytes_with_two_readers() {
+  Network net;
+  const ValueId x = ops::elementwise(
+      net.b, net.input({5, 9}, {5, 9}, DType::I8),
+      [](const Scalar& code) { return cast(DType::F32, code) * number(DType::F32, 0.25); });
+  return net.finish({ops::unary(net.b, ScalarOp::Tanh, x), ops::unary(net.b, ScalarOp::Erf, x)});
+}
+
 struct Case {
   const char* name;
   Sample (*make)();
@@ -208,6 +216,7 @@ constexpr std::array kCases = {
     Case{"ScaledKeys", grouped_heads, "hoist-scales", "float32(0.375)), float32(0.5))"},
     Case{"IntegerProduct", integer_product, "dot-products", ".fields"},
     Case{"QuantizedConvolution", quantized_convolution, "narrow-products", ".offsets"},
+    Case{"BytesWithTwoReaders", bytes_with_two_readers, "keep-bytes", "tanh(mul(cast"},
 };
 
 /// Runs the passes in turn. Gives the name of the first that changes the results, or "".
@@ -253,8 +262,9 @@ TEST(Passes, EachFireOnSomeGraph) {
   for (const Case& each : kCases) {
     for (const auto& [name, text] : changes_to(each.make().graph)) idle.erase(name);
   }
-  // This one is there to change numbers, and has tests of its own.
-  EXPECT_EQ(idle, std::set<std::string_view>{"flush-weights"});
+  // These change numbers, or how they round, and have tests of their own.
+  const std::set<std::string_view> inexact{"flush-weights", "fold-requantization", "round-weights"};
+  EXPECT_EQ(idle, inexact);
 }
 
 /// Rewrites the kernels whose results have `part` in their names.
