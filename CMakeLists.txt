@@ -14,9 +14,14 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 # The time goes into generated code and LLVM, so -O1 costs little and builds much faster.
 set(CMAKE_CXX_FLAGS_RELEASE -O1)
+# Most of a file's time goes into the standard headers, so several files are compiled as one. Two
+# files of a target must therefore not define the same local name.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile several files as one")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 8)
 # Another compiler's new warnings should not stop a user's build.
 add_compile_options(-Wall -Wextra $<$<VERSION_LESS:$<CXX_COMPILER_VERSION>,13>:-Werror>
-                    -Wno-missing-field-initializers -ffp-contract=off)
+                    -Wno-missing-field-initializers
+                    $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage> -ffp-contract=off)
 
 set(INSITU_SANITIZERS "" CACHE STRING "What to pass to -fsanitize")
 if(INSITU_SANITIZERS)

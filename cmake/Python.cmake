@@ -22,6 +22,7 @@ nanobind_add_module(_core STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NO
 get_target_property(nanobind_library _core LINK_LIBRARIES)
 list(FILTER nanobind_library INCLUDE REGEX ^nanobind)
 target_compile_options(${nanobind_library} PRIVATE -w)
+set_target_properties(${nanobind_library} PROPERTIES UNITY_BUILD OFF)
 target_include_directories(_core PRIVATE src)
 target_link_libraries(_core PRIVATE insitu::cli Python::NumPy)
 # The pool's threads outlive any import, and nothing of ours may clash with another package's.

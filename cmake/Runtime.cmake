@@ -13,7 +13,6 @@ set_target_properties(insitu_runtime PROPERTIES
 target_include_directories(insitu_runtime PRIVATE src
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_definitions(insitu_runtime PRIVATE INSITU_VERSION="${PROJECT_VERSION}")
-target_compile_options(insitu_runtime PRIVATE -Wno-subobject-linkage)
 target_link_libraries(insitu_runtime PRIVATE fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
 file(CONFIGURE OUTPUT runtime.map CONTENT "{ global: insitu_*; local: *; };")
 # The pool's threads outlive any dlclose.
