@@ -13,7 +13,7 @@ namespace {
 
 using namespace insitu;
 
-using Program = ValueId (*)(Builder&, ValueId x, int64_t operators);
+using Maker = ValueId (*)(Builder&, ValueId x, int64_t operators);
 
 ValueId negate(Builder& b, ValueId x) { return ops::unary(b, ScalarOp::Neg, x); }
 ValueId add(Builder& b, ValueId x, ValueId y) { return ops::binary(b, ScalarOp::Add, x, y); }
@@ -59,7 +59,7 @@ ValueId joined(Builder& b, ValueId x, int64_t operators) {
   return ops::concat(b, parts, 1);
 }
 
-double seconds_for(Program program, int64_t operators, bool symbolic) {
+double seconds_for(Maker program, int64_t operators, bool symbolic) {
   Builder b;
   ValueId x = b.input("x", {DType::F32, {symbolic ? b.input_size("n") : 16, 64}});
   ValueId result = ops::reduce(b, ScalarOp::Max, program(b, x, operators), {{1}});
@@ -73,7 +73,7 @@ double seconds_for(Program program, int64_t operators, bool symbolic) {
 
 int main(int count, char** arguments) {
   const int64_t small = count > 1 ? std::atoll(arguments[1]) : 10'000;
-  const std::pair<const char*, Program> programs[] = {
+  const std::pair<const char*, Maker> programs[] = {
       {"chain", chain}, {"mixed", mixed}, {"wide", wide}, {"aliased", aliased}, {"joined", joined}};
   fmt::print("{:<8} {:<9} {:>8} {:>8} {:>6}\n", "program", "sizes", small, 10 * small, "ratio");
   for (const auto& [name, program] : programs) {

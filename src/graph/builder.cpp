@@ -204,9 +204,11 @@ ValueId Builder::input(const std::string& name, TensorType type) {
     if (provably_less(size, 0)) fail("input '{}' has a negative dimension", name);
   }
   require_within_limits(*this, type, fmt::format("input '{}'", name));
-  // The first of several dimensions is nearly always a batch, and that is most often 1.
+  // The first of several dimensions is nearly always a batch, and that is most often 1. One that
+  // repeats is a length, as in attention's mask.
   for (Symbol& symbol : state_->symbols) {
-    if (type.rank() >= 2 && symbol.size == type.shape[0]) {
+    if (type.rank() >= 2 && symbol.size == type.shape[0] &&
+        std::ranges::count(type.shape, symbol.size) == 1) {
       symbol.typical = std::min<int64_t>(symbol.typical, 1);
     }
   }

@@ -172,8 +172,8 @@ std::optional<Index> only_case_above(const Index& size, int64_t floor) {
       continue;
     try {
       const Index rest = size - polynomial::from_term(term);
-      const Index left = rest + atom.left * term.coefficient;
-      const Index right = rest + atom.right * term.coefficient;
+      Index left = rest + atom.left * term.coefficient;
+      Index right = rest + atom.right * term.coefficient;
       if (is_at_most(left, floor)) return right;
       if (is_at_most(right, floor)) return left;
     } catch (const Error&) {  // A step overflowed.

@@ -464,7 +464,8 @@ class TileSearch {
 
   /// Whether some stage computes all of this axis for every tile, so that cutting it saves little.
   bool is_reduced_in_stages(size_t axis) const {
-    if (!among(model_.shape().columns, axis)) return false;
+    // A last axis that is typically 1 has no lanes, and would be cut into single points.
+    if (!among(model_.shape().columns, axis) && axis + 1 < extents_.size()) return false;
     Box tile;
     for (const Index& each : piece_.axes) tile.push_back({0, each.extent()});
     tile[axis] = {counters_[axis], 1};

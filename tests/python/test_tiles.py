@@ -141,3 +141,18 @@ def test_the_sanitizer_follows_a_view_through_a_transposing_leaf():
     for passes in ([], ["fuse"], None):
         got = insitu.compile(text, passes=passes, sanitize=True).run({"a": a, "b": b})["output0"]
         np.testing.assert_array_equal(got, (a + (b + b)).T)
+
+
+@pytest.mark.parametrize("flags", [[], ["--typical-dim=n=1"]])
+def test_a_square_mask_does_not_cut_attention_into_points(emit, flags):
+    """Each point would compute its row's maximum again, which takes cubic time."""
+    nodes = [
+        ("MatMul", ["q", "k"], ["s"]),
+        ("Add", ["s", "mask"], ["t"]),
+        ("Softmax", ["t"], ["y"]),
+    ]
+    shapes = {"q": [1, "n", 16], "k": [1, 16, "n"], "mask": ["n", "n"]}
+    model = onnx_model(nodes, {name: ("float32", shape) for name, shape in shapes.items()}, ["y"])
+    tiles = emit(model, "tiles", *flags).stdout
+    assert re.search(r"compute out\[.*0:n\]", tiles)
+    assert bool(flags) == bool(re.search(r"t\d < n,", tiles))
