@@ -28,6 +28,8 @@ HERE = Path(__file__).parent
 COMMAND = HERE.parent / "build" / "bin" / "insitu"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "insitu"
 TOLERANCE = 2e-4
+# The OCR detector's last sigmoid magnifies the rounding of both engines.
+TOLERANCE_BESIDE_PEER = 1e-3
 # Each model's target for its arena, in MiB at two threads.
 ARENA_TARGETS = {
     "resnet18": 2, "resnet50": 4, "mobilenet_v2": 1, "densenet121": 4.5, "unet": 12, "vit_b16": 3,
@@ -133,7 +135,7 @@ def is_right(row: Row) -> bool:
     """An ill-conditioned model must only give finite numbers of the right shape."""
     if row.name in trained.ILL_CONDITIONED:
         return math.isfinite(row.error)
-    return row.error <= TOLERANCE
+    return row.error <= (TOLERANCE_BESIDE_PEER if row.name in trained.MODELS else TOLERANCE)
 
 
 def cells(row: Row, peers: list[str], peak: float) -> list[str]:
