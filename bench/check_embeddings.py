@@ -32,7 +32,7 @@ def sentences() -> list[Arrays]:
 
 def embeddings(engine: Engine, calls: list[Arrays]) -> npt.NDArray[np.float32]:
     means = np.array([engine(call)[0][0].mean(axis=0) for call in calls])
-    return np.float32(1) * means / np.linalg.norm(means, axis=1, keepdims=True)
+    return np.asarray(means / np.linalg.norm(means, axis=1, keepdims=True), np.float32)
 
 
 def engines_of(name: str) -> tuple[Engine, Engine]:
