@@ -332,7 +332,7 @@ class Grouper {
       highest = std::max(highest, cost.scratch_bytes);
     }
     highest += before.at(first - block.nodes.begin()) - cost_of(*first).scratch_bytes +
-               static_cast<double>(bytes_of(second->results[0]) - bytes_of(value) / 2);
+               static_cast<double>(2 * bytes_of(second->results[0]) - bytes_of(value)) / 2;
     const double goal = before.peak() * (1 - kLeastSaving);
     const auto highs = static_cast<double>(before.steps_above(goal));
     if (highest > goal || added_cycles / total_cycles() * highs >= (1 - highest / before.peak()) *
