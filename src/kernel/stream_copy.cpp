@@ -28,9 +28,12 @@ void cut_into_bands(const Tensor& from, const Tensor& to, std::vector<Band>& ban
   size_t axis = 0;
   const auto step = [&](size_t d) { return from.shape[d] > 1 ? std::abs(from.strides[d]) : -1; };
   for (size_t d = 1; d < from.shape.size(); ++d) axis = step(d) > step(axis) ? d : axis;
-  if (from.byte_count() > 2 * kBandBytes) {
+  // The system maps the pages around each read, so a few columns bring in their whole rows.
+  const int64_t span =
+      from.element_count() > 1 ? std::max(from.byte_count(), from.shape[axis] * step(axis)) : 0;
+  if (span > 2 * kBandBytes) {
     // A band writes whole cache lines.
-    const int64_t rows = round_up(ceil_divide(kBandBytes, from.byte_count() / from.shape[axis]),
+    const int64_t rows = round_up(ceil_divide(kBandBytes, span / from.shape[axis]),
                                   ceil_divide(kLineBytes, std::max<int64_t>(to.strides[axis], 1)));
     for (int64_t first = 0; rows < from.shape[axis] && first < from.shape[axis]; first += rows)
       cut_into_bands(rows_of(from, axis, first, rows), rows_of(to, axis, first, rows), bands);

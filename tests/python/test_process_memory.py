@@ -46,7 +46,7 @@ def expect_right(model, inputs, **options):
 
 @pytest.mark.uninstrumented
 def test_weights_are_held_once_and_a_cached_model_loads_no_compiler(tmp_path):
-    weight = np.ones((8192, 8192), np.float32)
+    weight = np.ones((8192, 8200), np.float32)  # Its last panel is short on every CPU.
     onnx.save(dense_layer(weight), tmp_path / "large.onnx", save_as_external_data=True)
     cold, cached = (in_fresh_process(tmp_path / "large.onnx", tmp_path / "cache") for _ in "12")
     assert cold["y"] == cached["y"] == weight.size
