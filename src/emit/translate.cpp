@@ -144,9 +144,14 @@ class Translator {
     if (!type->isIntegerTy(64) || division == nullptr ||
         llvm::isa<llvm::Constant>(division->getOperand(1)))
       return quotient;
-    auto* nothing =
-        llvm::InlineAsm::get(llvm::FunctionType::get(type, {type}, false), "", "=r,0", false);
-    llvm::CallInst* call = ir_.CreateCall(nothing, {quotient});
+    return opaque(quotient, "=r,0");
+  }
+
+  /// The same value, through an empty piece of assembly that LLVM cannot see past.
+  llvm::Value* opaque(llvm::Value* value, llvm::StringRef constraints) {
+    auto* type = llvm::FunctionType::get(value->getType(), {value->getType()}, false);
+    llvm::CallInst* call =
+        ir_.CreateCall(llvm::InlineAsm::get(type, "", constraints, false), {value});
     call->setDoesNotAccessMemory();
     return call;
   }
@@ -273,7 +278,9 @@ class Translator {
     bool accumulates = callee->arg_size() == 3;
     if (accumulates) args.insert(args.begin(), sum);
     llvm::Value* result = ir_.CreateCall(callee, args);
-    if (!accumulates) result = ir_.CreateAdd(ir_.CreateBitCast(sum, result->getType()), result);
+    // LLVM would add the products of several steps to each other first, and run out of registers.
+    if (!accumulates)
+      result = opaque(ir_.CreateAdd(ir_.CreateBitCast(sum, result->getType()), result), "=v,0");
     return ir_.CreateBitCast(result, sum->getType());
   }
 
