@@ -92,7 +92,19 @@ tile::Dot contiguous_dot(const Scalar& sum, const Target& target) {
              : tile::Dot::None;
 }
 
-/// Short axes that choose between formulas. Written out, each point keeps only its own formula.
+/// Whether all that it computes, apart from tests of indices, is integers of at most 16 bits.
+bool has_only_shorts(const Scalar& body) {
+  bool found = true;
+  visit(body, [&](const Scalar& node) {
+    bool is_test = node.dtype() == DType::Bool || node.dtype() == DType::I64;
+    found = found &&
+            (is_test ? !node->is_load() : is_integer(node.dtype()) && size_of(node.dtype()) <= 2);
+  });
+  return found && is_integer(body.dtype()) && size_of(body.dtype()) <= 2;
+}
+
+}  // namespace
+
 std::vector<size_t> selector_axes(const Piece& piece) {
   std::set<size_t> found;
   visit(piece.body, [&](const Scalar& node) {
@@ -108,8 +120,6 @@ std::vector<size_t> selector_axes(const Piece& piece) {
   if (found.size() > 2 || !piece.sequential.empty()) return {};
   return {found.begin(), found.end()};
 }
-
-}  // namespace
 
 const AtomNode* panel_remainder(const Scalar& load) {
   const Indices& at = load->indices;
@@ -150,6 +160,7 @@ NestModel::NestModel(const Piece& piece, const Index& destination, const Address
   shape_.unrolled = selector_axes(piece);
   std::erase_if(shape_.unrolled, [&](size_t axis) { return !spanned[axis]; });
   choose_direction(piece, spanned);
+  fill_short_lanes(piece);
   choose_rows(piece);
   for (const Access& access : accesses_) {
     if (is_streamed(access) && !has(shape_.streamed, *access.operand))
@@ -387,6 +398,19 @@ void NestModel::choose_direction(const Piece& piece, const std::vector<bool>& sp
   if (lane_axes.empty()) shape_.lanes = 1;
 }
 
+void NestModel::fill_short_lanes(const Piece& piece) {
+  Indices columns = pick(piece.axes, shape_.columns);
+  auto is_plain = [](const Access& access) { return access.cost == 1; };
+  if (depth_ > 0 || columns.empty() || !has_only_shorts(piece.body) ||
+      !exact_div(product(extents_of(columns)), 2 * shape_.lanes))
+    return;
+  shape_.lanes *= 2;
+  try_direction(columns, false, kUnlimited);
+  if (std::ranges::all_of(accesses_, is_plain)) return;
+  shape_.lanes /= 2;
+  try_direction(columns, false, kUnlimited);
+}
+
 void NestModel::follow_strided_access(const Piece& piece) {
   for (const Access& access : accesses_) {
     for (size_t axis = 0; access.cost > 1 && axis < piece.axes.size(); ++axis) {
@@ -493,9 +517,10 @@ double NestModel::tile_cycles(int64_t rows, int64_t vectors) const {
     operations += count * access.operations;
   }
   using machine::kLoopExitCycles, machine::kProductLatency, machine::kVectorPorts;
-  double step = std::max({operations / kVectorPorts, inner_loads / machine::kLoadPorts,
-                          block_ ? 0 : kProductLatency}) +
-                machine::kCyclesBesideLoad * inner_loads;
+  double step =
+      std::max({operations / kVectorPorts, inner_loads / machine::kLoadPorts,
+                block_ ? 0 : kProductLatency}) +
+      (adds_apart() ? machine::kCyclesBesideLoadInPairs : machine::kCyclesBesideLoad) * inner_loads;
   double finish = (points * outer_operations_ + outer_loads) / kVectorPorts + 1;
   if (depth_ == 0)
     return shape_.rows.empty() || shape_.transposes ? finish : finish + kProductLatency;
@@ -535,8 +560,7 @@ NestModel::RegisterTile NestModel::search_tiles(int64_t rows, int64_t columns) c
     if (vectors > 1 && (!fits || odd || simple || (vectors > 2 && inner_operations_ > 8))) continue;
     for (int64_t count = 1; count <= std::min(rows, depth_ == 0 ? 1 : kMostRows); ++count) {
       int64_t spare = rows_slide_ ? 4 : count == 1 ? 2 : vectors + 1;
-      // A product that takes two instructions passes through a register.
-      if (shape_.dot != tile::Dot::None && inner_operations_ >= 2) ++spare;
+      if (adds_apart()) ++spare;  // Each product passes through a register.
       if ((block_ ? 2 : 1) * count * vectors + spare > target_.vector_registers) break;
       auto across = [&](int64_t height) {
         if (shape_.columns.empty()) return tile_cycles(height, vectors);

@@ -11,6 +11,8 @@ namespace insitu {
 /// The position of a load's element in its source, counted in elements.
 using Addresser = std::function<Index(Source, const Indices&)>;
 
+/// Short axes that choose between formulas. Written out, each point keeps only its own formula.
+std::vector<size_t> selector_axes(const Piece& piece);
 /// The remainder in a load of the form p[..., j / width, ..., j % width], or null. The fields of a
 /// dot product may follow it.
 const AtomNode* panel_remainder(const Scalar& load);
@@ -71,6 +73,8 @@ class NestModel {
   /// Takes the vectors from the layout of a factor that is packed in panels.
   void read_panels(const Scalar& sum);
   void choose_direction(const Piece& piece, const std::vector<bool>& spanned);
+  /// Gives a vector twice the lanes, where its integers have at most 16 bits.
+  void fill_short_lanes(const Piece& piece);
   /// Classifies the accesses for lanes along these axes, and gives the cycles for each point. It
   /// stops, with the rest unclassified, once they reach `enough`.
   double try_direction(const Indices& lane_axes, bool reducing, double enough);
@@ -79,6 +83,8 @@ class NestModel {
   void choose_rows(const Piece& piece);
   /// In a transposition, makes the innermost loop use up the cache lines that the lanes touch.
   void follow_strided_access(const Piece& piece);
+  /// Whether a dot product and its addition are two instructions.
+  bool adds_apart() const { return shape_.dot != tile::Dot::None && inner_operations_ >= 2; }
   double tile_cycles(int64_t rows, int64_t vectors) const;
   /// For one trip of the outer loops.
   const RegisterTile& best_tile(const std::vector<int64_t>& extents) const;

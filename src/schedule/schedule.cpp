@@ -114,8 +114,8 @@ class ProgramWriter {
   tile::Program finish() {
     program_.buffers.resize(kernel_.locals.size());
     for (const auto& [stage, need] : needs_) {
-      DType dtype = kernel_.locals[stage].body.dtype();
-      program_.buffers[stage] = {need.window, buffer_strides(need.window, dtype, estimate_)};
+      program_.buffers[stage] = {need.window,
+                                 buffer_strides(kernel_.locals[stage], need.window, estimate_)};
     }
     if (chunking_) {
       write_chunked_stages();

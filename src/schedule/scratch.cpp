@@ -4,6 +4,9 @@
 #include <limits>
 #include <map>
 
+#include "schedule/nest.h"
+#include "schedule/windows.h"
+
 namespace insitu {
 namespace {
 
@@ -117,14 +120,17 @@ struct Slot {
 
 }  // namespace
 
-Indices buffer_strides(const tile::Box& window, DType dtype, const Estimator& estimate) {
+Indices buffer_strides(const Stage& stage, const tile::Box& window, const Estimator& estimate) {
   Indices strides(window.size());
-  Index bytes = size_of(dtype);
+  Index bytes = size_of(stage.body.dtype());
+  std::vector<size_t> unrolled = selector_axes(piece_of(stage));
   for (size_t d = window.size(); d-- > 0;) {
     strides[d] = bytes;
     bytes = bytes * window[d].extent;
-    // Long rows start on a cache line, and not all in the same few sets of the cache.
-    if (d + 1 < window.size() || estimate(bytes) < 4 * kCacheLine) continue;
+    // Long rows start on a cache line, and not all in the same few sets of the cache. The points
+    // of an unrolled axis are written together, so what lies within each counts as a row.
+    bool ends_row = d + 1 == window.size() || (!unrolled.empty() && d == unrolled.back() + 1);
+    if (!ends_row || estimate(bytes) < 4 * kCacheLine) continue;
     bytes = align(bytes);
     if (bytes.is_constant() && bytes.constant_term() % machine::kCriticalStride == 0)
       bytes = bytes + kCacheLine;

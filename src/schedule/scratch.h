@@ -4,8 +4,8 @@
 
 namespace insitu {
 
-/// The strides of a buffer for this window: row-major, with long rows padded.
-Indices buffer_strides(const tile::Box& window, DType dtype, const Estimator& estimate);
+/// The strides of a buffer for this window of a stage: row-major, with long rows padded.
+Indices buffer_strides(const Stage& stage, const tile::Box& window, const Estimator& estimate);
 
 /// Gives each of a program's buffers its offset, and returns the bytes that they take.
 ///

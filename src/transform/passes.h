@@ -88,8 +88,8 @@ void split_reductions(Graph& graph, const OptimizeOptions& options);
 ///
 ///   y = conv(x, w)   =>   v = B' x B;  m = sum(v * (G w G'));  y = A' m A
 ///
-/// The transformed weights are larger. All weights together stay within 1.5 times the model's, or
-/// within 2 MiB more.
+/// Transformed floats are larger. All weights together stay within 1.5 times the model's, or within
+/// 2 MiB more. Bytes are transformed by each call, exactly, where the CPU multiplies them as int16.
 void winograd(Graph& graph, const OptimizeOptions& options);
 
 /// Cuts a sum of narrow products into the fields that one instruction takes, and gives the data the

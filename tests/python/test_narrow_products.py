@@ -88,6 +88,34 @@ def test_small_weights_never_saturate(run, largest):
     np.testing.assert_array_equal(run(model, inputs)[0], x.astype("int32") @ w)
 
 
+def byte_convolution(x, w):
+    model, inputs = one_node("ConvInteger", x, w, x.dtype.type(3), constants=(1, 2), pads=[1] * 4)
+    padded = np.pad(x.astype("int32") - 3, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    return model, inputs, np.einsum("nchwrs,ocrs->nohw", windows, w.astype("int32"))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "weight", "points"),
+    # 116 * 9 * 126 * 255 is just under 2^25, which is all that tiles of 4 by 4 can give.
+    [(32, 40, None, 6), (64, 32, -128, 6), (116, 32, 126, 6), (116, 32, -126, 6),
+     (116, 32, 127, 4), (116, 32, -127, 4), (1900, 32, 127, None), (33, 32, None, None)],
+)  # fmt: skip
+def test_winograds_form_of_bytes_is_exact(run, command, tmp_path, inputs, outputs, weight, points):
+    x, w = codes((2, inputs, 18, 23), "uint8"), codes((outputs, inputs, 3, 3), "int8")
+    x[0, :, :9], x[0, :, 9:] = 255, np.where(x[0, :, 9:] < 128, 0, 255)
+    if weight:
+        w[outputs // 2] = weight
+        w[[0, -1]] //= 2
+    model, given, expected = byte_convolution(x, w)
+    np.testing.assert_array_equal(run(model, given)[0], expected)
+
+    onnx.save(model, tmp_path / "model.onnx")
+    flags = ["--cpu=haswell", "--emit=kernels"]
+    text = command("opt", tmp_path / "model.onnx", *flags, env={}).stdout
+    assert [n for n in (4, 6) if f"< {n}, %1 < {n}," in text] == ([points] if points else [])
+
+
 def test_wide_integers_keep_their_width(run):
     x, w = np.full((9, 32), 3, "int8"), np.full((32, 8), 40_000, "int32")
     model = with_weights("g (int8[9, 32] x) => (y) { c = Cast<to = 6>(x)  y = MatMul(c, w) }", w=w)

@@ -1,15 +1,21 @@
 #include <algorithm>
-#include <cmath>
+#include <array>
+#include <bit>
 #include <map>
 
 #include "kernel/interpreter.h"
 #include "schedule/products.h"
 #include "support/arithmetic.h"
+#include "transform/cpu/toom_cook.h"
+#include "transform/derived_values.h"
 #include "transform/expressions.h"
 #include "transform/passes.h"
 
 namespace insitu::passes {
 namespace {
+
+using toom_cook::Matrix;
+using toom_cook::transform_tile;
 
 constexpr int64_t kTaps = 3;
 constexpr double kMostWeightGrowth = 0.5;
@@ -19,126 +25,45 @@ constexpr double kFreeWeightGrowth = 2 << 20;
 /// factor, exactly, so that they overflow nowhere that the direct sum would not.
 constexpr double kHeadroom = 4096;
 
-using Matrix = std::vector<std::vector<double>>;
-
-/// Toom-Cook's matrices for `size` outputs of three taps: y = output ((weights g) * (input d)).
-struct Transforms {
-  Matrix input;
-  Matrix weights;
-  Matrix output;
-};
-
-Transforms make_transforms(int64_t size) {
-  // Points in opposite pairs share work, and these near 1 lose the fewest bits. The last point,
-  // which is not listed, is infinity.
-  std::vector<double> points =
-      size == 2 ? std::vector<double>{0, 1, -1} : std::vector<double>{0, 0.75, -0.75, 1.5, -1.5};
-  size_t count = points.size() + 1;
-  Transforms made{Matrix(count), Matrix(count), Matrix(size, std::vector<double>(count))};
-  for (size_t i = 0; i < count; ++i) {
-    std::vector<double> polynomial = {1};  // With a root at each other finite point.
-    double scale = 1;
-    for (size_t j = 0; j < points.size(); ++j) {
-      if (j == i) continue;
-      polynomial.insert(polynomial.begin(), 0);
-      for (size_t k = 0; k + 1 < polynomial.size(); ++k)
-        polynomial[k] -= points[j] * polynomial[k + 1];
-      if (i < points.size()) scale *= points[i] - points[j];
-    }
-    polynomial.resize(count);
-    made.input[i] = polynomial;
-    if (i == points.size()) {
-      made.weights[i] = {0, 0, 1};
-      made.output.back()[i] = 1;
-      continue;
-    }
-    made.weights[i] = {1 / scale, points[i] / scale, points[i] * points[i] / scale};
-    for (int64_t k = 0; k < size; ++k) made.output[k][i] = std::pow(points[i], k);
-  }
-  return made;
-}
-
-using Terms = std::vector<std::pair<double, Scalar>>;
-
-Scalar weighted_sum(Terms terms) {
-  std::erase_if(terms, [](const auto& term) { return term.first == 0; });
-  std::stable_partition(terms.begin(), terms.end(),
-                        [](const auto& term) { return term.first == 1; });
-  Scalar sum;
-  for (const auto& [weight, term] : terms) {
-    Scalar scaled = weight == 1 ? term : term * number(DType::F32, weight);
-    if (sum && weight == -1) {
-      sum = sum - term;
-    } else {
-      sum = sum ? sum + scaled : scaled;
-    }
-  }
-  return sum;
-}
-
-/// matrix * x, written so that the rows or columns of opposite points share their partial sums.
-std::vector<Scalar> multiply(const Matrix& matrix, const std::vector<Scalar>& x) {
-  std::vector<Scalar> products;
-  size_t last = x.size() - 1;
-  for (size_t row = 0; row < matrix.size(); ++row) {
-    const std::vector<double>& weights = matrix[row];
-    Terms terms;
-    if (matrix.size() < x.size()) {
-      terms = {{weights[0], x[0]}, {weights[last], x[last]}};
-      for (size_t k = 1; k < last; k += 2)
-        terms.emplace_back(weights[k], row % 2 == 0 ? x[k] + x[k + 1] : x[k] - x[k + 1]);
-    } else if (row == 0 || row == last) {
-      for (size_t k = 0; k <= last; ++k) terms.emplace_back(weights[k], x[k]);
-    } else {
-      double point = weights[last - 2];
-      Terms even;
-      Terms odd;
-      for (size_t k = 0; k <= last; ++k)
-        (k % 2 == 0 ? even : odd).emplace_back(weights[k] / (k % 2 == 0 ? 1 : point), x[k]);
-      terms = {{1, weighted_sum(even)}, {point, weighted_sum(odd)}};
-    }
-    products.push_back(weighted_sum(terms));
-  }
-  return products;
-}
-
-Scalar pick(const Index& axis, const std::vector<Scalar>& choices) {
-  Scalar chosen = choices.back();
-  for (size_t i = choices.size() - 1; i-- > 0;) {
-    chosen =
-        select(equal(index_value(axis), index_value(static_cast<int64_t>(i))), choices[i], chosen);
-  }
-  return chosen;
-}
-
-/// Element (row, column) of matrix * x * transpose(matrix).
-Scalar transform_tile(const Matrix& matrix, const Index& row, const Index& column,
-                      const std::function<Scalar(int64_t, int64_t)>& x) {
-  std::vector<Scalar> half;
-  for (int64_t j = 0; j < std::ssize(matrix[0]); ++j) {
-    std::vector<Scalar> line;
-    for (int64_t i = 0; i < std::ssize(matrix[0]); ++i) line.push_back(x(i, j));
-    half.push_back(pick(row, multiply(matrix, line)));
-  }
-  return pick(column, multiply(matrix, half));
-}
-
 /// sum(data[n, h + r, w + s, c] * weights[...]) over r, s and c, for each n, h, w and o.
 struct Convolution {
   Contraction contraction;
   Index batch, row, column, output;
   int64_t inputs = 0;
   int64_t outputs = 0;
+
+  bool is_integer() const { return contraction.sum.dtype() == DType::I32; }
 };
 
-std::optional<Convolution> find_convolution(const Editor& editor, const Node& node, DType weights) {
+/// Whether it sums bytes that the CPU would widen to int16 anyway, which leaves room to transform.
+bool has_room(const Contraction& found, const Target& target) {
+  auto is_byte = [](const Scalar& factor) {
+    return factor->op == ScalarOp::Cast && factor->args[0]->op == ScalarOp::Load &&
+           size_of(factor->args[0].dtype()) == 1;
+  };
+  return found.sum.dtype() == DType::I32 && found.shared.dtype() == DType::I8 &&
+         std::ranges::all_of(found.sum->args[0]->args, is_byte) &&
+         exact_div(found.sum->indices.back().extent(), 2) &&
+         machine::integer_dot(ValueRange::of(found.data.dtype()), ValueRange::of(DType::I8),
+                              target) == tile::Dot::Shorts;
+}
+
+/// Where bfloat16 is no faster, asking for it is asking for small weights.
+DType real_weights(const OptimizeOptions& options) {
+  return machine::has_fast_bfloat16(options.target) ? options.precision : DType::F32;
+}
+
+std::optional<Convolution> find_convolution(const Editor& editor, const Node& node,
+                                            const OptimizeOptions& options) {
   const Piece* piece = plain_piece(node);
   auto found = piece != nullptr ? find_contraction(editor, *piece) : std::nullopt;
   if (!found || found->sum->indices.size() != 3 || found->data->indices.size() != 4 ||
-      found->data.dtype() != DType::F32 || found->shared.dtype() != weights ||
-      found->sum.dtype() != DType::F32 || !editor.is_constant(value_read(found->shared))) {
+      found->blocks || !editor.is_constant(value_read(found->shared))) {
     return std::nullopt;
   }
+  bool is_real = found->data.dtype() == DType::F32 && found->sum.dtype() == DType::F32 &&
+                 found->shared.dtype() == real_weights(options);
+  if (!is_real && !has_room(*found, options.target)) return std::nullopt;
   const Indices& taps = found->sum->indices;
   const Indices& at = found->data->indices;
   Convolution match{*found, at[0], at[1] - taps[0], at[2] - taps[1], piece->axes[found->lane_axis]};
@@ -159,6 +84,44 @@ std::optional<Convolution> find_convolution(const Editor& editor, const Node& no
   return match;
 }
 
+/// [row, column, input, output].
+Tensor gather_taps(Editor& editor, const Convolution& found, DType dtype) {
+  Indices axes = found.contraction.sum->indices;
+  axes.push_back(found.output);
+  const Scalar& load = found.contraction.shared;
+  Kernel gather{.operands = {editor.type(value_read(load))},
+                .result = {dtype, extents_of(axes)},
+                .pieces = {{axes, axes, cast(dtype, with_source(load, Source::operand(0)))}}};
+  return interpret(gather, {*editor.graph().values[value_read(load)].constant});
+}
+
+/// Integer transforms give a multiple of each sum, modulo 2^32. An odd factor can be undone, but
+/// each factor of 2 costs a bit.
+int lost_bits(const toom_cook::Transforms& transforms) {
+  return 2 * std::countr_zero(static_cast<uint64_t>(transforms.factor));
+}
+
+/// Whether the weights prove that no data gives a sum which needs the bits that are lost.
+bool stays_exact(Editor& editor, const Convolution& found, int64_t size) {
+  int64_t most = (INT32_MAX >> lost_bits(toom_cook::integer_transforms(size))) / UINT8_MAX;
+  int64_t depth = kTaps * kTaps * found.inputs;
+  if (depth * -INT8_MIN <= most) return true;
+  Tensor taps = gather_taps(editor, found, DType::I8);
+  const auto* weights = reinterpret_cast<const int8_t*>(taps.data);
+  std::vector<int64_t> totals(found.outputs);
+  std::vector<int64_t> magnitudes(found.outputs);
+  for (int64_t step = 0; step < depth; ++step) {
+    for (int64_t output = 0; output < found.outputs; ++output, ++weights) {
+      totals[output] += *weights;
+      magnitudes[output] += std::abs(*weights);
+    }
+  }
+  // Twice the sum of the positive weights, or of the negative ones.
+  return std::ranges::equal(totals, magnitudes, [&](int64_t total, int64_t magnitude) {
+    return magnitude + std::abs(total) <= 2 * most;
+  });
+}
+
 /// A tile size for one convolution, with the multiply-adds that it saves and the bytes that it
 /// adds.
 struct Choice {
@@ -174,6 +137,14 @@ Choice weigh(const Editor& editor, const Convolution& found, int64_t size) {
   auto points = static_cast<double>((size + 2) * (size + 2));
   auto tiles = static_cast<double>(ceil_divide(height, size) * ceil_divide(width, size));
   using machine::kTransformCost, machine::kWeightFetchCost;
+  if (found.is_integer()) {
+    double tiled =
+        pairs *
+            (std::max(tiles, machine::kFewestIntegerTiles) + machine::kIntegerWeightTransformCost) +
+        tiles * machine::kIntegerTransformCost * static_cast<double>(found.inputs + found.outputs);
+    return {size, pairs * static_cast<double>(kTaps * kTaps * height * width) -
+                      machine::kTransformedProductFactor * points * tiled};
+  }
   double direct =
       pairs * kTaps * kTaps * std::max(static_cast<double>(height * width), kWeightFetchCost);
   double tiled = machine::kTransformedProductFactor * points *
@@ -186,22 +157,30 @@ Choice weigh(const Editor& editor, const Convolution& found, int64_t size) {
 }
 
 /// Spends the budget of bytes a step at a time, on whatever saves the most for each byte.
-std::map<ValueId, Choice> choose_sizes(Editor& editor, DType weights) {
+std::map<ValueId, Choice> choose_sizes(Editor& editor, const OptimizeOptions& optimize) {
   double budget = 0;
   for (const Value& value : editor.graph().values) {
     if (value.constant)
       budget += kMostWeightGrowth * static_cast<double>(value.constant->byte_count());
   }
   // Panels are padded too. Narrow weights gain less for their bytes.
-  budget = weights == DType::F32 ? std::max(budget * 0.95, kFreeWeightGrowth) : budget / 2;
+  budget = real_weights(optimize) == DType::F32 ? std::max(budget * 0.95, kFreeWeightGrowth)
+                                                : budget / 2;
   std::vector<std::pair<ValueId, Choice>> options;
+  std::map<ValueId, Choice> chosen;
   for_each_node(editor.graph().body, [&](const Node& node) {
-    if (auto found = find_convolution(editor, node, weights)) {
-      for (int64_t size : {2, 4})
-        options.emplace_back(node.results[0], weigh(editor, *found, size));
+    auto found = find_convolution(editor, node, optimize);
+    if (!found) return;
+    for (int64_t size : {4, 2}) {
+      Choice choice = weigh(editor, *found, size);
+      if (!found->is_integer()) {
+        options.emplace_back(node.results[0], choice);
+      } else if (choice.saved > chosen[node.results[0]].saved &&
+                 stays_exact(editor, *found, size)) {
+        chosen[node.results[0]] = choice;
+      }
     }
   });
-  std::map<ValueId, Choice> chosen;
   while (true) {
     double best_yield = 0;
     const std::pair<ValueId, Choice>* best = nullptr;
@@ -221,13 +200,7 @@ std::map<ValueId, Choice> choose_sizes(Editor& editor, DType weights) {
 
 /// [a, b, input, output].
 Tensor transform_weights(Editor& editor, const Convolution& found, const Matrix& matrix) {
-  Indices axes = found.contraction.sum->indices;
-  axes.push_back(found.output);
-  const Scalar& load = found.contraction.shared;
-  Kernel gather{.operands = {editor.type(value_read(load))},
-                .result = {DType::F32, extents_of(axes)},
-                .pieces = {{axes, axes, cast(DType::F32, with_source(load, Source::operand(0)))}}};
-  Tensor taps = interpret(gather, {*editor.graph().values[value_read(load)].constant});
+  Tensor taps = gather_taps(editor, found, DType::F32);
   int64_t count = std::ssize(matrix);
   int64_t pairs = found.inputs * found.outputs;
   Tensor transformed = Tensor::allocate(DType::F32, {count, count, found.inputs, found.outputs});
@@ -247,78 +220,160 @@ Tensor transform_weights(Editor& editor, const Convolution& found, const Matrix&
   return transformed;
 }
 
-void rewrite_convolution(Editor& editor, Node& node, const Convolution& found, int64_t size,
-                         std::vector<Node>& before) {
-  Transforms transforms = make_transforms(size);
-  auto add = [&](const char* suffix, const Indices& shape,
-                 const std::function<Scalar(const Indices&)>& body) {
+/// Rewrites one convolution.
+class WinogradWriter {
+ public:
+  WinogradWriter(Editor& editor, const Target& target, Node& node, const Convolution& found,
+                 int64_t size, std::vector<Node>& before)
+      : editor_(editor),
+        target_(target),
+        node_(node),
+        found_(found),
+        size_(size),
+        points_(size + 2),
+        before_(before),
+        transforms_(found.is_integer() ? toom_cook::integer_transforms(size)
+                                       : toom_cook::real_transforms(size)),
+        batch_(found.batch == 0 ? 1 : found.batch.extent()),
+        rows_(ceil_div(found.row.extent(), size)),
+        columns_(ceil_div(found.column.extent(), size)) {}
+
+  void run() {
+    ValueId spread = spread_data();
+    ValueId products = found_.is_integer() ? integer_products(spread) : real_products(spread);
+    ValueId tiles = add(
+        "tiles", {batch_, rows_, size_, columns_, size_, found_.outputs}, [&](const Indices& i) {
+          return transform_tile(transforms_.output, i[2], i[4], [&](int64_t a, int64_t b) {
+            return editor_.at(products, {i[0], i[1], i[3], a, b, i[5]});
+          });
+        });
+    Scalar sum = editor_.at(
+        tiles, {found_.batch, floor_div(found_.row, size_), mod(found_.row, size_),
+                floor_div(found_.column, size_), mod(found_.column, size_), found_.output});
+    Scalar& body = node_.kernel()->pieces[0].body;
+    body = replace_node(body, found_.contraction.sum, unscaled(sum));
+    editor_.update_operands(node_);
+  }
+
+ private:
+  ValueId add(const char* suffix, const Indices& shape,
+              const std::function<Scalar(const Indices&)>& body) {
     Indices axes = make_axes(shape);
     Indices indices = axes;
     if (shape[0] == 1) indices[0] = 0;
-    before.push_back(editor.make_node(node, suffix, axes, body(indices)));
+    before_.push_back(editor_.make_node(node_, suffix, axes, body(indices)));
     // Only a whole tile at once shares its partial sums, so none of these may be inlined.
-    before.back().purpose = Node::Purpose::Stage;
-    return before.back().results[0];
-  };
-  Index batch = found.batch == 0 ? 1 : found.batch.extent();
-  Index rows = ceil_div(found.row.extent(), size);
-  Index columns = ceil_div(found.column.extent(), size);
-  int64_t points = size + 2;
-  ValueId data = value_read(found.contraction.data);
-  if (rows * size != found.row.extent() || columns * size != found.column.extent()) {
-    data = add("padded", {batch, rows * size + 2, columns * size + 2, found.inputs},
+    before_.back().purpose = Node::Purpose::Stage;
+    return before_.back().results[0];
+  }
+
+  ValueId spread_data() {
+    ValueId data = value_read(found_.contraction.data);
+    if (rows_ * size_ != found_.row.extent() || columns_ * size_ != found_.column.extent()) {
+      data = add("padded", {batch_, rows_ * size_ + 2, columns_ * size_ + 2, found_.inputs},
+                 [&](const Indices& i) {
+                   return guard(in_range(i[1], 0, found_.row.extent() + 2) &
+                                    in_range(i[2], 0, found_.column.extent() + 2),
+                                editor_.at(data, i), number(found_.contraction.data.dtype(), 0));
+                 });
+    }
+    return add("spread", {batch_, rows_, columns_, points_, points_, found_.inputs},
                [&](const Indices& i) {
-                 return guard(in_range(i[1], 0, found.row.extent() + 2) &
-                                  in_range(i[2], 0, found.column.extent() + 2),
-                              editor.at(data, i), number(DType::F32, 0));
+                 return transform_tile(transforms_.input, i[3], i[4], [&](int64_t r, int64_t s) {
+                   Scalar x = editor_.at(data, {i[0], i[1] * size_ + r, i[2] * size_ + s, i[5]});
+                   return found_.is_integer() ? cast(DType::I16, x)
+                                              : x * number(DType::F32, 1 / kHeadroom);
+                 });
                });
   }
-  ValueId spread =
-      add("spread", {batch, rows, columns, points, points, found.inputs}, [&](const Indices& i) {
-        return transform_tile(transforms.input, i[3], i[4], [&](int64_t r, int64_t s) {
-          return editor.at(data, {i[0], i[1] * size + r, i[2] * size + s, i[5]}) *
-                 number(DType::F32, 1 / kHeadroom);
-        });
-      });
-  ValueId weights =
-      editor.add_value(editor.graph().values[value_read(found.contraction.shared)].name + ".spread",
-                       {DType::F32, {points, points, found.inputs, found.outputs}},
-                       transform_weights(editor, found, transforms.weights));
-  ValueId products =
-      add("products", {batch, rows, columns, points, points, found.outputs}, [&](const Indices& i) {
-        return reduce(ScalarOp::Add, {found.inputs}, [&](const Indices& c) {
-          return editor.at(spread, {i[0], i[1], i[2], i[3], i[4], c[0]}) *
-                 editor.at(weights, {i[3], i[4], c[0], i[5]});
-        });
-      });
-  ValueId tiles =
-      add("tiles", {batch, rows, size, columns, size, found.outputs}, [&](const Indices& i) {
-        return transform_tile(transforms.output, i[2], i[4], [&](int64_t a, int64_t b) {
-          return editor.at(products, {i[0], i[1], i[3], a, b, i[5]});
-        });
-      });
 
-  Scalar sum =
-      editor.at(tiles, {found.batch, floor_div(found.row, size), mod(found.row, size),
-                        floor_div(found.column, size), mod(found.column, size), found.output});
-  Scalar& body = node.kernel()->pieces[0].body;
-  body = replace_node(body, found.contraction.sum, sum * number(DType::F32, kHeadroom));
-  editor.update_operands(node);
-}
+  Indices shape_of_products() const {
+    return {batch_, rows_, columns_, points_, points_, found_.outputs};
+  }
+
+  ValueId real_products(ValueId spread) {
+    ValueId weights = editor_.add_value(
+        editor_.graph().values[value_read(found_.contraction.shared)].name + ".spread",
+        {DType::F32, {points_, points_, found_.inputs, found_.outputs}},
+        transform_weights(editor_, found_, transforms_.weights));
+    return add("products", shape_of_products(), [&](const Indices& i) {
+      return reduce(ScalarOp::Add, {found_.inputs}, [&](const Indices& c) {
+        return editor_.at(spread, {i[0], i[1], i[2], i[3], i[4], c[0]}) *
+               editor_.at(weights, {i[3], i[4], c[0], i[5]});
+      });
+    });
+  }
+
+  /// Transformed bytes take eight times the room, so each call transforms them, in their panels.
+  ValueId integer_products(ValueId spread) {
+    int64_t width = machine::panel_for({DType::I32, found_.outputs}, target_).width();
+    Index panels = ceil_divide(found_.outputs, width);
+    Index pairs = found_.inputs / 2;
+    Scalar taps = taps_in_panels(panels, width);
+    ValueId weights =
+        add("weights", {points_, points_, panels, pairs, width, 2}, [&](const Indices& i) {
+          return transform_tile(transforms_.weights, i[0], i[1], [&](int64_t r, int64_t s) {
+            return cast(DType::I16, editor_.at(value_read(taps), {i[2], i[3], r, s, i[4], i[5]}));
+          });
+        });
+    return add("products", shape_of_products(), [&](const Indices& i) {
+      return reduce(ScalarOp::Add, {pairs, 2}, [&](const Indices& c) {
+        return cast(DType::I32,
+                    editor_.at(spread, {i[0], i[1], i[2], i[3], i[4], 2 * c[0] + c[1]})) *
+               cast(DType::I32, editor_.at(weights, {i[3], i[4], floor_div(i[5], width), c[0],
+                                                     mod(i[5], width), c[1]}));
+      });
+    });
+  }
+
+  /// [panel, pair of inputs, row, column, output, input].
+  Scalar taps_in_panels(const Index& panels, int64_t width) {
+    Indices i = make_axes({panels, found_.inputs / 2, kTaps, kTaps, width, 2});
+    Index output = i[0] * width + i[4];
+    Scalar tap = substitute(found_.contraction.shared,
+                            concatenated(found_.contraction.sum->indices, {found_.output}),
+                            {i[2], i[3], 2 * i[1] + i[5], output});
+    DerivedValues derived(editor_);
+    derived.start(node_, before_);
+    return derived.copy(i, guard(in_range(output, 0, found_.outputs), tap, integer(DType::I8, 0)),
+                        "taps", Node::Purpose::None);
+  }
+
+  Scalar unscaled(const Scalar& sum) const {
+    if (!found_.is_integer()) return sum * number(DType::F32, kHeadroom);
+    int bits = lost_bits(transforms_);
+    auto odd = static_cast<uint32_t>(transforms_.factor * transforms_.factor >> bits);
+    // Each of Newton's steps doubles the bits of the inverse that are right.
+    uint32_t inverse = 1;
+    while (odd * inverse != 1) inverse *= 2 - odd * inverse;
+    Scalar shifted = odd == 1 ? sum : sum * integer(DType::I32, static_cast<int32_t>(inverse));
+    return binary(ScalarOp::ShiftRight, shifted, integer(DType::I32, bits));
+  }
+
+  Editor& editor_;
+  const Target& target_;
+  Node& node_;
+  const Convolution& found_;
+  int64_t size_;
+  int64_t points_;
+  std::vector<Node>& before_;
+  toom_cook::Transforms transforms_;
+  Index batch_;
+  Index rows_;  ///< Of tiles.
+  Index columns_;
+};
 
 }  // namespace
 
 void winograd(Graph& graph, const OptimizeOptions& options) {
   if (!options.winograd) return;
   Editor editor(graph);
-  // Where bfloat16 is no faster, asking for it is asking for small weights.
-  DType weights = machine::has_fast_bfloat16(options.target) ? options.precision : DType::F32;
-  std::map<ValueId, Choice> chosen = choose_sizes(editor, weights);
+  std::map<ValueId, Choice> chosen = choose_sizes(editor, options);
   editor.expand_kernels([&](Node& node, std::vector<Node>& before) {
     auto choice = chosen.find(node.results[0]);
     if (choice == chosen.end() || choice->second.size == 1) return;
-    rewrite_convolution(editor, node, *find_convolution(editor, node, weights), choice->second.size,
-                        before);
+    Convolution found = *find_convolution(editor, node, options);
+    WinogradWriter(editor, options.target, node, found, choice->second.size, before).run();
   });
   editor.finish();
 }

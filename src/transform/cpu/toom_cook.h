@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "kernel/scalar.h"
+
+/// The matrices of Winograd's method for three taps, and their products as expressions.
+namespace insitu::toom_cook {
+
+using Matrix = std::vector<std::vector<double>>;
+
+/// For a run of outputs: factor * y = output ((weights g) * (input d)).
+struct Transforms {
+  Matrix input;
+  Matrix weights;
+  Matrix output;
+  int64_t factor = 1;
+};
+
+/// For 2 or 4 outputs.
+Transforms real_transforms(int64_t size);
+/// The same in whole numbers. Applied along two dimensions, they take bytes to int16.
+Transforms integer_transforms(int64_t size);
+
+/// Element (row, column) of matrix * x * transpose(matrix), for one of these matrices.
+Scalar transform_tile(const Matrix& matrix, const Index& row, const Index& column,
+                      const std::function<Scalar(int64_t, int64_t)>& x);
+
+}  // namespace insitu::toom_cook
