@@ -204,6 +204,21 @@ class Grouper {
     return bytes;
   }
 
+  /// Whether it is a part of a tensor that its reader needs other parts of, as attention's keys are
+  /// of one projection. The first such join holds more, and only all of them together hold less.
+  bool is_sibling_slice(ValueId value) {
+    const Node& producer = *producers_[value];
+    if (producer.operands.size() != 1 || reduces(*producer.kernel())) return false;
+    const ValueId whole = producer.operands[0];
+    return bytes_of(value) < bytes_of(whole) &&
+           std::ranges::any_of(
+               reader_of(value).operands,
+               [&](ValueId other) {
+                 return other == whole || (other != value && producers_.contains(other) &&
+                                           producers_[other]->operands == producer.operands);
+               });
+  }
+
   std::optional<Node> try_join_for_speed(ValueId value) {
     std::optional<Node> joined = try_join(value, kMostStages);
     if (joined && !reduces(*joined->kernel()) && bytes_of(value) <= target_.l2_bytes &&
@@ -255,8 +270,8 @@ class Grouper {
                               3 * static_cast<double>(target_.l2_bytes)});
       // Scores grow with the square of a symbolic length, however small they typically are.
       bool hides_scores = cost.runs_softmax && is_quadratic(editor_.type(value));
-      if (hides_scores ||
-          cost.cycles + kLowestPrice * std::max(footprint(*joined, cost) - most, 0.0) <= apart)
+      double more = is_sibling_slice(value) ? 0 : std::max(footprint(*joined, cost) - most, 0.0);
+      if (hides_scores || cost.cycles + kLowestPrice * more <= apart)
         commit(value, std::move(*joined));
     }
   }
