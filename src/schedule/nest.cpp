@@ -126,8 +126,9 @@ const AtomNode* panel_remainder(const Scalar& load) {
   size_t fields = !at.empty() && at.back().is_axis() ? 1 : 0;
   const AtomNode* last = at.size() <= fields ? nullptr : at[at.size() - 1 - fields].as_atom();
   bool is_packed = last != nullptr && last->kind == AtomKind::Mod && last->left.is_axis() &&
-                   last->right.is_constant() &&
-                   std::ranges::count(at, floor_div(last->left, last->right)) > 0;
+                   last->right.is_constant() && std::ranges::any_of(at, [&](const Index& index) {
+                     return (index - floor_div(last->left, last->right)).is_constant();
+                   });
   return is_packed ? last : nullptr;
 }
 
@@ -617,6 +618,11 @@ LoopNest NestModel::schedule(const std::vector<int64_t>& extents) const {
         return access.reduced && access.follows_lanes && access.operand &&
                access.bytes * estimate_(product(extents_of(axes))) > target_.l2_bytes / 8;
       });
+  // With nothing to unpack, one row's loads run far enough ahead, and a prefetch only slows them.
+  if (nest.rows.empty() && nest.dot == tile::Dot::None &&
+      std::ranges::none_of(accesses_,
+                           [](const Access& access) { return access.reduced && access.bytes < 4; }))
+    nest.streamed.clear();
   return nest;
 }
 
