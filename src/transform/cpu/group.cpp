@@ -160,7 +160,7 @@ class Grouper {
     const Piece& piece = node.kernel()->pieces[0];
     bool is_statistic = contains(piece.body, ScalarOp::Reduce) && !node.operands.empty() &&
                         piece.body->op != ScalarOp::Guard && !sums_products(piece.body) &&
-                        8 * bytes_of(value) <= bytes_of(node.operands[0]);
+                        bytes_of(value) <= bytes_of(node.operands[0]) / 8;
     bool first = is_statistic || is_made_for_reader(node);
     // What fits the nearest cache is not worth the search for tiles.
     bool is_small =
@@ -347,7 +347,8 @@ class Grouper {
       highest = std::max(highest, cost.scratch_bytes);
     }
     highest += before.at(first - block.nodes.begin()) - cost_of(*first).scratch_bytes +
-               static_cast<double>(2 * bytes_of(second->results[0]) - bytes_of(value)) / 2;
+               static_cast<double>(bytes_of(second->results[0])) -
+               static_cast<double>(bytes_of(value)) / 2;
     const double goal = before.peak() * (1 - kLeastSaving);
     const auto highs = static_cast<double>(before.steps_above(goal));
     if (highest > goal || added_cycles / total_cycles() * highs >= (1 - highest / before.peak()) *
@@ -492,7 +493,7 @@ class Grouper {
   bool is_mostly_weights(const Node& joined, ValueId staged) const {
     int64_t data = std::max({bytes_of(staged), bytes_of(joined.results[0]), target_.l2_bytes});
     return std::ranges::any_of(joined.operands, [&](ValueId operand) {
-      return editor_.is_constant(operand) && bytes_of(operand) > 2 * data;
+      return editor_.is_constant(operand) && bytes_of(operand) / 2 > data;
     });
   }
 
@@ -501,7 +502,7 @@ class Grouper {
   double cost_of_keeping(ValueId value) const {
     int64_t bytes = bytes_of(value);
     double units = static_cast<double>(bytes) / machine::memory_unit(target_);
-    bool sets_arena = units > 1 && 4 * bytes > largest_;
+    bool sets_arena = units > 1 && bytes > largest_ / 4;
     double price = std::clamp(units / 16, kLowestPrice, kHighestPrice);
     return machine::kLaunchCycles + (sets_arena ? price * static_cast<double>(bytes) : 0);
   }

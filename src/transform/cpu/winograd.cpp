@@ -142,7 +142,7 @@ Choice weigh(const Editor& editor, const Convolution& found, int64_t size) {
         pairs *
             (std::max(tiles, machine::kFewestIntegerTiles) + machine::kIntegerWeightTransformCost) +
         tiles * machine::kIntegerTransformCost * static_cast<double>(found.inputs + found.outputs);
-    return {size, pairs * static_cast<double>(kTaps * kTaps * height * width) -
+    return {size, pairs * kTaps * kTaps * static_cast<double>(height * width) -
                       machine::kTransformedProductFactor * points * tiled};
   }
   double direct =
