@@ -71,7 +71,7 @@ constexpr double kLoadPorts = 2;
 constexpr double kProductLatency = 4.6;
 /// Fitted: loads are never quite free, even where the arithmetic is the limit.
 constexpr double kCyclesBesideLoad = 0.05;
-/// Measured on Zen 3: the same, where a product and its addition are two instructions.
+/// Fitted on Zen 3: the same, where a product and its addition are two instructions.
 constexpr double kCyclesBesideLoadInPairs = 0.3;
 /// Measured: a mispredicted branch, as at the end of a reduction.
 constexpr double kLoopExitCycles = 16;
@@ -108,9 +108,8 @@ constexpr int64_t kFewestRowsForCopy = 8;
 /// method, and fetching a weight from memory.
 constexpr double kTransformCost = 14;
 constexpr double kWeightFetchCost = 14;
-/// The same in multiply-adds of int16, where each call also transforms the weights. A product over
-/// fewer tiles than `kFewestIntegerTiles` waits for its loads.
-constexpr double kIntegerTransformCost = 14;
+/// Fitted on Zen 3, in multiply-adds of int16: transforming a weight, which each call does for
+/// bytes. A product over fewer tiles than `kFewestIntegerTiles` waits for its loads.
 constexpr double kIntegerWeightTransformCost = 5;
 constexpr double kFewestIntegerTiles = 4;
 /// Fitted: what Winograd's small products cost, and what direct ones do, beside their

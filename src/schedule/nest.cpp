@@ -399,15 +399,18 @@ void NestModel::choose_direction(const Piece& piece, const std::vector<bool>& sp
   if (lane_axes.empty()) shape_.lanes = 1;
 }
 
+bool NestModel::gathers() const {
+  return std::ranges::any_of(accesses_, [](const Access& access) { return access.cost != 1; });
+}
+
 void NestModel::fill_short_lanes(const Piece& piece) {
   Indices columns = pick(piece.axes, shape_.columns);
-  auto is_plain = [](const Access& access) { return access.cost == 1; };
   if (depth_ > 0 || columns.empty() || !has_only_shorts(piece.body) ||
       !exact_div(product(extents_of(columns)), 2 * shape_.lanes))
     return;
   shape_.lanes *= 2;
   try_direction(columns, false, kUnlimited);
-  if (std::ranges::all_of(accesses_, is_plain)) return;
+  if (!gathers()) return;
   shape_.lanes /= 2;
   try_direction(columns, false, kUnlimited);
 }
@@ -596,8 +599,7 @@ LoopNest NestModel::schedule(const std::vector<int64_t>& extents) const {
   nest.peels_rows = nest.transposes || rows_slide_;
   // A long formula is a chain of waits, so two vectors go through it side by side.
   if (depth_ == 0 && nest.unrolled.empty() && !nest.transposes && has_function_ &&
-      product_at(extents, nest.columns) >= 4 * nest.lanes &&
-      std::ranges::all_of(accesses_, [](const Access& access) { return access.cost == 1; }))
+      product_at(extents, nest.columns) >= 4 * nest.lanes && !gathers())
     nest.lanes *= 2;
   // The bytes of the operand that all rows share.
   double shared =

@@ -73,6 +73,8 @@ class NestModel {
   /// Takes the vectors from the layout of a factor that is packed in panels.
   void read_panels(const Scalar& sum);
   void choose_direction(const Piece& piece, const std::vector<bool>& spanned);
+  /// Whether some vector takes more than one load or store.
+  bool gathers() const;
   /// Gives a vector twice the lanes, where its integers have at most 16 bits.
   void fill_short_lanes(const Piece& piece);
   /// Classifies the accesses for lanes along these axes, and gives the cycles for each point. It

@@ -138,10 +138,9 @@ Choice weigh(const Editor& editor, const Convolution& found, int64_t size) {
   auto tiles = static_cast<double>(ceil_divide(height, size) * ceil_divide(width, size));
   using machine::kTransformCost, machine::kWeightFetchCost;
   if (found.is_integer()) {
-    double tiled =
-        pairs *
-            (std::max(tiles, machine::kFewestIntegerTiles) + machine::kIntegerWeightTransformCost) +
-        tiles * machine::kIntegerTransformCost * static_cast<double>(found.inputs + found.outputs);
+    double tiled = pairs * (std::max(tiles, machine::kFewestIntegerTiles) +
+                            machine::kIntegerWeightTransformCost) +
+                   tiles * kTransformCost * static_cast<double>(found.inputs + found.outputs);
     return {size, pairs * kTaps * kTaps * static_cast<double>(height * width) -
                       machine::kTransformedProductFactor * points * tiled};
   }
@@ -309,11 +308,11 @@ class WinogradWriter {
     int64_t width = machine::panel_for({DType::I32, found_.outputs}, target_).width();
     Index panels = ceil_divide(found_.outputs, width);
     Index pairs = found_.inputs / 2;
-    Scalar taps = taps_in_panels(panels, width);
+    ValueId taps = taps_in_panels(panels, width);
     ValueId weights =
         add("weights", {points_, points_, panels, pairs, width, 2}, [&](const Indices& i) {
           return transform_tile(transforms_.weights, i[0], i[1], [&](int64_t r, int64_t s) {
-            return cast(DType::I16, editor_.at(value_read(taps), {i[2], i[3], r, s, i[4], i[5]}));
+            return cast(DType::I16, editor_.at(taps, {i[2], i[3], r, s, i[4], i[5]}));
           });
         });
     return add("products", shape_of_products(), [&](const Indices& i) {
@@ -327,7 +326,7 @@ class WinogradWriter {
   }
 
   /// [panel, pair of inputs, row, column, output, input].
-  Scalar taps_in_panels(const Index& panels, int64_t width) {
+  ValueId taps_in_panels(const Index& panels, int64_t width) {
     Indices i = make_axes({panels, found_.inputs / 2, kTaps, kTaps, width, 2});
     Index output = i[0] * width + i[4];
     Scalar tap = substitute(found_.contraction.shared,
@@ -335,8 +334,8 @@ class WinogradWriter {
                             {i[2], i[3], 2 * i[1] + i[5], output});
     DerivedValues derived(editor_);
     derived.start(node_, before_);
-    return derived.copy(i, guard(in_range(output, 0, found_.outputs), tap, integer(DType::I8, 0)),
-                        "taps", Node::Purpose::None);
+    Scalar padded = guard(in_range(output, 0, found_.outputs), tap, integer(DType::I8, 0));
+    return value_read(derived.copy(i, padded, "taps", Node::Purpose::None));
   }
 
   Scalar unscaled(const Scalar& sum) const {
