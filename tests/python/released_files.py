@@ -7,6 +7,7 @@ import pickle
 import sys
 from pathlib import Path
 
+import onnx.helper
 import onnx.parser
 from small_models import CLASSIFIER, growing_cache, pattern, sum_along_given_axes
 
@@ -38,12 +39,25 @@ g (float[rows, 16] q, float[16, keys] k, float[keys, 16] v) => (float[rows, 16] 
 """
 CARRIED = {"carry": {"cache": "grown"}, "max_dims": {"past": 6}}
 CACHE = pattern(1, 2, 3)
+BROADCAST = "g (float[n, 4] x, float[m, 4] z) => (float[n, 4] y) { y = Add(x, z) }"
+METADATA = {"labels": "cat\ndog"}
 
 
 def build(source, **options):
     if isinstance(source, str) and "=>" in source:
         source = onnx.parser.parse_model(HEADER + source)
     return insitu.compile(source, cpu="x86-64", threads=2, cache=False, **options)
+
+
+def session(source, **keywords):
+    options = insitu.SessionOptions()
+    options.intra_op_num_threads = 2
+    options.add_free_dimension_override_by_name("keys", 5)
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    model = onnx.parser.parse_model(HEADER + source)
+    onnx.helper.set_model_props(model, METADATA)
+    data = model.SerializeToString()
+    return insitu.InferenceSession(data, options, cpu="x86-64", cache=False, **keywords)
 
 
 def store(folder):
@@ -65,6 +79,8 @@ def store(folder):
         "deferred-model": build(sum_along_given_axes()),
         "state": (carrying, carrying.new_state({"cache": CACHE})),
         "new-state": (carrying, carrying.new_state()),
+        "session": session(ATTENTION),
+        "session-with-variant": session(BROADCAST, variants=[{"m": 1}]),
     }
     for name, value in pickles.items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(value))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from released_files import CACHE
+from released_files import CACHE, METADATA
 from small_models import classify, pattern
 
 import insitu
@@ -20,6 +20,8 @@ TABLE = pattern(5, 3)
 def stored(request):
     def read(name):
         path = request.param / name
+        if name.startswith("session") and request.param.name == "release-1":
+            pytest.skip("no session was stored with this release")
         return insitu.load(path) if path.suffix == ".insitu" else pickle.loads(path.read_bytes())
 
     return read
@@ -80,3 +82,23 @@ def test_a_new_state_takes_its_batch_from_the_first_call(stored):
     model, state = stored("new-state.pickle")
     model.run({"ids": np.array([[4], [1]])}, state=state)
     np.testing.assert_array_equal(state["cache"], TABLE[[[4], [1]]])
+
+
+def test_a_session_keeps_its_options_and_metadata(stored):
+    session = stored("session.pickle")
+    q, k, v = pattern(3, 16), pattern(16, 5), pattern(5, 16)
+    shares = np.exp(q @ k) / np.exp(q @ k).sum(1, keepdims=True)
+    [got] = session.run(None, {"q": q, "k": k, "v": v})
+    np.testing.assert_allclose(got, shares @ v, atol=1e-5)
+    assert [each.shape for each in session.get_inputs()] == [["rows", 16], [16, 5], [5, 16]]
+    assert session.get_modelmeta().custom_metadata_map == METADATA
+    options = session.get_session_options()
+    assert options.intra_op_num_threads == 2
+    assert options.get_session_config_entry("session.set_denormal_as_zero") == "1"
+
+
+@pytest.mark.parametrize(("n", "m"), [(3, 3), (3, 1), (1, 3)])
+def test_a_session_keeps_its_variants_and_compiles_more(stored, n, m):
+    x, z = pattern(n, 4), pattern(m, 4) + 1
+    [got] = stored("session-with-variant.pickle").run(["y"], {"x": x, "z": z})
+    np.testing.assert_array_equal(got, x + z)
