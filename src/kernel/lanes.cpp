@@ -96,6 +96,8 @@ double real_function(ScalarOp op, double x, double y) {
     case Expm1: return std::expm1(x);
     case Log: return std::log(x);
     case Log1p: return std::log1p(x);
+    case Log2: return std::log2(x);
+    case Log10: return std::log10(x);
     case Tanh: return std::tanh(x);
     case Erf: return std::erf(x);
     case Sin: return std::sin(x);

@@ -116,13 +116,13 @@ bool binds_axes(const ScalarNode& node) {
 
 const char* to_string(ScalarOp op) {
   static constexpr std::array kNames = {
-      "constant",   "index",       "load",  "load_bytes", "lookup",    "reduce", "select", "guard",
-      "cast",       "bitcast",     "neg",   "abs",        "not",       "floor",  "ceil",   "round",
-      "trunc",      "sqrt",        "exp",   "rough_exp",  "expm1",     "log",    "log1p",  "tanh",
-      "erf",        "sin",         "cos",   "tan",        "asin",      "acos",   "atan",   "sinh",
-      "cosh",       "asinh",       "acosh", "atanh",      "add",       "sub",    "mul",    "div",
-      "rem",        "min",         "max",   "pow",        "atan2",     "and",    "or",     "xor",
-      "shift_left", "shift_right", "equal", "less",       "less_equal"};
+      "constant", "index",   "load",       "load_bytes",  "lookup", "reduce", "select",    "guard",
+      "cast",     "bitcast", "neg",        "abs",         "not",    "floor",  "ceil",      "round",
+      "trunc",    "sqrt",    "exp",        "rough_exp",   "expm1",  "log",    "log1p",     "log2",
+      "log10",    "tanh",    "erf",        "sin",         "cos",    "tan",    "asin",      "acos",
+      "atan",     "sinh",    "cosh",       "asinh",       "acosh",  "atanh",  "add",       "sub",
+      "mul",      "div",     "rem",        "min",         "max",    "pow",    "atan2",     "and",
+      "or",       "xor",     "shift_left", "shift_right", "equal",  "less",   "less_equal"};
   static_assert(kNames.size() == static_cast<size_t>(ScalarOp::LessEqual) + 1);
   return kNames.at(static_cast<size_t>(op));
 }

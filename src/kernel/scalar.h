@@ -47,6 +47,8 @@ enum class ScalarOp : uint8_t {
   Expm1,
   Log,
   Log1p,
+  Log2,  ///< Log2 and Log10 are whole numbers at the whole powers of their bases.
+  Log10,
   Tanh,
   Erf,
   Sin,

@@ -105,16 +105,39 @@ std::pair<Register, Register> split_exponent(Register x) {
   return {n, m};
 }
 
+/// A logarithm of any x, given the `result` that holds where x is positive and finite.
+Register with_ends_of_log(Register x, Register result) {
+  Register not_positive =
+      select(equal(x, real_like(x, 0)), real_like(x, -kInfinity), not_a_number(x));
+  return select(less(real_like(x, 0), x), select(less(x, real_like(x, kInfinity)), result, x),
+                not_positive);
+}
+
 /// log m = 2 atanh((m - 1) / (m + 1)).
 Register vector_log(Register x) {
   auto [n, m] = split_exponent(x);
   Register s = (m - real_like(x, 1)) / (m + real_like(x, 1));
   Register series = s * horner(s * s, {2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3, 2});
-  Register result = mul_add(n, real_like(x, kLn2High), mul_add(n, real_like(x, kLn2Low), series));
-  Register not_positive =
-      select(equal(x, real_like(x, 0)), real_like(x, -kInfinity), not_a_number(x));
-  return select(less(real_like(x, 0), x), select(less(x, real_like(x, kInfinity)), result, x),
-                not_positive);
+  return with_ends_of_log(
+      x, mul_add(n, real_like(x, kLn2High), mul_add(n, real_like(x, kLn2Low), series)));
+}
+
+/// log2(2^n m) in float64, to a relative error near 1e-10, for the parts of `split_exponent`.
+Register wide_log2(Register n, Register narrow) {
+  Writer& w = *n.writer;
+  Register m = w.convert(DType::F64, narrow);
+  Register s = (m - real_like(m, 1)) / (m + real_like(m, 1));
+  constexpr double kScale = 2 * std::numbers::log2e;
+  Register series =
+      horner(s * s, {kScale / 11, kScale / 9, kScale / 7, kScale / 5, kScale / 3, kScale});
+  return mul_add(s, series, w.convert(DType::F64, n));
+}
+
+/// `scale` * log2(x). It rounds only once, so a result that float32 can hold is exact.
+Register scaled_log2(Register x, double scale) {
+  auto [n, m] = split_exponent(x);
+  Register wide = wide_log2(n, m);
+  return with_ends_of_log(x, x.writer->convert(DType::F32, wide * real_like(wide, scale)));
 }
 
 /// The quotient undoes what rounding 1 + x lost.
@@ -217,15 +240,10 @@ Register vector_atanh(Register x) {
 /// since the product magnifies the logarithm's error. So a power that float32 can hold is exact.
 Register positive_power(Register x, Register y) {
   Writer& w = *x.writer;
-  auto [n, narrow] = split_exponent(x);
+  auto [n, m] = split_exponent(x);
   n = select(equal(x, real_like(x, 0)), real_like(x, -kInfinity),
              select(less(x, real_like(x, kInfinity)), n, x));
-  Register m = w.convert(DType::F64, narrow);
-  Register s = (m - real_like(m, 1)) / (m + real_like(m, 1));
-  constexpr double kScale = 2 * std::numbers::log2e;
-  Register series =
-      horner(s * s, {kScale / 11, kScale / 9, kScale / 7, kScale / 5, kScale / 3, kScale});
-  Register z = w.convert(DType::F64, y) * mul_add(s, series, w.convert(DType::F64, n));
+  Register z = w.convert(DType::F64, y) * wide_log2(n, m);
   z = at_most(at_least(z, -200), 200);
   Register magic = real_like(z, kFloat64Rounder + 1023);
   Register shifted = z + magic;
@@ -314,6 +332,10 @@ Register lower_real_function(ScalarOp op, const std::vector<Register>& args) {
       return vector_expm1(x);
     case ScalarOp::Log1p:
       return vector_log1p(x);
+    case ScalarOp::Log2:
+      return scaled_log2(x, 1);
+    case ScalarOp::Log10:
+      return scaled_log2(x, std::numbers::ln2 / std::numbers::ln10);
     case ScalarOp::Sin:
     case ScalarOp::Cos:
       return vector_sine(op, x);

@@ -113,6 +113,7 @@ Table builder_functions() {
       ENTRY("select", select(a[0].scalar(), a[1].scalar(), a[2].scalar())),
       ENTRY("guard", guard(a[0].scalar(), a[1].scalar(), a[2].scalar())),
       ENTRY("cast", cast(a[0].dtype(), a[1].scalar())),
+      ENTRY("bitcast", bitcast(a[0].dtype(), a[1].scalar())),
       ENTRY("unary", unary(a[0].op(), a[1].scalar())),
       ENTRY("binary", binary(a[0].op(), a[1].scalar(), a[2].scalar())),
 

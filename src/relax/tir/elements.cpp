@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <functional>
 #include <map>
-#include <numbers>
 #include <utility>
 
 #include "ops/formulas.h"
@@ -24,11 +23,7 @@ const std::map<std::string_view, UnaryFormula>& float_functions() {
         {"T.sigmoid", ops::sigmoid},
         {"T.rsqrt", ops::rsqrt},
         {"T.exp2", [](const Scalar& x) { return binary(Pow, ops::like(x, 2), x); }},
-        {"T.exp10", [](const Scalar& x) { return binary(Pow, ops::like(x, 10), x); }},
-        {"T.log2",
-         [](const Scalar& x) { return unary(Log, x) * ops::like(x, std::numbers::log2e); }},
-        {"T.log10",
-         [](const Scalar& x) { return unary(Log, x) * ops::like(x, std::numbers::log10e); }}};
+        {"T.exp10", [](const Scalar& x) { return binary(Pow, ops::like(x, 10), x); }}};
     for (const auto& [name, op] : {std::pair{"T.floor", Floor},
                                    {"T.ceil", Ceil},
                                    {"T.round", Round},
@@ -38,6 +33,8 @@ const std::map<std::string_view, UnaryFormula>& float_functions() {
                                    {"T.exp", Exp},
                                    {"T.log", Log},
                                    {"T.log1p", Log1p},
+                                   {"T.log2", Log2},
+                                   {"T.log10", Log10},
                                    {"T.tanh", Tanh},
                                    {"T.erf", Erf},
                                    {"T.sin", Sin},
