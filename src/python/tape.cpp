@@ -6,6 +6,7 @@
 #include "driver/source.h"
 #include "python/bindings.h"
 #include "runtime/thread_pool.h"
+#include "tape/file_watch.h"
 
 namespace insitu::python {
 namespace {
@@ -117,6 +118,14 @@ void bind_tape(nb::module_& module) {
       .def(nb::init<const nb::list&>())
       .def("differs", &Watch::differs)
       .def("glance", &Watch::glance);
+  nb::class_<FileWatch>(module, "FileWatch")
+      .def(nb::init<>())
+      .def("add", &FileWatch::add)
+      .def("changed", [](const FileWatch& watch) {
+        nb::list numbers;
+        for (const size_t number : watch.changed()) numbers.append(number);
+        return numbers;
+      });
 }
 
 }  // namespace insitu::python
