@@ -1,144 +1,250 @@
-"""Runs the float32 samples of PyTorch's own operator database, in strict mode, against eager.
+"""Runs PyTorch's own operator database through the back end, in strict mode, against eager mode.
 
-Usage: op_samples.py [--most N] [NAME...]
+Usage: op_samples.py [--sweep SWEEP]... [--most N] [NAME...]
 
-An entry's samples are compiled many to a graph, since a compile costs far more than a sample.
+An entry's calls are compiled many to a graph, since a compile costs far more than a call.
 """
 
 import argparse
 import collections
 import gc
-import random
 import sys
-import time
 import warnings
+from collections.abc import Callable
+from typing import NamedTuple
 
-import numpy as np
+import op_inputs
 import torch
-from torch.testing._internal import common_methods_invocations as database
-from torch.utils._pytree import tree_leaves
+from op_inputs import ENTRIES, copied, is_elementwise, tensors_in
+from support import Wrapped
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
 import insitu.torch
 
-SAMPLES_IN_A_GRAPH = 64
-TOLERANCE = {"rtol": 1e-4, "atol": 1e-4}
+CALLS_IN_A_GRAPH = 64
+FAULTS = ("wrong", "failed", "accepted")
 # The elements of their results are unspecified.
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}  # fmt: skip
+# Of two zeros, eager mode takes one in its vector loop and the other in the loop's tail.
+ANY_ZERO = {"max", "min", "maximum", "minimum", "fmax", "fmin", "clamp_min", "clamp_max", "nn.functional.relu", "nn.functional.relu6", "nn.functional.hardtanh"}  # fmt: skip
+TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 2**-10, torch.bfloat16: 2**-7}  # fmt: skip
 
-# The database seeds the generator around some operators, which Dynamo cannot trace.
-database.wrapper_set_seed = lambda operator, *args, **kwargs: operator(*args, **kwargs)
-ENTRIES = {
-    entry.full_name: entry
-    for entry in database.op_db
-    if entry.supports_dtype(torch.float32, "cpu") and not entry.name.startswith("jiterator")  # CUDA
+
+class Sweep(NamedTuple):
+    calls: Callable
+    dtype: torch.dtype = torch.float32
+    autocast: bool = False
+
+
+TYPES = {name: getattr(torch, name) for name in ("float32", "bfloat16", "float16", "float64", "int64", "bool")}  # fmt: skip
+SWEEPS = {
+    **{name: Sweep(op_inputs.ordinary, dtype) for name, dtype in TYPES.items()},
+    "autocast": Sweep(op_inputs.ordinary, autocast=True),
+    "autocast-bfloat16": Sweep(op_inputs.ordinary, torch.bfloat16, autocast=True),
+    "reference": Sweep(op_inputs.reference),
+    **{f"extreme-{name}": Sweep(op_inputs.extreme, dtype) for name, dtype in TYPES.items()},
+    "spiked": Sweep(op_inputs.spiked),
+    "errors": Sweep(op_inputs.erroneous),
+    "exported": Sweep(op_inputs.largest),
 }
-
-
-def samples_of(entry, most, dtype):
-    """The same at each call. With `most`, only so many, evenly spread."""
-    for seed in (torch.manual_seed, random.seed, np.random.seed):
-        seed(0)
-    samples = list(entry.sample_inputs("cpu", dtype, set_seed=False))
-    if most and len(samples) > most:
-        samples = [samples[k * (len(samples) - 1) // (most - 1)] for k in range(most)]
-    return [((sample.input, *sample.args), sample.kwargs) for sample in samples]
 
 
 def significant_strides(x):
     return [s for n, s in zip(x.shape, x.stride(), strict=True) if n > 1 and x.numel() > 0]
 
 
-def compare(entry, have, want):
-    for a, b in zip(tree_leaves(have), tree_leaves(want), strict=True):
+def compare_values(entry, have, want, exact, tolerance):
+    """An element is right if it is near eager mode's, or else near the `exact` one of float64."""
+    a, b = have.double(), want.double()
+    finite = b[b.isfinite()].abs()
+    # A sum's error follows its terms, which are about as large as the largest result.
+    is_sum = not is_elementwise(entry) and tolerance > TOLERANCES[torch.float32]
+    floor = 2 * tolerance * max([1, *finite.topk(min(1, len(finite)))[0].tolist()]) if is_sum else min(tolerance, 1e-4)  # fmt: skip
+    right = torch.isclose(a, b, tolerance, floor, equal_nan=True)
+    if not right.all() and (best := exact()) is not None and best.shape == a.shape:
+        # Where an elementwise operator rounds is part of its meaning, but a NaN of fmod's is not.
+        may_differ = b.isnan() if is_elementwise(entry) else True
+        right |= may_differ & torch.isclose(a, best.to(want.dtype).double(), tolerance, floor, True)
+    if is_elementwise(entry) and entry.name not in ANY_ZERO:
+        right &= (a != 0) | (b != 0) | (a.signbit() == b.signbit())
+    return right
+
+
+def compare(entry, have, want, exact=lambda: None, least_tolerance=0):
+    for k, (a, b) in enumerate(zip(tree_leaves(have), tree_leaves(want), strict=True)):
         if not torch.is_tensor(b):
-            assert a == b, f"{a} is not {b}"
-        elif entry.name in UNINITIALISED:
-            assert (a.shape, a.dtype) == (b.shape, b.dtype)
+            assert repr(a) == repr(b), f"{a} is not {b}"
+            continue
+        assert (a.shape, a.dtype) == (b.shape, b.dtype), f"{a.dtype}{list(a.shape)} is not {b.dtype}{list(b.shape)}"  # fmt: skip
+        if entry.name in UNINITIALISED or (b.layout == torch.strided and a.equal(b) and not is_elementwise(entry)):  # fmt: skip
+            continue
+        if b.dtype not in TOLERANCES:
+            right = a == b
         else:
-            torch.testing.assert_close(a, b, equal_nan=True, **TOLERANCE)
+            tolerance = max(TOLERANCES[b.dtype], least_tolerance)
+            right = compare_values(entry, a, b, lambda k=k: (exact() or {}).get(k), tolerance)
+        at = (~right).flatten().nonzero().flatten()[:6]
+        assert right.all(), f"{a.flatten()[at].tolist()} is not {b.flatten()[at].tolist()} at {at.tolist()}"  # fmt: skip
 
 
-def strides_agree(have, want):
-    pairs = zip(tree_leaves(have), tree_leaves(want), strict=True)
-    return all(
-        significant_strides(a) == significant_strides(b) for a, b in pairs if torch.is_tensor(b)
+def in_float64(operator, call):
+    """The leaves of the result by position, or None if eager mode has no such operator."""
+    args, kwargs = tree_map_only(
+        torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, copied([call])[0]
     )
+    result = attempt(operator, (args, kwargs))
+    return None if isinstance(result, Exception) else dict(enumerate(tree_leaves(result)))
+
+
+def attempt(operator, call):
+    try:
+        return operator(*call[0], **call[1])
+    except Exception as error:
+        return error
+
+
+class Compiled:
+    """Makes a list of calls as one graph."""
+
+    def __init__(self, operator, dynamic):
+        self.run = lambda calls: [operator(*args, **kwargs) for args, kwargs in calls]
+        self.dynamic = dynamic
+        self.has_graph = False
+
+    def backend(self, module, inputs):
+        self.has_graph = True
+        return insitu.torch.backend(module, inputs, options={"strict": True, "cache": False})
+
+    def __call__(self, calls, backend=None):
+        torch._dynamo.reset()
+        options = {"backend": backend or self.backend, "fullgraph": True, "dynamic": self.dynamic}
+        result = attempt(torch.compile(self.run, **options), ([calls], {}))
+        return getattr(result, "inner_exception", result)
+
+
+def judge_values(entry, calls, dynamic, least_tolerance):
+    operator = entry.get_op()
+    theirs = copied(calls)
+    results = [attempt(operator, call) for call in theirs]
+    kept = [k for k, result in enumerate(results) if not isinstance(result, Exception)]
+    verdict = ("passed", f"{len(kept)} calls") if kept else ("absent", "")
+    compiled = Compiled(operator, dynamic)
+    for first in range(0, len(kept), CALLS_IN_A_GRAPH):
+        batch = kept[first : first + CALLS_IN_A_GRAPH]
+        ours = copied([calls[k] for k in batch])
+        haves = compiled(ours)
+        if isinstance(haves, insitu.torch.UnsupportedError):
+            return "refused", str(haves)
+        if isinstance(haves, Exception):
+            is_ours = compiled.has_graph and not isinstance(compiled(ours, "eager"), Exception)
+            return "failed" if is_ours else "untraced", f"{type(haves).__name__}: {haves}"
+        if not compiled.has_graph:
+            return "untraced", "it gives no graph"
+        for k, have, call in zip(batch, haves, ours, strict=True):
+            try:
+                compare(entry, have, results[k], lambda k=k: in_float64(operator, calls[k]), least_tolerance)  # fmt: skip
+                compare(entry, tensors_in(call), tensors_in(theirs[k]))
+            except (AssertionError, ValueError) as error:
+                return "wrong", f"call {k}: {error}"
+            strides = ([*map(significant_strides, tensors_in(x))] for x in (have, results[k]))
+            if next(strides) != next(strides):
+                verdict = "other strides", f"call {k}"
+    return verdict
+
+
+def judge_errors(entry, calls):
+    """Each call for which eager mode raises an error must raise one, or be left to eager mode."""
+    operator = entry.get_op()
+    errors = {k: attempt(operator, copied([call])[0]) for k, call in enumerate(calls)}
+    errors = {k: error for k, error in errors.items() if isinstance(error, Exception)}
+    for k, error in errors.items():
+        compiled = Compiled(operator, dynamic=False)
+        have = compiled(copied([calls[k]]))
+        if isinstance(have, insitu.InternalError):
+            return "failed", f"call {k}: {have}"
+        # Where Dynamo itself loses the error, no back end can raise it.
+        if not isinstance(have, Exception) and isinstance(compiled(copied([calls[k]]), "eager"), Exception):  # fmt: skip
+            return "accepted", f"call {k}: {error}"
+    return ("passed", f"{len(errors)} calls") if errors else ("absent", "")
+
+
+def judge_exported(entry, call):
+    """Exports with every size symbolic. At sizes of 0, 1 and 2, a call is right or is refused."""
+    leaves, structure = tree_flatten(call, is_leaf=lambda x: isinstance(x, torch.Size))
+
+    def run(*tensors):
+        given = iter(tensors)
+        args, kwargs = structure.unflatten(
+            [next(given) if torch.is_tensor(x) else x for x in leaves]
+        )
+        return tensors_in(entry.get_op()(*args, **kwargs))
+
+    example = tuple(x.contiguous().clone() for x in tensors_in(call))
+    shapes = (tuple([torch.export.Dim.AUTO] * x.dim() for x in example),)
+    program = attempt(torch.export.export, ((Wrapped(run), example), {"dynamic_shapes": shapes}))
+    if isinstance(program, Exception):
+        return "untraced", str(program)
+    model = attempt(insitu.compile, ([program], {"cache": False}))
+    if isinstance(model, Exception):
+        return "refused" if isinstance(model, insitu.torch.UnsupportedError) else "failed", str(
+            model
+        )
+    served = collections.Counter()
+    for size, tensors in op_inputs.shrunk(example):
+        ours = {f"arguments_{k}": x.clone().numpy() for k, x in enumerate(tensors)}
+        have, where = attempt(model.run, ([ours], {})), [list(x.shape) for x in tensors]
+        if isinstance(have, insitu.Error) and not isinstance(have, insitu.InternalError):
+            continue
+        if isinstance(have, Exception):
+            return "failed", f"at {where}: {have}"
+        if isinstance(want := attempt(run, (tensors, {})), Exception):
+            return "accepted", f"at {where}: {want}"
+        try:
+            compare(entry, [*map(torch.from_numpy, have.values())], want)
+        except (AssertionError, ValueError) as error:
+            return "wrong", f"at {where}: {error}"
+        served[size] += 1
+    return "passed" if served else "refused", f"calls served, by size: {dict(served)}"
 
 
 @torch.no_grad()
-def judge(name, most=None, dtype=torch.float32, dynamic=False):
+def judge(name, sweep="float32", most=None, dynamic=False):
     """A verdict and its reason. An entry is `untraced` if it fails with any back end."""
-    entry = ENTRIES[name]
-    operator = entry.get_op()
-    ours, theirs = samples_of(entry, most, dtype), samples_of(entry, most, dtype)
-    graphs = []
-
-    def run(samples):
-        return [operator(*args, **kwargs) for args, kwargs in samples]
-
-    def backend(module, inputs):
-        graphs.append(module)
-        return insitu.torch.backend(module, inputs, options={"strict": True, "cache": False})
-
-    verdict = "passed", f"{len(ours)} samples"
-    for first in range(0, len(ours), SAMPLES_IN_A_GRAPH):
-        batch = slice(first, first + SAMPLES_IN_A_GRAPH)
-        want = run(theirs[batch])
-        torch._dynamo.reset()
-        graphs.clear()
-        try:
-            have = torch.compile(run, backend=backend, fullgraph=True, dynamic=dynamic)(ours[batch])
-        except Exception as error:
-            error = getattr(error, "inner_exception", error)
-            if isinstance(error, insitu.torch.UnsupportedError):
-                return "refused", str(error)
-            is_ours = graphs and dynamo_alone_runs(run, theirs[batch])
-            return "failed" if is_ours else "untraced", f"{type(error).__name__}: {error}"
-        for number, sample in enumerate(zip(have, ours[batch], want, theirs[batch], strict=True)):
-            try:
-                compare(entry, sample[0], sample[2])
-                if entry.name not in UNINITIALISED:
-                    compare(entry, tensors_in(sample[1]), tensors_in(sample[3]))
-            except (AssertionError, ValueError) as error:
-                return "wrong", f"sample {first + number}: {error}"
-            if not strides_agree(sample[0], sample[2]):
-                verdict = "other strides", f"sample {first + number}"
-    return verdict if graphs else ("untraced", "it gives no graph")
-
-
-def dynamo_alone_runs(function, samples):
-    try:
-        torch.compile(function, backend="eager", fullgraph=True, dynamic=False)(samples)
-    except RuntimeError:
-        return False
-    return True
-
-
-def tensors_in(sample):
-    return [x for x in tree_leaves(sample) if torch.is_tensor(x)]
+    entry, (make_calls, dtype, autocast) = ENTRIES[name], SWEEPS[sweep]
+    if not entry.supports_dtype(dtype, "cpu"):
+        return "absent", ""
+    calls = make_calls(entry, dtype, most)
+    if sweep == "errors":
+        return judge_errors(entry, calls)
+    if sweep == "exported":
+        verdicts = [judge_exported(entry, call) for call in calls] or [("absent", "")]
+        return max(verdicts, key=lambda each: (each[0] in FAULTS, each[0] == "passed"))
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        # A float32 result may have been worked out from narrower ones.
+        narrowest = torch.bfloat16 if autocast else dtype
+        return judge_values(entry, calls, dynamic, TOLERANCES.get(narrowest, 0))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", default=list(ENTRIES))
-    parser.add_argument("--most", type=int, help="samples of each entry")
-    parser.add_argument("--dtype", type=lambda name: getattr(torch, name), default=torch.float32)
+    parser.add_argument("--sweep", action="append", choices=SWEEPS, help="by default, each")
+    parser.add_argument("--most", type=int, help="calls of each entry, evenly spread")
     parser.add_argument("--dynamic", action="store_true", help="make every size symbolic")
-    parser.add_argument("--after", metavar="NAME", help="resume after this entry")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     gc.freeze()  # Or each collection walks all of the database.
-    counts = collections.Counter()
-    for name in options.names[options.names.index(options.after) + 1 if options.after else 0 :]:
-        if not ENTRIES[name].supports_dtype(options.dtype, "cpu"):
-            continue
-        start = time.process_time()
-        verdict, reason = judge(name, options.most, options.dtype, options.dynamic)
-        counts[verdict] += 1
-        seconds = time.process_time() - start
-        print(f"{name}: {verdict}: {' '.join(reason.split())[:300]} ({seconds:.1f} s)", flush=True)
-    print(dict(counts))
-    return int(counts["wrong"] + counts["failed"] > 0)
+    faults = 0
+    for sweep in options.sweep or SWEEPS:
+        counts = collections.Counter()
+        for name in options.names:
+            verdict, reason = judge(name, sweep, options.most, options.dynamic)
+            if verdict != "absent":
+                counts[verdict] += 1
+                print(f"{sweep} {name}: {verdict}: {' '.join(reason.split())[:300]}", flush=True)
+        print(sweep, dict(counts))
+        faults += sum(counts[verdict] for verdict in FAULTS)
+    return int(faults > 0)
 
 
 if __name__ == "__main__":

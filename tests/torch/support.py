@@ -23,3 +23,14 @@ def small_network():
         nn.MaxPool2d(2),
     ]
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(128, 64), nn.GELU()).eval()
+
+
+class Wrapped(torch.nn.Module):
+    """A function as a module to export. Its inputs are `arguments_0`, `arguments_1` and so on."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *arguments):
+        return self.function(*arguments)

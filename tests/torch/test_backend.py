@@ -1,16 +1,13 @@
-"""`torch.compile(backend="insitu")`: sizes, weights, options, and what is left to eager mode."""
+"""`torch.compile(backend="insitu")`: sizes, options, and what is left to eager mode."""
 
-import copy
 import subprocess
 import sys
 import threading
 from pathlib import Path
 
-import numpy as np
 import pytest
 import tomllib
 import torch
-import torch._inductor.config
 from support import assert_close, small_network, strictly
 
 import insitu
@@ -54,99 +51,12 @@ def test_a_channels_last_input_is_used_as_it_is(monkeypatch):
     assert (given.ctypes.data, result.ctypes.data) == (x.data_ptr(), have.data_ptr())
 
 
-def load_others(network):
-    network.load_state_dict(small_network().state_dict())
-
-
-def assign_others(network):
-    network.load_state_dict(small_network().state_dict(), assign=True)
-
-
-def write_one_element_of_data(network):
-    network[5].weight.data[3, 77] += 50
-
-
-def replace_data(network):
-    network[0].weight.data = torch.randn(8, 3, 3, 3)
-
-
-def change_a_buffer(network):
-    network[1].running_mean += 1
-
-
-def write_through_numpy(network):
-    network[5].weight.detach().numpy()[3, 77] += 50
-
-
-@pytest.mark.parametrize(
-    "change",
-    [load_others, assign_others, write_one_element_of_data, replace_data, change_a_buffer, write_through_numpy],
-)  # fmt: skip
-def test_a_changed_weight_is_noticed(change, compiles):
-    network, x = small_network(), torch.randn(2, 3, 8, 8)
-    fast = strictly(network)
-    before = fast(x)
-    assert_close(before, network(x))
-    network[5].weight.data_ptr()  # It looks like a write, but changes nothing.
-    assert_close(fast(x), before)
-    assert len(compiles) == 1
-    change(network)
-    assert_close(fast(x), network(x))
-    assert not torch.allclose(fast(x), before)
-
-
-@torch._inductor.config.patch(freezing=True)
-def test_weights_and_buffers_stay_live_when_inductor_would_freeze_them():
-    ours, x = small_network().train(), torch.randn(2, 3, 8, 8)
-    theirs, fast = copy.deepcopy(ours), strictly(ours)
-    for _ in range(2):
-        assert_close(fast(x), theirs(x))
-        assert_close(ours.state_dict(), theirs.state_dict())
-        for network in (ours, theirs):
-            write_one_element_of_data(network)
-
-
-def test_each_graph_over_a_weight_notices_its_change():
-    linear, x = torch.nn.Linear(128, 128), torch.randn(2, 128)
-    graphs = [strictly(lambda x: linear(x)), strictly(lambda x: linear(-x))]
-    for _ in range(2):
-        assert_close([graph(x) for graph in graphs], [linear(x), linear(-x)])
-        linear.weight.data[3, 77] += 50
-
-
-def test_a_weight_over_a_numpy_array_is_watched_too():
-    array = np.ones((128, 128), np.float32)
-    linear, x = torch.nn.Linear(128, 128), torch.randn(2, 128)
-    linear.weight = torch.nn.Parameter(torch.from_numpy(array))
-    fast = strictly(linear)
-    for change in (lambda: None, lambda: linear.weight[3, 77].add_(9), lambda: array.fill(2)):
-        change()
-        assert_close(fast(x), linear(x))
-
-
-def test_a_weight_that_keeps_changing_stops_being_packed(compiles):
-    linear, x = torch.nn.Linear(8, 8), torch.randn(2, 8)
-    fast = strictly(linear)
-    for _ in range(8):
-        linear.weight += 1
-        assert_close(fast(x), linear(x))
-    assert len(compiles) == 3
-
-
-def test_modules_of_one_class_keep_their_own_weights():
-    x = torch.randn(2, 3, 8, 8)
-    networks = [small_network(), small_network()]
-    compiled = [strictly(network) for network in networks]
-    for k in (0, 1, 0):
-        assert_close(compiled[k](x), networks[k](x))
-
-
 def test_inference_mode():
     with torch.inference_mode():
         network, x = small_network(), torch.randn(2, 3, 8, 8)
         fast = strictly(network)
         assert_close(fast(x), network(x))
-        write_one_element_of_data(network)
+        network[5].weight.data[3, 77] += 50
         assert_close(fast(x), network(x))
         assert_close(strictly(lambda a: a[1:].mul_(2))(x.clone()), x[1:] * 2)
 
@@ -361,20 +271,3 @@ def test_an_empty_result_can_grow():
         return torch.add(x, 1, out=torch.empty(0))
 
     assert torch.compile(into_empty, backend="insitu")(torch.ones(2)).tolist() == [2, 2]
-
-
-def test_autocast_within_a_graph_that_is_read_twice():
-    def product(x):
-        with torch.autocast("cpu", torch.bfloat16):
-            y = x.as_strided((2, 2), (1, 2)) @ x
-        return y, x @ x
-
-    x = torch.randn(2, 2)
-    assert_close(strictly(product)(x), product(x), 2e-2)
-    assert not torch.is_autocast_enabled("cpu")
-
-
-def test_autocast():
-    network, x = small_network(), torch.randn(2, 3, 8, 8)
-    with torch.autocast("cpu", torch.bfloat16):
-        assert_close(strictly(network)(x), network(x), 3e-2)

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import assert_close, small_network
+from support import Wrapped, assert_close, small_network
 from torch.export import Dim, export
 
 import insitu
@@ -95,3 +95,44 @@ def test_refusals():
         insitu.compile(export(Spectrum(), (torch.eye(3),)))
     with pytest.raises(insitu.Error, match="torch.export.export"):
         insitu.compile(Spectrum())
+
+
+class Namesakes(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mask", torch.tensor([1.0, 2.0]))
+        self.register_buffer("total", torch.zeros(2))
+
+    def forward(self, mask, total):
+        self.total += total
+        total *= 2
+        return self.mask * mask
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+def test_arguments_with_the_names_of_buffers(decomposed):
+    program = export(Namesakes(), (torch.ones(2), torch.ones(2)))
+    model = insitu.compile(program.run_decompositions() if decomposed else program)
+    inputs = {name: np.float32([10, 100]) for name in ("mask", "total", "self.total")}
+    inputs["self.total"] += 1
+    assert model.run(inputs)["output"].tolist() == [10, 200]
+    assert (inputs["total"].tolist(), inputs["self.total"].tolist()) == ([20, 200], [21, 201])
+
+
+def test_a_dim_with_the_name_that_another_size_would_get():
+    shapes = (({0: Dim("arguments_1_dim0")}, {0: Dim.DYNAMIC}),)
+    program = export(Wrapped(lambda a, b: a.sum() * b), (torch.ones(2), torch.ones(3)), dynamic_shapes=shapes)  # fmt: skip
+    inputs = {"arguments_0": np.ones(4, np.float32), "arguments_1": np.ones(2, np.float32)}
+    assert insitu.compile(program).run(inputs)["output"].tolist() == [4, 4]
+
+
+def test_what_nothing_reads_need_not_be_compiled():
+    def function(x, uses):
+        draws = torch.rand([]) < 0.1, torch.empty(2).uniform_(), torch.linalg.eigvalsh(x)
+        return x + 1 if uses is None else x + draws[uses]
+
+    model = insitu.compile(export(Wrapped(function), (torch.eye(2), None)))
+    assert model.run({"arguments_0": np.zeros((2, 2), np.float32)})["output"].sum() == 4
+    for uses, name in enumerate(["rand", "uniform", "eigh"]):
+        with pytest.raises(insitu.Error, match=f"cannot compile.*{name}"):
+            insitu.compile(export(Wrapped(function), (torch.eye(2), uses)))

@@ -135,3 +135,20 @@ def test_generated_programs(first):
 @pytest.mark.parametrize("options", [{"reuse": False}, {"opt_level": 0}, {"sanitize": True}])
 def test_generated_programs_in_other_modes(options):
     assert view_programs.differences(view_programs.graph_of(110), **options) == []
+
+
+def written_row(weight):
+    weight[1] += 1
+    return weight * 1
+
+
+def clamped_under_a_view(weight):
+    view = weight.t()
+    weight.clamp_(min=1)
+    return view * 2, view
+
+
+@pytest.mark.parametrize("function", [written_row, clamped_under_a_view])
+def test_a_parameter_is_written_while_it_has_a_view(function):
+    ours, theirs = (torch.nn.Parameter(torch.zeros(2, 2)) for _ in range(2))
+    assert_close((strictly(function)(ours), ours), (function(theirs), theirs))

@@ -1,15 +1,14 @@
 """Operators against eager mode. `op_samples.py` runs all of PyTorch's samples, which takes minutes."""
 
+import itertools
 import math
+import random
 
 import op_samples
 import pytest
 import torch
 from support import assert_close, strictly
 from torch.nn import functional
-from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
-
-from insitu.torch import UnsupportedError
 
 # One or two for each way that an operator is read.
 ENTRIES = """
@@ -36,40 +35,91 @@ def test_a_refusal_names_its_operator(name):
     assert name.rpartition(".")[2] in reason
 
 
-EXTREMES = {
-    torch.float32: [0.0, -0.0, 1, -1, 0.5, 2.5, -3, 100, -100, 1e-30, 1e30, -1e30, math.inf, -math.inf, math.nan],
-    torch.int32: [1, -1, 2, -3, 7, 31, 32, 100, -100, 2**31 - 1],
-}  # fmt: skip
+@pytest.mark.parametrize("sweep", op_samples.SWEEPS)
+def test_a_slice_of_each_sweep(sweep):
+    names = random.Random(sweep).sample(sorted(op_samples.ENTRIES), len(op_samples.ENTRIES))
+    verdicts = ((name, *op_samples.judge(name, sweep, most=4)) for name in names)
+    judged = [*itertools.islice((each for each in verdicts if each[1] != "absent"), 10)]
+    assert [each for each in judged if each[1] in op_samples.FAULTS] == []
+    assert any(verdict == "passed" for _, verdict, _ in judged)
 
 
-# C++ leaves undefined what a float out of their range becomes.
-TO_INTEGERS = {"byte", "char", "short", "int", "long"}
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_number_is_rounded_to_a_half_where_eager_mode_rounds_it(dtype):
+    def with_numbers(x, wide, whole):
+        return [x - 1.7, 1.7 - x, x + wide, x % 0.1, x.fmod(0.1), x * 1.7, wide * x, x / 1.7, x // 0.1,
+                x + whole, x * whole, x**1.7, x.atan2(wide), x.add(x, alpha=-0.999), x > 1.7]  # fmt: skip
+
+    x = torch.tensor([1.7, 3, 30, -2049] * 16, dtype=dtype)
+    arguments = x, torch.tensor(-1.7, dtype=torch.float64), torch.full([64], 2049)
+    assert_close(strictly(with_numbers)(*arguments), with_numbers(*arguments), 0)
 
 
-@pytest.mark.parametrize("dtype", EXTREMES)
-def test_every_elementwise_operator_on_extreme_numbers(dtype):
-    def run(operator, operands, keywords):
-        return operator(*operands, **keywords)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_sums_at_an_index_do_not_stall_in_a_half(dtype):
+    def sums(x, index):
+        zeros, spread = x.new_zeros(1, 16), index[:, None].expand(-1, 16)
+        mean = zeros.scatter_reduce(0, spread, x, "mean", include_self=False)
+        return [zeros.scatter_add(0, spread, x), zeros.index_add(0, index, x),
+                zeros.index_put([index], x, accumulate=True), mean * len(x)]  # fmt: skip
 
-    x = torch.tensor(EXTREMES[dtype], dtype=dtype)
-    by_kind = {UnaryUfuncInfo: (x,), BinaryUfuncInfo: tuple(torch.cartesian_prod(x, x).T.clone())}
-    have, want = {}, {}
-    for name, entry in op_samples.ENTRIES.items():
-        operands = by_kind.get(type(entry))
-        if operands is None or name in TO_INTEGERS or not entry.supports_dtype(dtype, "cpu"):
-            continue
-        [(sample, keywords), *_] = op_samples.samples_of(entry, 2, dtype)
-        if len(sample) != len(operands):
-            continue
-        torch._dynamo.reset()
-        try:
-            have[name] = strictly(run)(entry.op, operands, keywords)
-        except torch._dynamo.exc.BackendCompilerFailed as error:
-            assert isinstance(error.inner_exception, UnsupportedError)
-        else:
-            want[name] = run(entry.op, operands, keywords)
-    assert_close(have, want)
-    assert len(have) > 100
+    results = strictly(sums)(torch.ones(4096, 16, dtype=dtype), torch.zeros(4096, dtype=int))
+    assert_close(results, [torch.full([1, 16], 4096, dtype=dtype)] * 4, 0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_whole_results_are_exact(dtype):
+    def exact(twos, tens, legs):
+        return twos.log2(), tens.log10(), twos.log2().exp2(), torch.hypot(*legs)
+
+    twos = torch.tensor([2.0**k for k in range(-149, 128)], dtype=dtype)
+    tens = torch.tensor([10.0**k for k in range(-30, 39)], dtype=dtype)
+    legs = torch.tensor([[3, 5, 8, 7, 20, 9], [4, 12, 15, 24, 21, 40]], dtype=dtype)
+    want = (
+        torch.arange(-149, 128),
+        torch.arange(-30, 39),
+        twos,
+        torch.tensor([5, 13, 17, 25, 29, 41]),
+    )
+    assert_close(strictly(exact)(twos, tens, legs), [x.to(dtype) for x in want], 0)
+
+
+def test_logarithms_over_all_of_float32():
+    x = torch.arange(-(2**31), 2**31, 9973).int().view(torch.float32)
+    have = strictly(lambda a: (a.log2(), a.log10()))(x)
+    want = x.double().log2().float(), x.double().log10().float()
+    torch.testing.assert_close(have, want, rtol=2e-7, atol=0, equal_nan=True)
+
+
+WITH_AN_INDEX = {
+    "index_add": lambda x, i: x.index_add(0, i, torch.ones(2, 2)),
+    "index_add_": lambda x, i: x.index_add_(0, i, torch.ones(2, 2), alpha=2),
+    "index_copy": lambda x, i: x.index_copy(0, i, torch.ones(2, 2)),
+    "index_copy_": lambda x, i: x.index_copy_(0, i, torch.ones(2, 2)),
+    "max_unpool1d": lambda x, i: functional.max_unpool1d(x[None, :1], i[None, None], 2),
+    "max_unpool3d": lambda x, i: functional.max_unpool3d(x[:1, None, None], i[None, None, None], 2),
+}
+
+
+@pytest.mark.parametrize("function", WITH_AN_INDEX.values(), ids=WITH_AN_INDEX)
+def test_a_negative_index_is_an_error_where_it_is_in_eager_mode(function):
+    x, index, fast = torch.randn(3, 2), torch.tensor([0, 2]), strictly(function)
+    assert_close(fast(x.clone(), index), function(x.clone(), index))
+    for call in (function, fast):
+        with pytest.raises((IndexError, RuntimeError)):
+            call(x, torch.tensor([0, -1]))
+
+
+def test_resizing_by_a_factor_that_keeps_or_doubles_a_size():
+    def resize(line, small, large, volume):
+        ways = [(line, "linear"), (line, "nearest"), (volume, "trilinear"), (volume, "nearest")]
+        modes = ("nearest", "nearest-exact", "bilinear", "bicubic")
+        ways += [(x, mode) for x in (small, large, large.contiguous()) for mode in modes]
+        return [functional.interpolate(x, scale_factor=s, mode=mode) for x, mode in ways for s in (1.3, 2.3)]  # fmt: skip
+
+    large = torch.randn(1, 4, 130, 3).contiguous(memory_format=torch.channels_last)
+    arguments = torch.randn(1, 1, 3), torch.randn(1, 1, 2, 3), large, torch.randn(1, 1, 2, 2, 3)
+    assert_close(strictly(resize)(*arguments), resize(*arguments))
 
 
 def test_special_functions_over_their_whole_range():

@@ -1,4 +1,4 @@
-"""Generates programs of views and in-place operations, and compares them with eager mode.
+"""Generates programs of views, in-place operations and branches, and compares them with eager mode.
 
 Usage: view_programs.py FIRST_SEED COUNT
 
@@ -10,6 +10,7 @@ import gc
 import math
 import random
 import sys
+import textwrap
 from typing import NamedTuple
 
 import torch
@@ -25,15 +26,25 @@ class Program(NamedTuple):
     dtype: torch.dtype
     inputs: list
     """Each is the number of a buffer, a shape, strides and an offset."""
+    parameters: frozenset = frozenset()
+    """The positions of the inputs that are a `Parameter`."""
 
     def arguments(self):
         buffers = [(torch.arange(ELEMENTS) * (k + 3) % 17 - 8).to(self.dtype) for k in range(3)]
-        return buffers, [buffers[k].as_strided(*layout) for k, *layout in self.inputs]
+        inputs = [buffers[k].as_strided(*layout) for k, *layout in self.inputs]
+        for k in self.parameters:
+            inputs[k] = torch.nn.Parameter(inputs[k], self.dtype.is_floating_point)
+        return buffers, inputs
 
-    def function(self):
-        names = {"torch": torch}
+    def function(self, cond):
+        names = {"torch": torch, "cond": cond}
         exec(self.text, names)
         return names["program"]
+
+
+def python_cond(condition, if_true, if_false, operands):
+    """What `torch.cond` means. In eager mode that one would itself call Dynamo."""
+    return (if_true if condition else if_false)(*operands)
 
 
 def random_input(rng, buffer):
@@ -57,8 +68,10 @@ def bytes_of(x):
 
 
 class Writer:
-    def __init__(self, rng, inputs):
+    def __init__(self, rng, inputs, depth=0):
         self.rng = rng
+        self.depth = depth
+        """How many branches the lines are within."""
         self.tensors = {f"x{k}": x for k, x in enumerate(inputs)}
         self.lines = []
 
@@ -67,7 +80,7 @@ class Writer:
         return self.rng.choice(names + names[-3:])
 
     def attempt(self, statement):
-        names = {"torch": torch, **self.tensors}
+        names = {"torch": torch, "cond": python_cond, **self.tensors}
         try:
             exec(statement, names)
         except (RuntimeError, IndexError):
@@ -151,6 +164,21 @@ class Writer:
             f"{name}.index_fill_({d}, torch.tensor([{at}]), 4)",
         ]))  # fmt: skip
 
+    def branch(self, name, x):
+        """Each side is written against a copy of the operand's storage, so both are known to run."""
+        functions = []
+        for side in ("first", "second"):
+            copy = x.new_empty(0).set_(x.untyped_storage().clone(), x.storage_offset(), x.shape, x.stride())  # fmt: skip
+            inner = Writer(self.rng, [copy], self.depth + 1)
+            for _ in range(self.rng.randint(0, 3)):
+                inner.step(1)
+            result = f"return x0.sum(dtype={x.dtype}) + {inner.pick()}.sum().to({x.dtype})"
+            body = textwrap.indent("\n".join([*inner.lines, result]), "    ")
+            functions.append(f"def {side}(x0):\n{body}\n")
+        condition = f"{self.pick()}.sum() > {self.rng.randint(-4, 4)}"
+        call = f"x{len(self.tensors)} = cond({condition}, first, second, ({name},))"
+        self.attempt("".join(functions) + call)
+
     def restride(self, name, x):
         (d, _), (e, _) = self.dimension(x), self.dimension(x)
         self.attempt(name + self.rng.choice([f".transpose_({d}, {e})", f".unsqueeze_({d})"]))
@@ -162,25 +190,29 @@ class Writer:
             self.define(self.view(name, x))
         elif draw < 0.53:
             self.define(self.pure(name, x))
+        elif draw < 0.59 and self.depth < 2:
+            self.branch(name, x)
         elif draw < 0.97:
             self.write(name, x)
         elif not any(x is self.tensors[f"x{k}"] for k in range(input_count)):
             self.restride(name, x)
 
 
+@torch.no_grad()
 def generate(seed, overlaps):
     rng = random.Random(seed)
     dtype = rng.choice([torch.float32, torch.int32])
     count = rng.randint(2 if overlaps else 1, 3)
     inputs = [random_input(rng, rng.choice([0, 0, 0, 1]) if overlaps else k) for k in range(count)]
-    writer = Writer(rng, Program("", dtype, inputs).arguments()[1])
-    parameters = ", ".join(writer.tensors)
+    parameters = frozenset(k for k in range(count) if rng.random() < 0.25)
+    writer = Writer(rng, Program("", dtype, inputs, parameters).arguments()[1])
+    names = ", ".join(writer.tensors)
     length = rng.randint(3, 8)
     while len(writer.lines) < length:
         writer.step(count)
     results = ", ".join(writer.pick() for _ in range(rng.randint(1, 3)))
-    body = "".join(f"    {line}\n" for line in [*writer.lines, f"return [{results}]"])
-    return Program(f"def program({parameters}):\n{body}", dtype, inputs)
+    body = textwrap.indent("\n".join([*writer.lines, f"return [{results}]\n"]), "    ")
+    return Program(f"def program({names}):\n{body}", dtype, inputs, parameters)
 
 
 def observe(buffers, inputs, results):
@@ -204,22 +236,22 @@ def observe(buffers, inputs, results):
 @torch.no_grad()
 def differences(programs, dynamic=False, **options):
     """Compiles the programs as one graph, and describes each that differs from eager mode."""
-    functions = [program.function() for program in programs]
 
-    def run(arguments):
-        return [f(*inputs) for f, inputs in zip(functions, arguments, strict=True)]
+    def all_of(cond):
+        functions = [program.function(cond) for program in programs]
+        return lambda arguments: [f(*xs) for f, xs in zip(functions, arguments, strict=True)]
 
     torch._dynamo.reset()
     options = {"strict": True, "cache": False, **options}
     compiled = torch.compile(
-        run, backend="insitu", fullgraph=True, dynamic=dynamic, options=options
+        all_of(torch.cond), backend="insitu", fullgraph=True, dynamic=dynamic, options=options
     )
     seen = []
-    for call in (compiled, run):
+    for call in (compiled, all_of(python_cond)):
         buffers, arguments = zip(*(program.arguments() for program in programs), strict=True)
         seen.append([*map(observe, buffers, arguments, call(arguments))])
     return [
-        f"{program.text}{program.inputs}\n{a}\nis not\n{b}"
+        f"{program.text}{program[2:]}\n{a}\nis not\n{b}"
         for program, have, want in zip(programs, *seen, strict=True)
         for a, b in [pair for pair in zip(have, want, strict=True) if pair[0] != pair[1]][:1]
     ]
@@ -237,7 +269,7 @@ def failures(programs):
     except (insitu.Error, torch._dynamo.exc.TorchDynamoException) as error:
         if len(programs) > 1:
             return [text for each in programs for text in failures([each])] or [repr(error)]
-        return [f"{programs[0].text}{programs[0].inputs}\n{str(error)[:500]}"]
+        return [f"{programs[0].text}{programs[0][2:]}\n{str(error)[:500]}"]
 
 
 def main():

@@ -8,6 +8,9 @@ with torch.no_grad():
 from collections.abc import Callable
 from typing import Any
 
+from insitu.torch import _version  # noqa: F401
+
+# isort: split
 import torch._dynamo
 
 from insitu._explanation import Explanation

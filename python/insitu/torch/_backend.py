@@ -10,7 +10,7 @@ from torch.fx.passes.split_module import split_module
 from torch.utils._pytree import tree_leaves
 
 from insitu.torch._errors import UnsupportedError
-from insitu.torch._graph import Refusals, example_of
+from insitu.torch._graph import Refusals, enters_or_leaves_mode, example_of
 from insitu.torch._program import Program
 from insitu.torch._reader import NeedsAddresses
 from insitu.torch._runner import Runner
@@ -25,11 +25,20 @@ def _tensors_of(nodes: Any) -> list[Any]:
     return list(filter(torch.is_tensor, tree_leaves([example_of(node) for node in nodes])))
 
 
+def _is_recorded(tensor: Any) -> bool:
+    """Whether autograd recorded the operator that made it."""
+    try:
+        return tensor.grad_fn is not None
+    except RuntimeError:
+        # PyTorch will not say this of a view that was made under no_grad, once its base is written.
+        return False
+
+
 def _needs_gradients(module: Any, inputs: Sequence[Any]) -> bool:
     """Whether autograd would record a result, or a write to an input."""
     nodes = list(module.graph.nodes)
     if not torch.is_grad_enabled() and not any(
-        x.grad_fn for x in _tensors_of(nodes[len(inputs) :])
+        map(_is_recorded, _tensors_of(nodes[len(inputs) :]))
     ):
         return False
     if any(x.requires_grad for x in _tensors_of(nodes[-1].all_input_nodes)):
@@ -37,7 +46,7 @@ def _needs_gradients(module: Any, inputs: Sequence[Any]) -> bool:
     # Autograd records a write to an input, or forbids it.
     pairs = zip(map(example_of, placeholders(module)), inputs, strict=True)
     return any(
-        fake.grad_fn is not None and (real.grad_fn is None or fake._version != real._version)
+        _is_recorded(fake) and (not _is_recorded(real) or fake._version != real._version)
         for fake, real in pairs
         if torch.is_tensor(real)
     )
@@ -71,7 +80,7 @@ def _compile_around(module: Any, refused: set[Any], settings: Settings) -> Any:
             stretches[node] = stretches[node.args[0]]
             continue
         if node.op not in ("placeholder", "get_attr", "output"):
-            number += (number % 2 == 1) != (node in refused)
+            number += (number % 2 == 1) != (node in refused or enters_or_leaves_mode(node))
         stretches[node] = number
     whole = split_module(module, None, stretches.__getitem__, keep_original_order=True)
     for name, part in list(whole.named_children()):
@@ -119,7 +128,7 @@ def _compile(module: Any, inputs: Sequence[Any], settings: Settings, is_guarded:
         # With autograd on, what comes between two stretches might need gradients.
         # Nor can a stretch take the tensors of a `vmap`.
         is_indivisible = any(
-            x.grad_fn or torch._C._functorch.is_batchedtensor(x)
+            _is_recorded(x) or torch._C._functorch.is_batchedtensor(x)
             for x in _tensors_of(module.graph.nodes)
         )
         if isinstance(error, Refusals) and error.is_complete and not is_indivisible:

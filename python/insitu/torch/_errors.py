@@ -19,3 +19,7 @@ class EagerWarning(UserWarning):
     """Some of a program runs in eager PyTorch."""
 
     __module__ = "insitu.torch"
+
+
+class DoubtfulAliasError(UnsupportedError):
+    """A result depends on whether two tensors share a storage, which only a call would tell."""

@@ -1,27 +1,37 @@
 """Reads what `torch.export.export` gives."""
 
+import contextlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import sympy
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.export._trace import _ignore_backend_decomps
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_flatten_with_path
 
 from insitu import _core
 from insitu.torch._errors import UnsupportedError
+from insitu.torch._export_reader import ExportReader
 from insitu.torch._graph import GraphReader, example_of, faking
 from insitu.torch._program import array_of, declare_sizes, fake_of, source_of
+from insitu.torch._ranges import TRACED_MINIMUM, Ranges
 from insitu.torch._reader import Reader, require_plain
-from insitu.torch._sizes import count_fixed_sizes, hint, plain
+from insitu.torch._sizes import count_fixed_sizes, hint
 from insitu.torch._storage import Layout
 from insitu.torch._tape import SYMBOLIC, Value
 from insitu.torch._tracing import placeholders
 
-# PyTorch traces a size as 2 or more, but lets a call give less unless a higher minimum was stated.
-_TRACED_MINIMUM = 2
+
+class _Input(NamedTuple):
+    """A tensor that the graph takes."""
+
+    name: str
+    """On the tape, where no other input has it."""
+    value: Value
+    fake: Any
+    target: str | None
+    """The name of the parameter, buffer or constant, unless it is an argument."""
 
 
 def _output_names(program: Any, taken: Sequence[str]) -> list[str]:
@@ -39,71 +49,60 @@ def _output_names(program: Any, taken: Sequence[str]) -> list[str]:
     return names
 
 
-def _name_sizes(reader: Reader, examples: Sequence[Any]) -> None:
-    """Gives each dimension that is a `torch.export.Dim` that one's name."""
-    for size in (size for x in filter(torch.is_tensor, examples) for size in x.shape):
-        if reader.symbols.is_unbound(size) and size.node.expr.is_Symbol:
-            env = size.node.shape_env
-            for source in env.var_to_sources.get(size.node.expr, ()):
-                name = env.source_name_to_debug_name.get(source.name, "")
-                if name.isidentifier() and not name.startswith("L_"):
-                    reader.symbols.indices[size.node.expr] = reader.symbols.new_size(name, size)
+def _layout_of(example: Any, ranges: Ranges) -> Layout:
+    dtype, shape, strides, _ = Layout.of(example)
+    layout = Layout(dtype, [*map(ranges.renewed, shape)], [*map(ranges.renewed, strides)])
+    if layout.is_dense(lambda a, b: hint(a) == hint(b)):
+        return layout
+    return Layout.row_major(dtype, layout.shape)
 
 
-def _require_traced_sizes(reader: Reader, program: Any, env: Any) -> None:
-    symbols = reader.symbols
-    conditions = [env.simplify(guard.expr) for guard in env.guards]
-    for size, bounds in program.range_constraints.items():
-        if isinstance(size, sympy.Symbol) and size in env.backed_var_to_val:
-            if bounds.lower > _TRACED_MINIMUM:
-                conditions.append(sympy.Ge(size, bounds.lower))
-            if bounds.upper.is_Integer:
-                conditions.append(sympy.Le(size, bounds.upper))
-    names = {symbol: sympy.Symbol(name) for symbol, name in symbols.names.items()}
-    for condition in dict.fromkeys(conditions):
-        if symbols.knows(condition):
-            message = f"the program was exported for {condition.xreplace(names)}"
-            symbols.require(condition, message)
-
-
-def _read(program: Any, env: Any) -> tuple[Reader, list[tuple[Value, Any]]]:
-    """The reader, and the inputs of its tape that are constants, with their tensors."""
-    reader = Reader()
-    tape, signature = reader.tape, program.graph_signature
+def _declare_inputs(program: Any, reader: Reader, ranges: Ranges) -> tuple[list[Any], list[_Input]]:
+    """The graph's fake arguments, and those of them that are tensors."""
+    tape, symbols, signature = reader.tape, reader.symbols, program.graph_signature
     examples = [example_of(node) for node in placeholders(program.graph_module)]
     state = program.state_dict | program.constants
-    _name_sizes(reader, examples)
-    arguments: list[Any] = []
-    inputs: dict[str, tuple[Value, Any]] = {}
-    for spec, example in zip(signature.input_specs, examples, strict=True):
-        name = spec.arg.name if spec.kind == InputKind.USER_INPUT else spec.target
+    layouts = {k: _layout_of(x, ranges) for k, x in enumerate(examples) if torch.is_tensor(x)}
+    for size in (size for layout in layouts.values() for size in layout.shape):
+        if symbols.is_unbound(size) and size.node.expr in ranges.names:
+            symbols.indices[size.node.expr] = symbols.new_size(ranges.names[size.node.expr], size)
+    arguments, inputs = [], []
+    for k, (spec, example) in enumerate(zip(signature.input_specs, examples, strict=True)):
+        target = None if spec.kind == InputKind.USER_INPUT else spec.target
+        name = spec.arg.name if target is None else target
+        if target is not None and target in signature.user_inputs:
+            name = f"self.{target}"
         if torch.is_tensor(example):
-            require_plain(state[name] if spec.kind != InputKind.USER_INPUT else example)
-            layout = Layout.of(example)._replace(offset=0)
-            if not layout.is_dense(lambda a, b: hint(a) == hint(b)):
-                layout = Layout.row_major(layout.dtype, layout.shape)
-            shape = declare_sizes(reader, name, layout.shape)
-            arguments.append(fake_of(layout))
-            inputs[name] = (
-                tape.value(layout.dtype, shape, "input", name, layout.dtype, shape),
-                arguments[-1],
-            )
+            require_plain(example if target is None else state[target])
+            dtype, shape = example.dtype, declare_sizes(reader, name, layouts[k].shape)
+            value = tape.value(dtype, shape, "input", name, dtype, shape)
+            arguments.append(fake_of(layouts[k]))
+            inputs.append(_Input(name, value, arguments[-1], target))
         elif spec.kind != InputKind.USER_INPUT:
             raise UnsupportedError(f"the input {name} of the kind {spec.kind.name}")
         else:
-            arguments.append(plain(example) if isinstance(example, SYMBOLIC) else spec.arg.value)
+            is_symbolic = isinstance(example, SYMBOLIC)
+            arguments.append(ranges.renewed(example) if is_symbolic else spec.arg.value)
             if isinstance(arguments[-1], torch.SymInt):
                 number = tape.value(torch.int64, [], "input", name, torch.int64, [])
-                reader.symbols.scalars[example.node.expr] = number[()]
-    for value, fake in inputs.values():
-        reader.define(fake, value.restated(Layout.of(fake).shape))
+                symbols.scalars[arguments[-1].node.expr] = number[()]
+    for each in inputs:
+        reader.define(each.fake, each.value.restated(Layout.of(each.fake).shape))
+    return arguments, inputs
 
+
+def _read(program: Any, reader: Reader, ranges: Ranges) -> list[tuple[Value, Any]]:
+    """Gives the inputs of the tape that are constants, with their tensors."""
+    tape, signature = reader.tape, program.graph_signature
+    state = program.state_dict | program.constants
+    arguments, inputs = _declare_inputs(program, reader, ranges)
+    ranges.ask_saved_guards(arguments)
     results = GraphReader(program.graph_module, reader).read(arguments)
-    names = iter(_output_names(program, list(inputs)))
+    names = iter(_output_names(program, [each.name for each in inputs]))
     updates = []
     for spec, result in zip(signature.output_specs, results, strict=True):
         if spec.kind != OutputKind.USER_OUTPUT:
-            updates.append((inputs[spec.target][1], reader.read(result)))
+            updates.append((_find_mutated(spec, inputs).fake, reader.read(result)))
             continue
         name = next(names)
         if torch.is_tensor(result):
@@ -116,42 +115,60 @@ def _read(program: Any, env: Any) -> tuple[Reader, list[tuple[Value, Any]]]:
         reader.write(fake, value)
 
     fixed = []
-    user_inputs = set(signature.user_inputs)
-    for name, (value, fake) in inputs.items():
+    for name, value, fake, target in inputs:
         storage = reader.storage_of(fake)
+        storage.require_certain()
         if storage.is_written:
             tape.set_origin(storage.origin)
             tape.call("mutate", f"{name}'", reader.read(fake).restated(value.shape), value)
-            _refuse_aliases(name, state)
-        elif name not in user_inputs:
-            fixed.append((value, state[name]))
+            _refuse_aliases(target, state)
+        elif target is not None:
+            fixed.append((value, state[target]))
     tape.set_origin(("", "", 0))
-    _require_traced_sizes(reader, program, env)
-    return reader, fixed
+    ranges.require(reader.symbols)
+    return fixed
 
 
-def _refuse_aliases(name: str, state: dict[str, Any]) -> None:
+def _find_mutated(spec: Any, inputs: Sequence[_Input]) -> _Input:
+    if spec.kind == OutputKind.USER_INPUT_MUTATION:
+        return next(each for each in inputs if each.target is None and each.name == spec.target)
+    return next(each for each in inputs if each.target == spec.target)
+
+
+def _refuse_aliases(target: str | None, state: dict[str, Any]) -> None:
     for other, tensor in state.items():
-        if name in state and other != name and torch._C._is_alias_of(state[name], tensor):
-            raise UnsupportedError(f"a write to {name}, which shares its storage with {other}")
+        if target and other != target and torch._C._is_alias_of(state[target], tensor):
+            raise UnsupportedError(f"a write to {target}, which shares its storage with {other}")
+
+
+def _read_from(program: Any, least: int) -> _core.Source:
+    """For sizes of `least` and more."""
+    ranges = Ranges(program, least)
+    while True:
+        settled = count_fixed_sizes(ranges.env)
+        reader = ExportReader(ranges.env, least < TRACED_MINIMUM and not ranges.is_static)
+        fake_mode = FakeTensorMode(shape_env=ranges.env, allow_non_fake_inputs=True)
+        # The keys of its cache ask about strides, which would leave guards.
+        fake_mode.cache_enabled = ranges.is_static
+        # As in the trace, for the choice between libraries would leave guards on the batch.
+        with faking(fake_mode), _ignore_backend_decomps():
+            fixed = _read(program, reader, ranges)
+        # A guard that fixed a symbol has changed how sizes are spelt.
+        if count_fixed_sizes(ranges.env) == settled:
+            break
+    reader.refuse_used_unknowns()
+    copies = [(v, x.detach().clone(memory_format=torch.contiguous_format)) for v, x in fixed]
+    return source_of(reader, "the exported program", [(v, array_of(x)) for v, x in copies])
 
 
 def read_exported(program: Any) -> _core.Source:
     """The weights are copied, so the module may change afterwards."""
-    examples = [example_of(node) for node in placeholders(program.graph_module)]
-    sizes = [size for x in examples for size in (x.shape if torch.is_tensor(x) else [x])]
-    env = next((n.node.shape_env for n in sizes if isinstance(n, SYMBOLIC)), None) or ShapeEnv()
+    with contextlib.suppress(UnsupportedError):
+        return _read_from(program, 0)
     try:
-        while True:
-            settled = count_fixed_sizes(env)
-            with faking(FakeTensorMode(shape_env=env, allow_non_fake_inputs=True)):
-                reader, fixed = _read(program, env)
-            if count_fixed_sizes(env) == settled:
-                break
+        return _read_from(program, TRACED_MINIMUM)
     except UnsupportedError as error:
         raise UnsupportedError(
             f"insitu cannot compile {error}. torch.compile(backend='insitu') runs that in eager "
             "PyTorch, and compiles the rest"
         ) from None
-    copies = [(v, x.detach().clone(memory_format=torch.contiguous_format)) for v, x in fixed]
-    return source_of(reader, "the exported program", [(v, array_of(x)) for v, x in copies])

@@ -1,6 +1,7 @@
 """Runs an FX graph on fake tensors, under a Reader."""
 
 import contextlib
+import functools
 import operator
 import os
 import re
@@ -13,15 +14,17 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch.utils._python_dispatch import _disable_current_modes, _pop_mode_temporarily
 from torch.utils._pytree import tree_leaves
 
-from insitu.torch._errors import UnsupportedError
+from insitu.torch._branches import read_branches
+from insitu.torch._errors import DoubtfulAliasError, UnsupportedError
 from insitu.torch._reader import NeedsAddresses, Reader
-from insitu.torch._storage import Layout
-from insitu.torch._tape import Value
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _OWN_FOLDER = os.path.dirname(torch.__file__) + os.sep
 # What computes gradients within a graph, as torch.func.grad does.
 _DIFFERENTIATES = re.compile(r"_(grad|jvp)_increment_nesting|_?enter_dual_level|grad|backward")
+# What changes a setting of the process or the thread, other than the mode of autograd.
+_SETS_MODE = re.compile(r"_?set_(?!grad_enabled)\w+")
+_ENTERS_OR_LEAVES = re.compile(r"_(enter|exit)_inference_mode|_sdpa_kernel|_backend_from_string")
 
 
 class Refusals(UnsupportedError):
@@ -36,6 +39,15 @@ class Refusals(UnsupportedError):
 
 def example_of(node: Any) -> Any:
     return node.meta.get("example_value", node.meta.get("val"))
+
+
+def _name_of(node: Any) -> str:
+    return getattr(node.target, "__name__", str(node.target))
+
+
+def enters_or_leaves_mode(node: Any) -> bool:
+    """Such nodes come in pairs. Compiled code may stand in for a pair, but not for one half."""
+    return bool(_ENTERS_OR_LEAVES.fullmatch(_name_of(node)))
 
 
 def is_float_argument(node: Any) -> bool:
@@ -91,15 +103,18 @@ class GraphReader(torch.fx.Interpreter):
         reader = self._reader
         if node.op in ("placeholder", "output"):
             return super().run_node(node)
-        name = getattr(node.target, "__name__", str(node.target))
+        name = _name_of(node)
         reader.place = _place_of(node)
         if _DIFFERENTIATES.fullmatch(name):
             raise Refusals({node: "a call that needs gradients"}, is_complete=False)
+        if node.op == "call_function" and not node.all_input_nodes and _SETS_MODE.fullmatch(name):
+            raise Refusals({node: f"a graph that calls {name}"}, is_complete=False)
+        reader.autocasts = torch.is_autocast_enabled("cpu")
         try:
             if "storage_offset" in name:
                 reader.require_address(self.env[node.args[0]])
             result = self._read_node(node)
-        except NeedsAddresses:
+        except (NeedsAddresses, DoubtfulAliasError):
             raise
         except UnsupportedError as error:
             reason = str(error) if name in str(error) else f"{error}, in {name}"
@@ -109,7 +124,10 @@ class GraphReader(torch.fx.Interpreter):
         else:
             return result
         self._reasons[node] = reason
-        return self._pass_over(node)
+        result = self._pass_over(node)
+        if reader.leave_unknown(node.target, result, reason):
+            del self._reasons[node]
+        return result
 
     def _read_node(self, node: Any) -> Any:
         reader = self._reader
@@ -150,33 +168,12 @@ class GraphReader(torch.fx.Interpreter):
         condition, if_true, if_false, operands = args
         if isinstance(condition, bool):
             return inline(if_true if condition else if_false, *operands)
+        branches = [
+            functools.partial(GraphReader(module, self._reader).read, operands)
+            for module in (if_true, if_false)
+        ]
         with _pop_mode_temporarily():
-            return self._read_branches(condition, (if_true, if_false), operands)
-
-    def _read_branches(self, condition: Any, modules: Sequence[Any], operands: Any) -> Any:
-        reader, tape = self._reader, self._reader.tape
-        if isinstance(condition, torch.Tensor):
-            flag = reader.read(condition).reshape([]).to(torch.bool)
-        else:
-            flag = tape.full([], tape.scalar(condition, torch.bool))
-        values = [reader.read(x) if isinstance(x, torch.Tensor) else x for x in operands]
-        results = tape.call("branch", flag)
-        known = dict(reader.symbols.indices)
-        for module in modules:
-            # Storages of its own keep what a branch computes from being used outside it.
-            copies = [torch.empty_like(x) if isinstance(x, torch.Tensor) else x for x in operands]
-            for copy, value in zip(copies, values, strict=True):
-                if isinstance(value, Value):
-                    reader.define(copy, value)
-            tensors = GraphReader(module, reader).read(copies)
-            tape.call("yield", *map(reader.read, tensors))
-            reader.symbols.indices = dict(known)
-        merged = [torch.empty_like(tensor) for tensor in tensors]
-        for tensor, value in zip(
-            merged, tape.items(results, [*map(Layout.of, merged)]), strict=True
-        ):
-            reader.define(tensor, value.restated(value.shape))
-        return tuple(merged)
+            return read_branches(self._reader, condition, branches, operands)
 
     def _pass_over(self, node: Any) -> Any:
         """Stands zeros in for a node's results, so that the rest of the graph is judged too."""

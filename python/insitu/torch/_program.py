@@ -156,6 +156,8 @@ class Program:
             GraphReader(module, reader, floats).read(self._arguments)
         )
         self.grad_mode = torch.is_grad_enabled()
+        for port in self.ports:
+            port.storage.require_certain()
         self.mutated = [port for port in self.ports if port.storage.is_written]
         self.restrided = {}
         for port in self.ports:

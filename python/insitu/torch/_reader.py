@@ -7,7 +7,7 @@ PyTorch's decompositions, which is read in turn.
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -55,19 +55,10 @@ def require_plain(tensor: Any) -> None:
         raise UnsupportedError("sparse, nested or lazily negated tensors")
 
 
-def _tensors_in(tree: Any) -> list[Any]:
+def tensors_in(tree: Any) -> list[Any]:
     if isinstance(tree, torch.Tensor):
         return [tree]
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
-
-
-def _foresee(function: Any, args: Any, kwargs: Any) -> tuple[Any, list[Any]]:
-    """The operator's fake result, and the tensors in it."""
-    result = function(*args, **kwargs)
-    tensors = _tensors_in(result)
-    for tensor in tensors:
-        require_plain(tensor)
-    return result, tensors
 
 
 def _is_written(argument: Any) -> bool:
@@ -85,6 +76,11 @@ def _by_name(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
 @functools.cache
 def _is_composite(function: Any) -> bool:
     return bool(function._can_decompose())
+
+
+def _has_autocast_rule(function: Any) -> bool:
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    return bool(has_kernel(function.name(), torch._C.DispatchKey.AutocastCPU))
 
 
 @functools.cache
@@ -107,6 +103,8 @@ def _pure_form(function: Any) -> Any:
 class Reader(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
+        self.autocasts = False
+        """Whether autocast is on, which PyTorch hides while it dispatches to a mode."""
         self.symbols = Symbols()
         self.tape = self.symbols.tape
         self.constants: list[Any] = []
@@ -176,6 +174,10 @@ class Reader(TorchDispatchMode):
             if not self.knows(tensor):
                 self.define(tensor, self.tape.full(tensor.shape, self.tape.scalar(0)))
 
+    def leave_unknown(self, function: Any, result: Any, reason: str) -> bool:
+        """Whether a refused operator may be left out, so long as nothing uses its result."""
+        return False
+
     # Operators.
 
     def __torch_dispatch__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -188,27 +190,31 @@ class Reader(TorchDispatchMode):
             raise UnsupportedError(str(function))
         self._depth += 1
         try:
-            with self._autocast_within(function):
-                return self._dispatch(function, args, kwargs)
+            return self._dispatch(function, args, kwargs)
         finally:
             self._depth -= 1
 
-    @staticmethod
-    def _autocast_within(function: Any) -> Any:
-        """Autocast sees the parts of an operator only if it has no rule for the whole."""
-        if not torch.is_autocast_enabled("cpu") or (
-            _is_composite(function)
-            and not function.has_kernel_for_dispatch_key(torch._C.DispatchKey.AutocastCPU)
-        ):
-            return contextlib.nullcontext()
-        return torch._C._DisableAutocast()
+    @contextlib.contextmanager
+    def _reading_parts(self, autocasts: bool = False) -> Iterator[None]:
+        """The operators that are called within this are read in turn."""
+        before, self.autocasts = self.autocasts, autocasts
+        hidden = torch.is_autocast_enabled("cpu")
+        torch.set_autocast_enabled("cpu", autocasts)
+        try:
+            with self:
+                yield
+        finally:
+            torch.set_autocast_enabled("cpu", hidden)
+            self.autocasts = before
 
     def _dispatch(self, function: Any, args: Any, kwargs: Any) -> Any:
         widens = function is aten.view.dtype and args[1].itemsize > args[0].element_size()
         if (widens or function._opname.startswith("as_strided")) and self._depth == 1:
             self.require_address(args[0])
+        # Autocast sees the parts of an operator only if it has no rule for the whole.
+        autocasts = self.autocasts and not _has_autocast_rule(function)
         if own := find_decomposition(function):
-            with self:
+            with self._reading_parts():
                 result = own(*_by_name(function, args, kwargs).values())
             if result is not NotImplemented:
                 return result
@@ -220,11 +226,19 @@ class Reader(TorchDispatchMode):
         if writes and (pure := _pure_form(function)):
             return self._mutate(pure, function, args, kwargs)
         if _is_composite(function):
-            with self:
+            with self._reading_parts(autocasts):
                 return function.decompose(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded in function.tags:
             raise UnsupportedError(f"{function}, which draws from PyTorch's generator")
         return self._view_or_decompose(function, args, kwargs)
+
+    def _foresee(self, function: Any, args: Any, kwargs: Any) -> tuple[Any, list[Any]]:
+        """The operator's fake result, and the tensors in it."""
+        result = function(*args, **kwargs)
+        tensors = tensors_in(result)
+        for tensor in tensors:
+            require_plain(tensor)
+        return result, tensors
 
     def _apply(self, operator: Any, function: Any, args: Any, kwargs: Any) -> Any:
         def read_all(argument: Any) -> Any:
@@ -233,7 +247,7 @@ class Reader(TorchDispatchMode):
             return self.read(argument) if isinstance(argument, torch.Tensor) else argument
 
         arguments = list(_by_name(function, args, kwargs).values())
-        result, tensors = _foresee(function, args, kwargs)
+        result, tensors = self._foresee(function, args, kwargs)
         if tensors and all(map(self.knows, tensors)):
             return result
         shapes = [Layout.of(tensor).shape for tensor in tensors]
@@ -254,17 +268,19 @@ class Reader(TorchDispatchMode):
         """Everything is read before anything is written."""
         given = _by_name(function, args, kwargs)
         schema = function._schema.arguments
-        targets = _tensors_in([given[each.name] for each in schema if _is_written(each)])
+        targets = tensors_in([given[each.name] for each in schema if _is_written(each)])
         kept = [each for each in schema if not each.is_out]
         operands = [given[each.name] for each in kept]
         if torch.Tag.pointwise in function.tags or function is aten.copy_.default:
-            for operand in _tensors_in(operands):
+            for operand in tensors_in(operands):
                 self._refuse_partial_overlap(function, targets[0], operand)
         named = {each.name: given[each.name] for each in kept if each.kwarg_only}
-        with self:
-            results = _tensors_in(pure(*operands[: len(operands) - len(named)], **named))
+        with self._reading_parts():
+            results = tensors_in(pure(*operands[: len(operands) - len(named)], **named))
         if len(results) != len(targets):
             raise UnsupportedError(str(function))
+        if len(kept) < len(schema) and torch.Tag.pointwise not in function.tags:
+            self._refuse_doubtful_out(function, targets, results, tensors_in(operands))
         values = [self.read(result) for result in results]
         result = function(*args, **kwargs)
         for target, value in zip(targets, values, strict=True):
@@ -274,6 +290,17 @@ class Reader(TorchDispatchMode):
             else:
                 self.write(target, value.reshape(Layout.of(target).shape))
         return result
+
+    def _refuse_doubtful_out(
+        self, function: Any, targets: list[Any], results: list[Any], operands: list[Any]
+    ) -> None:
+        """Eager mode allows these for some operators and raises an error for others."""
+        read = {self.storage_of(x) for x in operands if isinstance(x, FakeTensor)}
+        for target, result in zip(targets, results, strict=True):
+            if target.dtype != result.dtype:
+                raise UnsupportedError(f"{function} into a tensor of another type")
+            if self.storage_of(target) in read:
+                raise UnsupportedError(f"{function} into the storage of an operand")
 
     def _refuse_partial_overlap(self, function: Any, target: Any, operand: Any) -> None:
         """Eager mode raises an error for this, so it is left to do so."""
@@ -303,17 +330,17 @@ class Reader(TorchDispatchMode):
         if function._schema.is_mutable and not changes_only_strides:
             if decomposition is None:
                 raise UnsupportedError(str(function))
-            with self:
+            with self._reading_parts():
                 return decomposition(*args, **kwargs)
         returns_views = any(each.alias_info is not None for each in function._schema.returns)
         if not (decomposition or returns_views or function._opname.lstrip("_")[:7] == "unsafe_"):
             raise UnsupportedError(str(function))
-        result, tensors = _foresee(function, args, kwargs)
+        result, tensors = self._foresee(function, args, kwargs)
         if tensors and all(map(self.knows, tensors)):
             return result
         if decomposition is None:
             raise UnsupportedError(str(function))
-        with self:
+        with self._reading_parts():
             parts = decomposition(*args, **kwargs)
         if parts is NotImplemented:
             raise UnsupportedError(str(function))

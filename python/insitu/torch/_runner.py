@@ -17,7 +17,7 @@ from insitu._errors import Error, InternalError
 from insitu.torch._errors import CallError, UnsupportedError
 from insitu.torch._graph import example_of
 from insitu.torch._program import SIZES, Argument, Measured, Number, Program, View
-from insitu.torch._settings import Settings
+from insitu.torch._settings import Settings, flushes_subnormals
 from insitu.torch._storage import Layout
 from insitu.torch._tracing import (
     bytes_of,
@@ -68,7 +68,8 @@ class _Callable:
     def __init__(self, program: Program, settings: Settings) -> None:
         self.program = program
         self._settings = settings
-        self._packings: Packings | None = None
+        self._packings: dict[bool, Packings] = {}
+        """By whether the code flushes subnormal numbers."""
         self._lock = threading.Lock()
         self._written = [k for port in program.mutated for k in port.members]
 
@@ -76,10 +77,10 @@ class _Callable:
         if not self.program.has_outputs:
             return None
         with self._lock:
-            self._packings = self._packings or Packings(
-                self.program, arguments, self._settings.compile, self._settings.freeze
-            )
-            return self._packings.find(arguments)
+            flushes = flushes_subnormals()
+            if flushes not in self._packings:
+                self._packings[flushes] = Packings(self.program, arguments, self._settings)
+            return self._packings[flushes].find(arguments)
 
     def has_overlap(self, arguments: Sequence[Any]) -> bool:
         """Whether the bytes of a mutated argument meet another's."""

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
+from torch.utils._sympy.functions import Max
 
 Size: TypeAlias = Any
 Shape: TypeAlias = Sequence[Size]
@@ -34,6 +35,22 @@ def plain(size: Size) -> Size:
     return size
 
 
+def _without_one(shape_env: Any) -> Any:
+    def simpler(*parts: Any) -> Any:
+        is_size = len(parts) == 2 and parts[0] == 1 and shape_env.bound_sympy(parts[1]).lower >= 0
+        return parts[1] if is_size else Max(*parts)
+
+    return simpler
+
+
+def plain_stride(stride: Size) -> Size:
+    """As `plain`. PyTorch puts max(1, n) for n in strides, which matters to no element."""
+    if isinstance(stride, torch.SymInt) and stride.node.expr.has(Max):
+        expression = stride.node.expr.replace(Max, _without_one(stride.node.shape_env))
+        stride = stride.node.shape_env.create_symintnode(expression, hint=None)
+    return plain(stride)
+
+
 def extent(size: Size) -> Size:
     """As `plain`, but a 0 or a 1 is always an int, since those change what an operator does."""
     size = plain(size)
@@ -55,6 +72,15 @@ def same(a: Size, b: Size) -> bool:
     if isinstance(a, int) and isinstance(b, int):
         return a == b
     return a is b or (hint(a) == hint(b) and statically_known_true(a == b))
+
+
+def agree(a: Size, b: Size) -> bool:
+    """Whether they are equal. It may leave a guard, or take sizes that data gives to be equal."""
+    try:
+        torch._check(a == b)
+    except RuntimeError:
+        return False
+    return True
 
 
 def all_same(a: Shape, b: Shape) -> bool:

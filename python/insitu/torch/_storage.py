@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from insitu.torch._errors import UnsupportedError
+from insitu.torch._errors import DoubtfulAliasError, UnsupportedError
 from insitu.torch._sizes import (
     Shape,
     Size,
@@ -25,6 +25,7 @@ from insitu.torch._sizes import (
     is_constant,
     is_empty,
     plain,
+    plain_stride,
     same,
 )
 from insitu.torch._tape import DType, Indices, Piece, Tape, Value
@@ -40,8 +41,9 @@ class Layout(NamedTuple):
 
     @staticmethod
     def of(tensor: Any) -> Layout:
-        shape, strides = map(extent, tensor.shape), map(plain, tensor.stride())
-        return Layout(tensor.dtype, tuple(shape), tuple(strides), plain(tensor.storage_offset()))
+        shape, strides = map(extent, tensor.shape), map(plain_stride, tensor.stride())
+        offset = plain_stride(tensor.storage_offset())
+        return Layout(tensor.dtype, tuple(shape), tuple(strides), offset)
 
     @staticmethod
     def row_major(dtype: DType, shape: Shape) -> Layout:
@@ -157,6 +159,13 @@ def _reinterpreted(flat: Value, dtype: DType) -> Value:
     return flat.tape.value(dtype, [count], "view_bytes", flat, dtype, [count])
 
 
+class Snapshot(NamedTuple):
+    """What a storage held at some time."""
+
+    layout: Layout
+    contents: Value
+
+
 class Storage:
     def __init__(self, tape: Tape, layout: Layout, contents: Value | Callable[[], Value]) -> None:
         """`layout` is dense. Contents that are a function are made when they are first read."""
@@ -167,6 +176,32 @@ class Storage:
         self.origin = tape.origin
         """Of the operator that last wrote it."""
         self.is_written = False
+        self._twins: set[Storage] = set()
+        self._is_in_doubt = False
+
+    def may_be(self, other: Storage) -> None:
+        """In some calls, eager mode has one storage for these two.
+
+        That makes no difference until one of them is written and the other is then read.
+        """
+        twins = {self, other} | self._twins | other._twins
+        for storage in twins:
+            storage._twins = twins
+
+    def require_certain(self) -> None:
+        if self._is_in_doubt:
+            raise DoubtfulAliasError("a write to a tensor that is a view in only some calls")
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self._layout, self._value())
+
+    def rewind(self, snapshot: Snapshot) -> Value | None:
+        """Undoes the writes since the snapshot. If there were any, gives what they had left."""
+        is_written = self._contents is not snapshot.contents
+        latest = self.read(snapshot.layout) if is_written else None
+        self._layout, self._contents = snapshot
+        self._views = []
+        return latest
 
     def whole(self) -> Value:
         """All of its elements, in the order of their addresses."""
@@ -181,6 +216,7 @@ class Storage:
             self._tape.call("name", self._contents, name)
 
     def read(self, view: Layout) -> Value:
+        self.require_certain()
         if view.matches(self._layout):
             return self._value()
         if is_empty(view.shape):
@@ -217,12 +253,15 @@ class Storage:
         self._views = [(view, value)]
         self.origin = self._tape.origin
         self.is_written = True
+        for twin in self._twins - {self}:
+            twin._is_in_doubt = True
 
     def _is_filled_by(self, view: Layout) -> bool:
         sizes = (math.prod(each.shape) * each.dtype.itemsize for each in (view, self._layout))
         return is_constant(view.offset, 0) and same(*sizes) and view.is_dense()
 
     def _value(self) -> Value:
+        self.require_certain()
         if not isinstance(self._contents, Value):
             with self._tape.at_origin(self.origin):
                 self._contents = self._contents()
@@ -238,7 +277,7 @@ class Storage:
             raise UnsupportedError("a view that reaches outside its tensor")
         runs = _runs(layout, view)
         for run in runs:
-            # An exported program may be called at sizes that PyTorch took to be 2 or more.
+            # Only the example's sizes have shown that the view stays within the outermost run.
             for low, high in ((0, run.first), (run.end(view), run.size)):
                 if isinstance(low, torch.SymInt) or isinstance(high, torch.SymInt):
                     self._tape.call("require_at_most", low, high, "a view leaves its tensor")

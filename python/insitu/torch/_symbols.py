@@ -41,11 +41,15 @@ class Symbols:
         self.tape = Tape(self._read)
         self.indices: dict[Any, Any] = {}
         self.names: dict[Any, str] = {}
+        self._taken: set[str] = set()
         self.scalars: dict[Any, Scalar] = {}
         """The symbols that data gives. One becomes an index only if it is used as a size."""
 
     def new_size(self, name: str, example: Size) -> Index:
-        """A size that an input's dimension of this name binds."""
+        """A size that an input's dimension binds. A name that is taken gets a suffix."""
+        while name in self._taken:
+            name += "'"
+        self._taken.add(name)
         self.names.setdefault(example.node.expr, name)
         return self.tape.index("size", name, max(abs(hint(example)), 1))
 
@@ -67,10 +71,9 @@ class Symbols:
         if condition is sympy.true:
             return
         if all(symbol in self.indices for symbol in condition.free_symbols):
-            holds = self._indicator(condition)
+            self.tape.call("require_equal", self._indicator(condition), 1, message)
         else:
-            holds = self.tape.bind_size(self._scalar(condition))
-        self.tape.call("require_equal", holds, 1, message)
+            self.tape.require(self._scalar(condition), message)
 
     def _read(self, number: Any, as_scalar: bool) -> Any:
         expression = number.node.expr
@@ -139,7 +142,7 @@ class Symbols:
         if name in _ROUNDINGS:
             rounded = parts[0].to(torch.float64).unary(_ROUNDINGS[name])
             return rounded if name == "TruncToFloat" else rounded.to(torch.int64)
-        if name.startswith("OpaqueUnaryFn_") and name != "OpaqueUnaryFn_log2":
+        if name.startswith("OpaqueUnaryFn_"):
             return parts[0].to(torch.float64).unary(name.removeprefix("OpaqueUnaryFn_"))
         if name in ("ToFloat", "Not", "Abs"):
             x = parts[0]

@@ -12,7 +12,7 @@ import contextlib
 import importlib.util
 import struct
 import urllib.parse
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -29,6 +29,7 @@ _TYPE_NAMES = (
 )
 DTYPE_NAMES = {getattr(torch, name): name for name in _TYPE_NAMES.split()}
 _HAS_BFLOAT16 = importlib.util.find_spec("ml_dtypes") is not None
+_EFFECTS = ("output ", "mutate ", "require_", "branch ", "loop ", "yield ")
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -131,6 +132,9 @@ class Scalar(Line):
             return self.to(torch.int32).to(dtype)  # PyTorch wraps where a cast would saturate.
         return self.tape.element(dtype, "cast", dtype, self)
 
+    def bits_as(self, dtype: DType) -> Scalar:
+        return self.tape.element(dtype, "bitcast", dtype, self)
+
     def widen(self) -> Scalar:
         return self.to(working_type(self.dtype))
 
@@ -225,6 +229,18 @@ class Tape:
         self.lines.append(self.text_of(name, *arguments))
         return Line(self, len(self.lines) - 1)
 
+    def rewrite(self, line: Line, name: str, *arguments: Any) -> None:
+        """The arguments must have been made before that line."""
+        self.lines[line.number] = self.text_of(name, *arguments)
+
+    def find_used(self, numbers: Iterable[int]) -> set[int]:
+        """Those of these lines that an output, a requirement or the end of a block depends on."""
+        needed: set[int] = set()
+        for number, line in reversed(list(enumerate(self.lines))):
+            if number in needed or line.startswith(_EFFECTS):
+                needed.update(int(word[1:]) for word in line.split() if word.startswith("%"))
+        return needed.intersection(numbers)
+
     def _call_once(self, name: str, *arguments: Any) -> int:
         text = self.text_of(name, *arguments)
         number = self._shared.setdefault(text, len(self.lines))
@@ -274,6 +290,10 @@ class Tape:
         if dtype.is_floating_point or dtype == torch.bool:
             return self.element(dtype, "number", dtype, float(number))
         return self.element(dtype, "integer", dtype, (int(number) + 2**63) % 2**64 - 2**63)
+
+    def require(self, holds: Scalar, message: str) -> None:
+        """A call fails unless this bool, which data decides, is true."""
+        self.call("require_equal", self.bind_size(holds), 1, message)
 
     def identity(self, reducer: str, dtype: DType) -> Scalar:
         return self.element(dtype, "identity", reducer, dtype)

@@ -1,8 +1,9 @@
-"""Notices writes to tensors, at a cost that does not grow with their sizes.
+"""Finds the weights whose every write can be seen, and sees those writes without reading them.
 
 A tensor's version misses a write through `.data`, and an inference tensor has none. But a storage
 that is marked copy-on-write loses the mark when anything asks to write to it, and nothing is copied
-while it has only one owner. So the mark serves as a dirty bit.
+while it has only one owner. So the mark serves as a dirty bit for memory that PyTorch allocated.
+The weights of a mapped checkpoint cannot be marked, and src/tape/file_watch.h watches their pages.
 """
 
 import contextlib
@@ -21,59 +22,71 @@ _address = torch.Tensor.const_data_ptr
 _count = operator.attrgetter("count")
 
 
+def _is_lent(tensor: Any) -> bool:
+    """Whether something else holds the memory, as a NumPy array or a DLPack capsule would.
+
+    Those write without asking PyTorch. A view looks the same from here, and yes is the safe answer.
+    """
+    storage = tensor.untyped_storage()
+    own_holders = 2  # The tensor, and the storage's Python object.
+    holders: int = torch._C._storage_Use_Count(storage._cdata)
+    return holders > own_holders or tensor._use_count() > 1 or storage.is_shared()
+
+
 class _Marks:
     """How often a storage was marked. Its watches share this, since any may mark it again."""
 
     count = 0
 
-    def renew(self, tensor: Any) -> None:
-        if _is_marked(tensor):
-            return
-        # Memory that PyTorch did not allocate, such as a NumPy array's, cannot be marked.
-        with contextlib.suppress(RuntimeError):
-            torch._lazy_clone(tensor.detach())
-            self.count += 1
+    def renew(self, tensor: Any) -> bool:
+        """Gives whether the storage is marked now."""
+        if not _is_marked(tensor) and not _is_lent(tensor):
+            # Memory that PyTorch did not allocate, such as a NumPy array's, cannot be marked.
+            with contextlib.suppress(RuntimeError):
+                torch._lazy_clone(tensor.detach())
+                self.count += 1
+        return bool(_is_marked(tensor))
 
 
 _MARKS: weakref.WeakKeyDictionary[Any, _Marks] = weakref.WeakKeyDictionary()
 
 
 class Watch:
-    def __init__(self, tensors: Sequence[Any], arrays: list[Array]) -> None:
-        """The arrays lie over the tensors."""
-        self._contents = _core.Watch(arrays)
-        self._addresses = [*map(_address, tensors)]
-        self._marks = [_MARKS.setdefault(x.untyped_storage(), _Marks()) for x in tensors]
-        for marks, tensor in zip(self._marks, tensors, strict=True):
-            marks.renew(tensor)
-        self._marked = [*map(_is_marked, tensors)]
-        self._versioned = [
-            k for k, x in enumerate(tensors) if not (self._marked[k] or x.is_inference())
-        ]
-        self._stamps = self._stamps_of(tensors)
+    """Over some of a call's arguments, which it names by their positions."""
 
-    def changed(self, tensors: Sequence[Any]) -> list[int]:
-        """The positions of those whose contents or addresses are no longer the first ones."""
-        addresses = [*map(_address, tensors)]
+    def __init__(self, arguments: Sequence[Any], arrays: dict[int, Array]) -> None:
+        """Watches those of `arrays` that it can. Each array lies over the argument of its key."""
+        self._files = _core.FileWatch()
+        self._marks: dict[int, _Marks] = {}
+        self.positions: list[int] = []
+        for k, array in arrays.items():
+            marks = _MARKS.setdefault(arguments[k].untyped_storage(), _Marks())
+            if marks.renew(arguments[k]):
+                self._marks[k] = marks
+            elif not self._files.add(k, _address(arguments[k]), array.nbytes):
+                continue
+            self.positions.append(k)
+        self._addresses = [_address(arguments[k]) for k in self.positions]
+        self._contents = _core.Watch([arrays[k] for k in self._marks])
+        self._counts = [*map(_count, self._marks.values())]
+
+    def changed(self, arguments: Sequence[Any]) -> list[int]:
+        """Those that have other contents now, or that can no longer be watched."""
+        addresses = [*map(_address, map(arguments.__getitem__, self.positions))]
         if addresses != self._addresses:
-            return _differing(addresses, self._addresses)
-        if [*map(_is_marked, tensors)] != self._marked:
-            for marks, tensor in zip(self._marks, tensors, strict=True):
-                marks.renew(tensor)
-        stamps = self._stamps_of(tensors)
-        if stamps == self._stamps:
-            # A write through a pointer that was taken earlier leaves no other trace.
-            return self._contents.glance()
-        if changed := [*filter(self._contents.differs, _differing(stamps, self._stamps))]:
-            return changed
-        self._stamps = stamps
-        return self._contents.glance()
-
-    def _stamps_of(self, tensors: Sequence[Any]) -> list[int]:
-        stamps = [*map(_count, self._marks)]
-        for k in self._versioned:
-            stamps[k] += tensors[k]._version
-        return stamps
+            return [self.positions[n] for n in _differing(addresses, self._addresses)]
+        marked = [*self._marks]
+        if not all(map(_is_marked, map(arguments.__getitem__, marked))) and (
+            lent := [k for k in marked if not self._marks[k].renew(arguments[k])]
+        ):
+            return lent
+        counts = [*map(_count, self._marks.values())]
+        if counts != self._counts:
+            # Much that only reads a tensor asks to write to it, so the contents decide.
+            if changed := [*filter(self._contents.differs, _differing(counts, self._counts))]:
+                return [marked[n] for n in changed]
+            self._counts = counts
+        return self._files.changed() + [marked[n] for n in self._contents.glance()]
 
 
 def _differing(a: Sequence[int], b: Sequence[int]) -> list[int]:

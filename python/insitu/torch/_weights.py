@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from insitu import Model, _core
 from insitu.torch._program import Port, Program
+from insitu.torch._settings import Settings
 from insitu.torch._watch import Watch
 
 # Packing that is outdated within so many calls did not pay.
@@ -28,46 +28,33 @@ def _is_weight(tensor: Any) -> bool:
 
 
 class _Packed:
-    """Code that has these ports' present contents as constants."""
+    """Code that has some of these ports' present contents as constants."""
 
     def __init__(
-        self,
-        program: Program,
-        ports: Sequence[Port],
-        arguments: Sequence[Any],
-        compile_source: Callable[[_core.Source], Model],
+        self, program: Program, ports: Sequence[Port], arguments: Sequence[Any], settings: Settings
     ) -> None:
-        arrays = [port.array(arguments) for port in ports]
-        self.code = compile_source(program.source(list(zip(ports, arrays, strict=True))))
-        self.ports = list(ports)
-        packed = {port.name for port in ports}
-        self.inputs = [port for port in program.ports if port.name not in packed]
+        arrays = {port.position: port.array(arguments) for port in ports}
+        self.watch = None if settings.freeze else Watch(arguments, arrays)
+        packed = set(self.watch.positions if self.watch else arrays)
+        settings.note_unpacked([port.name for port in ports if port.position not in packed])
+        self.ports = [port for port in ports if port.position in packed]
+        self.inputs = [port for port in program.ports if port.position not in packed]
+        constants = [(port, arrays[port.position]) for port in self.ports]
+        self.code = settings.compile(program.source(constants))
         self.calls = 0
         self.is_repacked = False
-        self._positions = [port.position for port in ports]
-        self._watch = Watch([arguments[k] for k in self._positions], arrays)
-
-    def changed(self, arguments: Sequence[Any]) -> Sequence[int]:
-        """Positions in `ports`."""
-        return self._watch.changed([*map(arguments.__getitem__, self._positions)])
 
 
 class Packings:
     """The code of one program, for each set of weights that it is called with."""
 
-    def __init__(
-        self,
-        program: Program,
-        arguments: Sequence[Any],
-        compile_source: Callable[[_core.Source], Model],
-        freeze: bool,
-    ) -> None:
+    def __init__(self, program: Program, arguments: Sequence[Any], settings: Settings) -> None:
         self._program = program
-        self._compile = compile_source
+        self._settings = settings
         self._weights = [
             port
             for port in program.ports
-            if freeze and port.is_static and len(port.members) == 1
+            if settings.freeze is not False and port.is_static and len(port.members) == 1
             if not port.storage.is_written and _is_weight(arguments[port.position])
         ]
         self._positions = [port.position for port in self._weights]
@@ -80,24 +67,26 @@ class Packings:
         packed = self._by_weights.get(key)
         if packed is None:
             packed = self._pack_new(key, arguments)
-        elif changed := packed.changed(arguments):
+        elif packed.watch and (changed := packed.watch.changed(arguments)):
             ports = packed.ports
             if packed.is_repacked and packed.calls < _CALLS_THAT_PAY:
-                ports = [port for k, port in enumerate(ports) if k not in changed]
-            packed = self._by_weights[key] = _Packed(self._program, ports, arguments, self._compile)
+                ports = [port for port in ports if port.position not in changed]
+            packed = self._by_weights[key] = _Packed(
+                self._program, ports, arguments, self._settings
+            )
             packed.is_repacked = True
         packed.calls += 1
         return packed
 
     def _pack_new(self, key: tuple[int, ...], arguments: Sequence[Any]) -> _Packed:
         if self._wasted < _MOST_WASTED and len(self._by_weights) < _MOST_MODULES:
-            packed = _Packed(self._program, self._weights, arguments, self._compile)
+            packed = _Packed(self._program, self._weights, arguments, self._settings)
             self._by_weights[key] = packed
             forget = weakref.WeakMethod(self._forget)
             for position in self._positions:
                 weakref.finalize(arguments[position], _call, forget, key)
             return packed
-        self._unpacked = self._unpacked or _Packed(self._program, [], arguments, self._compile)
+        self._unpacked = self._unpacked or _Packed(self._program, [], arguments, self._settings)
         return self._unpacked
 
     def _forget(self, key: tuple[int, ...]) -> None:

@@ -1,5 +1,6 @@
 """Operators that make a tensor from numbers, and those that make a number from a tensor."""
 
+import math
 from typing import Any
 
 import torch
@@ -13,11 +14,20 @@ def _filled(out: Result, fill: Any) -> Value:
     return out.map(lambda x: x, fill, dtype=out.dtype)
 
 
-# Nothing may be told from the contents of an empty tensor, so they are zeros.
-reads(
+@reads(
     "empty empty_like empty_strided empty_permuted new_empty new_empty_strided prims.empty_strided "
-    "prims.empty_permuted zeros zeros_like new_zeros zero _efficientzerotensor"
-)(lambda out, *_: _filled(out, 0))
+    "prims.empty_permuted"
+)
+def empty(out: Result, *_: Any) -> Value:
+    """Its contents are unspecified, unless PyTorch is told to be deterministic."""
+    if not torch.are_deterministic_algorithms_enabled():
+        return _filled(out, 0)
+    if out.dtype.is_floating_point:
+        return _filled(out, math.nan)
+    return out.tape.full(out.shape, out.tape.identity("min", out.dtype))
+
+
+reads("zeros zeros_like new_zeros zero _efficientzerotensor")(lambda out, *_: _filled(out, 0))
 reads("ones ones_like new_ones")(lambda out, *_: _filled(out, 1))
 reads("scalar_tensor prims.scalar_tensor")(lambda out, fill, *_: _filled(out, fill))
 reads("full full_like fill prims.full prims.fill")(lambda out, _, fill, *__: _filled(out, fill))
@@ -61,5 +71,4 @@ def assert_condition(out: Result, condition: Any, message: str) -> None:
 
 @reads("_assert_async")
 def assert_element(out: Result, x: Value, message: str = "an assertion fails") -> None:
-    holds = out.tape.bind_size(x[[0] * x.rank].to(torch.bool))
-    out.tape.call("require_equal", holds, 1, message)
+    out.tape.require(x[[0] * x.rank].to(torch.bool), message)

@@ -1,6 +1,7 @@
 """Operators whose indices are data. One that is out of range makes the call fail.
 
-Only `x[index]` and its assignment count a negative index from the end.
+Only `x[index]`, its assignment, `take`, `put` and `index_fill` count a negative index from the end.
+Sums of half-width floats are kept in float32, and rounded once.
 """
 
 import math
@@ -11,7 +12,7 @@ import torch
 
 from insitu.torch._errors import UnsupportedError
 from insitu.torch._operators.table import Result, decomposes, reads
-from insitu.torch._sizes import Shape, extent, is_constant, is_empty
+from insitu.torch._sizes import Shape, agree, extent, is_constant, is_empty
 from insitu.torch._tape import Indices, Piece, Scalar, Value, working_type
 
 aten = torch.ops.aten
@@ -61,12 +62,13 @@ def scatter(out: Result, x: Value, dim: int, index: Value, source: Any, how: Any
     if is_empty(index.shape):
         return x
     tape, x, index = out.tape, _vector(x), _vector(index)
-    d = dim % x.rank
+    d, dtype = dim % x.rank, x.dtype
+    x = x if how is None else x.to(working_type(dtype))
     i, (target,) = tape.axes(index.shape), tape.axes([x.shape[d]])
     write = _replaced(i, d, target)
-    body = _vector(source)[i] if isinstance(source, Value) else tape.scalar(source, x.dtype)
+    body = _vector(source)[i] if isinstance(source, Value) else tape.scalar(source, dtype)
     if how is not None:
-        body = tape.so_far(x.dtype, write).binary(_COMBINERS[how], body)
+        body = tape.so_far(x.dtype, write).binary(_COMBINERS[how], body.to(x.dtype))
     return tape.overwrite(x, Piece(i, write, body, [(target, index[i].to(torch.int64))], [d]))
 
 
@@ -103,11 +105,34 @@ def index_reduce(x: Any, dim: int, index: Any, source: Any, how: str, include_se
     return x.scatter_reduce(dim, spread, source, how, include_self=include_self)
 
 
+def _write_slices(x: Value, dim: int, index: Value, source: Value, adds: bool) -> Value:
+    x, index, source = map(_vector, (x, index, source))
+    d = dim % x.rank
+    expected = _replaced(x.shape, d, *index.shape)
+    if index.rank > 1 or source.rank != x.rank or not all(map(agree, source.shape, expected)):
+        raise UnsupportedError("a source whose shape does not suit the index")
+    return _put(_Selection(x, [*[None] * d, index], wraps=False), source, adds)
+
+
+@reads("index_copy")
+def index_copy(out: Result, x: Value, dim: int, index: Value, source: Value) -> Value:
+    return _write_slices(x, dim, index, source, adds=False)
+
+
+@reads("index_add")
+def index_add(out: Result, x: Value, dim: int, index: Value, source: Value, alpha: Any) -> Value:
+    if not isinstance(alpha, int | float) or alpha != 1:
+        source = source.map(lambda v: (v.widen() * v.like(alpha)).to(v.dtype))
+    return _write_slices(x, dim, index, source, adds=True)
+
+
 class _Selection:
     """What x[indices] selects, by NumPy's rules."""
 
-    def __init__(self, x: Value, indices: Sequence[Value | None]) -> None:
-        self._x = x
+    def __init__(self, x: Value, indices: Sequence[Value | None], wraps: bool = True) -> None:
+        """If it `wraps`, a negative index counts from the end."""
+        self.x = x
+        self._wraps = wraps
         self.indices = {d: index for d, index in enumerate(indices) if index is not None}
         self.sizes = [x.shape[d] for d in self.indices]
         dims = list(self.indices)
@@ -121,17 +146,17 @@ class _Selection:
         for index in self.indices.values():
             for d, size in enumerate(index.shape, len(joint) - index.rank):
                 joint[d] = joint[d] if is_constant(size, 1) else size
-        others = [size for d, size in enumerate(self._x.shape) if d not in self.indices]
+        others = [size for d, size in enumerate(self.x.shape) if d not in self.indices]
         return [*others[: self.joint.start], *joint, *others[self.joint.start :]]
 
     def positions(self, i: Indices) -> list[Scalar]:
-        elements = (index.broadcast_at(i[self.joint]) for index in self.indices.values())
+        elements = [x.broadcast_at(i[self.joint]).to(torch.int64) for x in self.indices.values()]
         pairs = zip(elements, self.sizes, strict=True)
-        return [element.to(torch.int64).formula("from_end", size) for element, size in pairs]
+        return [x.formula("from_end", size) for x, size in pairs] if self._wraps else elements
 
     def place(self, i: Indices, found: Indices) -> Indices:
         others, chosen = iter(i[: self.joint.start] + i[self.joint.stop :]), iter(found)
-        return [next(chosen if d in self.indices else others) for d in range(self._x.rank)]
+        return [next(chosen if d in self.indices else others) for d in range(self.x.rank)]
 
 
 def _is_mask(index: Any) -> bool:
@@ -173,11 +198,16 @@ def put_by_masks(x: Any, indices: Sequence[Any], values: Any, accumulate: bool, 
 def index_put(
     out: Result, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool, *_: Any
 ) -> Value:
-    tape, chosen = out.tape, _Selection(x, indices)
+    return _put(_Selection(x, indices), values, accumulate)
+
+
+def _put(chosen: _Selection, values: Value, accumulate: bool) -> Value:
+    x, tape = chosen.x, chosen.x.tape
     i, targets = tape.axes(chosen.shape()), tape.axes(chosen.sizes)
     write = chosen.place(i, targets)
     body = values.broadcast_at([0] * (values.rank - len(i)) + i).to(x.dtype)
     if accumulate:
+        x = x.to(working_type(x.dtype))
         body = tape.so_far(x.dtype, write) + body
     lookups = list(zip(targets, chosen.positions(i), strict=True))
     return tape.overwrite(x, Piece(i, write, body, lookups, [*range(len(i))[chosen.joint]]))
@@ -193,6 +223,7 @@ def put(x: Any, index: Any, source: Any, accumulate: bool) -> Any:
 def masked_scatter(x: Any, mask: Any, source: Any) -> Any:
     x, mask = torch.broadcast_tensors(x, mask)
     if source.numel() == 0:
+        torch._assert_async(~mask.any(), "the source has fewer elements than the mask selects")
         return x.clone(memory_format=torch.contiguous_format)
     earlier = (mask.reshape(-1).cumsum(0) - 1).clamp(min=0)
     taken = source.reshape(-1).index_select(0, earlier).reshape(x.shape)
@@ -220,6 +251,9 @@ def search_sorted(
 ) -> Value:
     tape, dtype, count = out.tape, out.promoted_type(2), int(edges.shape[-1])
     if sorter is not None:
+        # The bisection would not meet every position.
+        inside = tape.fold("min", sorter.shape, lambda i: (sorter[i] >= 0) & (sorter[i] < count))
+        tape.require(inside, "a position in the sorter is out of range")
         edges = gather(out, edges, -1, sorter)
 
     def position(i: Indices) -> Scalar:
@@ -245,7 +279,11 @@ def bucketize(x: Any, edges: Any, in_int32: bool, right: bool) -> Any:
 @decomposes("repeat_interleave.Tensor")
 def repeated_positions(counts: Any, total: Any) -> Any:
     ends = counts.cumsum(0)
-    total = counts.sum().item() if total is None else total
+    torch._assert_async((counts >= 0).all(), "a count of repeats is negative")
+    if total is None:
+        total = counts.sum().item()
+    else:
+        torch._assert_async(counts.sum() == total, "the repeats do not add up to output_size")
     torch._check(total >= 0)
     return (torch.arange(total)[:, None] >= ends).sum(1, dtype=counts.dtype)
 

@@ -8,14 +8,17 @@ from typing import Any
 import torch
 
 from insitu.torch._operators.table import Result, reads
-from insitu.torch._tape import SYMBOLIC, Scalar, Value, working_type
+from insitu.torch._sizes import is_constant
+from insitu.torch._tape import SYMBOLIC, Indices, Scalar, Value, working_type
 
 Formula = Callable[..., Scalar]
+
+_INTEGER_OF_WIDTH = {torch.float32: torch.int32, torch.float64: torch.int64}
 
 
 def pointwise(names: str, formula: Formula) -> None:
     """An operator whose arguments are all operands of the formula."""
-    reads(names)(lambda out, *operands: out.map(formula, *operands))
+    reads(names)(lambda out, *operands: out.map_rounded(formula, *operands))
 
 
 def _with_prims(name: str) -> str:
@@ -31,7 +34,11 @@ def _formula(name: str) -> Formula:
 
 
 def _sign_bit(x: Scalar) -> Scalar:
-    return (x < 0) | (x.equals(0) & (1 / x < 0)) if x.is_float else x < 0
+    return (x.bits_as(_INTEGER_OF_WIDTH[x.dtype]) if x.is_float else x) < 0
+
+
+def _with_sign(size: Scalar, sign: Scalar) -> Scalar:
+    return _sign_bit(sign).select(-abs(size), abs(size))
 
 
 def _nonzero(divisor: Scalar) -> Scalar:
@@ -49,19 +56,23 @@ def _floor_quotient(a: Scalar, b: Scalar) -> Scalar:
     quotient = (a - rest) / b
     quotient = (~rest.equals(0) & ((b < 0) ^ (rest < 0))).select(quotient - 1, quotient)
     whole = quotient.unary("floor")
-    return b.equals(0).select(a / b, (quotient - whole > 0.5).select(whole + 1, whole))
+    whole = (quotient - whole > 0.5).select(whole + 1, whole)
+    return b.equals(0).select(a / b, quotient.equals(0).select(_with_sign(a.like(0), a / b), whole))
 
 
 def _hypot(a: Scalar, b: Scalar) -> Scalar:
-    large, small = abs(a).max(abs(b)), abs(a).min(abs(b))
-    ratio = large.equals(0).select(0, small / large)
+    """Scaled by a power of two, so that no square overflows and whole results are exact."""
+    x, y = a.to(torch.float64), b.to(torch.float64)
+    large = abs(x).max(abs(y))
+    scale = (large > 2.0**500).select(2.0**-600, (large < 2.0**-500).select(2.0**600, x.like(1)))
+    x, y = x * scale, y * scale
     is_infinite = abs(a).equals(math.inf) | abs(b).equals(math.inf)
-    return is_infinite.select(math.inf, large * (1 + ratio * ratio).unary("sqrt"))
+    return is_infinite.select(math.inf, (x * x + y * y).unary("sqrt") / scale).to(a.dtype)
 
 
 _PRIMITIVES = (
-    "floor ceil round trunc sqrt exp expm1 log log1p tanh erf sin cos tan asin acos atan sinh cosh "
-    "asinh acosh atanh"
+    "floor ceil round trunc sqrt exp expm1 log log1p log2 log10 tanh erf sin cos tan asin acos "
+    "atan sinh cosh asinh acosh atanh"
 )
 for _name in _PRIMITIVES.split():
     pointwise(f"{_name}.default prims.{_name}", _primitive(_name))
@@ -72,11 +83,8 @@ _FORMULAS: dict[str, Formula] = {
     "bitwise_not": operator.invert,
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / x.unary("sqrt"),
-    "log2": lambda x: x.unary("log") * (1 / math.log(2)),
-    "log10": lambda x: x.unary("log") * (1 / math.log(10)),
     "exp2": lambda x: x.like(2).binary("pow", x),
     "sign": lambda x: (x > 0).select(x.like(1), (x < 0).select(x.like(-1), 0)),
-    "mul": operator.mul,
     "maximum": Scalar.max,
     "minimum": Scalar.min,
     "fmax": lambda a, b: (a.is_nan() | (a < b)).select(b, a),
@@ -98,15 +106,20 @@ pointwise(
     "bitwise_right_shift __rshift__ prims.shift_right_arithmetic",
     lambda a, b: a.binary("shift_right", b),
 )
-pointwise("copysign", lambda a, b: _sign_bit(b).select(-abs(a), abs(a)))
+pointwise("copysign", _with_sign)
 pointwise("angle", lambda x: x.is_nan().select(x, (x < 0).select(x.like(math.pi), 0)))
 pointwise("relu", lambda x: x.max(0))
 pointwise("sigmoid", _formula("sigmoid"))
 pointwise("silu", _formula("silu"))
 pointwise("hardtanh", lambda x, low, high: x.max(low).min(high))
+pointwise("softshrink", lambda x, edge: (abs(x) <= edge).select(0, x - _with_sign(edge, x)))
 pointwise("hardsigmoid", lambda x: (x + 3).max(0).min(6) / 6)
 pointwise("hardswish", lambda x: x * (x + 3).max(0).min(6) / 6)
-pointwise("leaky_relu _prelu_kernel", lambda x, slope: (x > 0).select(x, x * slope))
+
+
+@reads("leaky_relu _prelu_kernel")
+def leaky_relu(out: Result, x: Value, slope: Any) -> Value:
+    return out.map(lambda v, factor: (v > 0).select(v, v * factor), x, slope)
 
 
 @reads("gelu")
@@ -121,8 +134,8 @@ def _is_number(argument: Any) -> bool:
 def _scaled(names: str, combine: Formula) -> None:
     def read(out: Result, a: Any, b: Any, alpha: Any) -> Value:
         if _is_number(alpha) and alpha == 1:
-            return out.map(combine, a, b)
-        return out.map(lambda x, y, factor: combine(x, y * factor), a, b, alpha)
+            return out.map_rounded(combine, a, b)
+        return out.map_rounded(lambda x, y, factor: combine(x, y * factor), a, b, alpha)
 
     reads(names)(read)
 
@@ -131,20 +144,44 @@ _scaled("add", operator.add)
 _scaled("sub", operator.sub)
 
 
-def _quotient(names: str, formula: Formula) -> Callable[..., Value]:
+def _is_single(operand: Any) -> bool:
+    return not isinstance(operand, Value) or all(is_constant(size, 1) for size in operand.shape)
+
+
+def _map_scaled(out: Result, formula: Formula, a: Any, b: Any) -> Value:
+    """For products and quotients, of which eager mode rounds all but a single factor to a half."""
+    if not _is_single(b):
+        return out.map_rounded(formula, a, b)
+    return out.map(lambda x, y: formula(x.to(out.dtype).widen(), y), a, b)
+
+
+@reads(_with_prims("mul"))
+def multiply(out: Result, a: Any, b: Any) -> Value:
+    return _map_scaled(out, operator.mul, a, b)
+
+
+def _quotient(
+    names: str, formula: Formula, apply: Callable[..., Value] = _map_scaled
+) -> Callable[..., Value]:
     def read(out: Result, a: Any, b: Any) -> Value:
         is_safe = _is_number(b) and b != 0
-        return out.map(lambda x, y: formula(x, y if is_safe else _nonzero(y)), a, b)
+        return apply(out, lambda x, y: formula(x, y if is_safe else _nonzero(y)), a, b)
 
     return reads(names)(read)
 
 
-_quotient(_with_prims("fmod"), lambda a, b: a.binary("rem", b))
-_quotient(_with_prims("remainder"), lambda a, b: a.formula("floor_mod", b))
+def _truncated_quotient(out: Result, a: Any, b: Any) -> Value:
+    """Eager mode rounds the quotient of two halves before it truncates it."""
+    dtype = working_type(out.dtype) if _is_single(b) else out.dtype
+    return _quotient("", lambda x, y: _primitive("trunc")((x / y).to(dtype).widen()))(out, a, b)
+
+
+_quotient(_with_prims("fmod"), lambda a, b: a.binary("rem", b), Result.map_rounded)
+_quotient(_with_prims("remainder"), lambda a, b: a.formula("floor_mod", b), Result.map_rounded)
 _BY_ROUNDING = {
     None: _quotient("true_divide", operator.truediv),
     "floor": _quotient("floor_divide", _floor_quotient),
-    "trunc": _quotient("", lambda a, b: _primitive("trunc")(a / b)),
+    "trunc": _truncated_quotient,
 }
 
 
@@ -169,7 +206,23 @@ def power(out: Result, base: Any, exponent: Any) -> Value:
         return out.map(root if exponent > 0 else lambda x: 1 / root(x), base)
     if _is_number(exponent) and exponent in (-1, -2) and out.dtype.is_floating_point:
         return out.map(lambda x: 1 / _whole_power(x, int(-exponent)), base)
-    return out.map(lambda x, y: x.binary("pow", y), base, exponent)
+    return out.map_rounded(lambda x, y: x.binary("pow", y), base, exponent)
+
+
+@reads("ldexp.Tensor")
+def times_power_of_two(out: Result, x: Value, exponent: Value) -> Any:
+    if not x.dtype.is_floating_point or exponent.dtype.is_floating_point:
+        return NotImplemented
+
+    def element(i: Indices) -> Scalar:
+        """In three steps, since the power need not be finite even where the result is."""
+        left = out.element(exponent, i, torch.int32).max(-2100).min(2100)
+        y = out.element(x, i, out.dtype).to(torch.float64)
+        for step in (left / 3, left / 3, left - left / 3 * 2):
+            y = y * y.like(2).binary("pow", y.like(step))
+        return y
+
+    return out.compute(element)
 
 
 def _comparison(name: str, compare: Formula) -> None:

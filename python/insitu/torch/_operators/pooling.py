@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
 from torch._prims_common import suggest_memory_format
 
+from insitu.torch._errors import UnsupportedError
 from insitu.torch._operators.network import for_each_side
 from insitu.torch._operators.table import Result, decomposes, reads
 from insitu.torch._sizes import Shape
@@ -105,13 +105,19 @@ def _add_bins(count: int) -> None:
         return [maxima, lambda: _positions(out[1], x, maxima, longest, taps)]
 
 
-@decomposes("max_unpool2d")
-def max_unpool(x: Any, *others: Any) -> Any:
-    """PyTorch's decomposition forgets that eager mode keeps the channels last."""
-    y = decomposition_table[torch.ops.aten.max_unpool2d.default](x, *others)
-    return y.contiguous(memory_format=suggest_memory_format(x))
+def _add_unpooling(count: int) -> None:
+    @decomposes(f"max_unpool{count}d")
+    def max_unpool(x: Any, positions: Any, size: Sequence[Any], *_: Any) -> Any:
+        if x.shape != positions.shape or x.dim() - count not in (1, 2) or len(size) != count:
+            raise UnsupportedError("max_unpool of tensors whose shapes do not suit each other")
+        planes = x.new_zeros([*x.shape[:-count], math.prod(size)])
+        y = planes.scatter(-1, positions.flatten(-count), x.flatten(-count)).unflatten(-1, size)
+        # Eager mode keeps the channels last, but only in two dimensions.
+        return y.contiguous(memory_format=suggest_memory_format(x)) if count == 2 else y
 
 
 for _count in (1, 2, 3):
     _add_windows(_count)
     _add_bins(_count)
+for _count in (2, 3):
+    _add_unpooling(_count)

@@ -1,13 +1,14 @@
 """Operators that read an image between its pixels."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import floordiv
 from typing import Any
 
 import torch
+from torch._decomp.decompositions import upsample_compute_output_size
 
-from insitu.torch._operators.table import Result, reads
+from insitu.torch._operators.table import Result, decomposes, reads
 from insitu.torch._sizes import all_same
 from insitu.torch._tape import Indices, Scalar, Value, working_type
 
@@ -19,6 +20,48 @@ def grid_sample(
     linear, nearest, cubic = 1, 0, 2  # As src/ops/resize.h numbers them.
     mode = (linear, nearest, cubic)[interpolation]
     return out.operator("grid_sample", x, grid, mode, outside, align_corners)
+
+
+def _whole_factors(name: str, x: Any, size: Sequence[Any]) -> tuple[int, ...]:
+    """Where an axis grows by one of these, eager mode ignores the scale that it was given."""
+    if "linear" in name:
+        return (1,)
+    if not name.startswith("upsample_nearest") or x.dim() == 3:
+        return ()
+    # Only one of its kernels for the nearest pixel does so, and these are the inputs that it takes.
+    layout = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
+    is_small = x.dim() == 4 and sum(size) <= 128
+    return (1, 2) if is_small or (x.is_contiguous(memory_format=layout) and x.shape[1] > 3) else ()
+
+
+def _resizing(name: str, rank: int) -> None:
+    operator = getattr(torch.ops.aten, name).default
+
+    @decomposes(f"{name}.vec")
+    def by_factors(x: Any, size: Any, *others: Any) -> Any:
+        *corners, scales = others
+        size = upsample_compute_output_size(x.shape, size, scales)
+        return operator(x, size, *corners, *(scales or [None] * rank))
+
+    @decomposes(f"{name}.default")
+    def without_ignored_scales(x: Any, size: Any, *others: Any) -> Any:
+        corners, scales = others[:-rank], others[-rank:]
+        ignored = [
+            scale is not None
+            and scale % 1 != 0
+            and any(new == old * k and k in _whole_factors(name, x, size) for k in (1, 2))
+            for old, new, scale in zip(x.shape[2:], size, scales, strict=True)
+        ]
+        if not any(ignored):
+            return NotImplemented
+        return operator(
+            x, size, *corners, *(None if ignored[d] else scales[d] for d in range(rank))
+        )
+
+
+for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
+    for _name in (f"upsample_{_linear}", "upsample_nearest", "_upsample_nearest_exact"):
+        _resizing(f"{_name}{_rank}d", _rank)
 
 
 def _nearest(name: str, shift: float) -> None:

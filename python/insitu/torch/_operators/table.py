@@ -93,3 +93,7 @@ class Result:
         """The operands broadcast, and by default take the result's type, or float32 for a half."""
         dtype = dtype or working_type(self.dtype)
         return self.compute(lambda i: formula(*(self.element(x, i, dtype) for x in operands)))
+
+    def map_rounded(self, formula: Callable[..., Scalar], *operands: Any) -> Value:
+        """As `map`, but a half's operands are rounded to it first, as eager mode promotes them."""
+        return self.map(lambda *xs: formula(*map(Scalar.widen, xs)), *operands, dtype=self.dtype)
