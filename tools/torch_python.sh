@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
 # Runs Python with these arguments, in an environment of its own that has PyTorch.
+# That is the oldest supported PyTorch, unless TORCH names another, as in TORCH=2.16.
 set -euo pipefail
 requirements=$(dirname "$0")/../requirements
-environment=${XDG_CACHE_HOME:-$HOME/.cache}/insitu/torch
+version=${TORCH:-2.13}
+environment=${XDG_CACHE_HOME:-$HOME/.cache}/insitu/torch${TORCH:+-$TORCH}
 python=$environment/bin/python
 
 has() {
@@ -10,18 +12,23 @@ has() {
     "$@" 2>/dev/null
 }
 
-if ! has onnx torchvision transformers; then
-  echo "Installing PyTorch into $environment" >&2
+# conda-forge's build is for CPUs only, and far smaller, but comes out later than PyPI's.
+install_from_conda() {
+  command -v micromamba >/dev/null && micromamba create -y -q -p "$environment" -c conda-forge \
+    "python=$(python3 -c "import sys; print(*sys.version_info[:2], sep='.')")" \
+    "pytorch-cpu=$version" torchvision transformers=5.17 onnx
+}
+
+install_from_pypi() {
   rm -rf "$environment"
-  if command -v micromamba >/dev/null; then
-    # This build is for CPUs only, and far smaller.
-    version=$(python3 -c "import sys; print(*sys.version_info[:2], sep='.')")
-    micromamba create -y -q -p "$environment" -c conda-forge \
-      "python=$version" pytorch-cpu=2.13 torchvision transformers=5.17 onnx >&2
-  else
-    python3 -m venv "$environment"
-    "$python" -m pip install --quiet -r "$requirements/export.txt" >&2
-  fi
+  python3 -m venv "$environment"
+  "$python" -m pip install --quiet "torch==$version.*" -r "$requirements/export.txt"
+}
+
+if ! has onnx torchvision transformers; then
+  echo "Installing PyTorch $version into $environment" >&2
+  rm -rf "$environment"
+  install_from_conda >&2 || install_from_pypi >&2
 fi
 has expecttest ml_dtypes pytest || "$python" -m pip install --quiet -r "$requirements/torch.txt" >&2
 exec "$python" "$@"
