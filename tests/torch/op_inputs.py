@@ -27,7 +27,7 @@ _TO_INTEGERS = {"byte", "char", "short", "int", "long"}
 _TRUSTS_INDICES = {"linalg.ldl_solve"}
 
 
-def is_elementwise(entry):
+def _is_elementwise(entry):
     return isinstance(entry, UnaryUfuncInfo | BinaryUfuncInfo)
 
 
@@ -62,7 +62,7 @@ def reference(entry, dtype, most):
 
 def extreme(entry, dtype, most):
     """Each extreme value with each other, with Python's numbers, and with tensors of other types."""
-    if not is_elementwise(entry) or (entry.name in _TO_INTEGERS and dtype.is_floating_point):
+    if not _is_elementwise(entry) or (entry.name in _TO_INTEGERS and dtype.is_floating_point):
         return []
     if "polynomial" in entry.name:  # Eager mode takes a step for each degree.
         return []
@@ -83,7 +83,7 @@ def extreme(entry, dtype, most):
 
 def spiked(entry, dtype, most):
     """Ordinary calls, with a NaN, an infinity or a zero in some elements of the first operand."""
-    if is_elementwise(entry):
+    if _is_elementwise(entry):
         return []
     calls = []
     spikes = itertools.cycle([[math.nan], [math.inf], [-0.0, 0.0, -math.inf], [-math.nan, 1e30]])
@@ -101,7 +101,7 @@ def erroneous(entry, dtype, most):
     calls = []
     if entry.error_inputs_func is not None:
         calls = _calls(lambda: (each.sample_input for each in entry.error_inputs("cpu")))
-    if is_elementwise(entry) or entry.name in _TRUSTS_INDICES:
+    if _is_elementwise(entry) or entry.name in _TRUSTS_INDICES:
         return _spread(calls, most)
     damaged = []
     for call in ordinary(entry, dtype, None):

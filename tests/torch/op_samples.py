@@ -7,6 +7,7 @@ An entry's calls are compiled many to a graph, since a compile costs far more th
 
 import argparse
 import collections
+import functools
 import gc
 import sys
 import warnings
@@ -15,19 +16,15 @@ from typing import NamedTuple
 
 import op_inputs
 import torch
-from op_inputs import ENTRIES, copied, is_elementwise, tensors_in
+from op_inputs import ENTRIES, copied, tensors_in
+from op_results import Standard, significant_strides
 from support import Wrapped
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_map_only
 
 import insitu.torch
 
 CALLS_IN_A_GRAPH = 64
 FAULTS = ("wrong", "failed", "accepted")
-# The elements of their results are unspecified.
-UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}  # fmt: skip
-# Of two zeros, eager mode takes one in its vector loop and the other in the loop's tail.
-ANY_ZERO = {"max", "min", "maximum", "minimum", "fmax", "fmin", "clamp_min", "clamp_max", "nn.functional.relu", "nn.functional.relu6", "nn.functional.hardtanh"}  # fmt: skip
-TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 2**-10, torch.bfloat16: 2**-7}  # fmt: skip
 
 
 class Sweep(NamedTuple):
@@ -49,51 +46,14 @@ SWEEPS = {
 }
 
 
-def significant_strides(x):
-    return [s for n, s in zip(x.shape, x.stride(), strict=True) if n > 1 and x.numel() > 0]
-
-
-def compare_values(entry, have, want, exact, tolerance):
-    """An element is right if it is near eager mode's, or else near the `exact` one of float64."""
-    a, b = have.double(), want.double()
-    finite = b[b.isfinite()].abs()
-    # A sum's error follows its terms, which are about as large as the largest result.
-    is_sum = not is_elementwise(entry) and tolerance > TOLERANCES[torch.float32]
-    floor = 2 * tolerance * max([1, *finite.topk(min(1, len(finite)))[0].tolist()]) if is_sum else min(tolerance, 1e-4)  # fmt: skip
-    right = torch.isclose(a, b, tolerance, floor, equal_nan=True)
-    if not right.all() and (best := exact()) is not None and best.shape == a.shape:
-        # Where an elementwise operator rounds is part of its meaning, but a NaN of fmod's is not.
-        may_differ = b.isnan() if is_elementwise(entry) else True
-        right |= may_differ & torch.isclose(a, best.to(want.dtype).double(), tolerance, floor, True)
-    if is_elementwise(entry) and entry.name not in ANY_ZERO:
-        right &= (a != 0) | (b != 0) | (a.signbit() == b.signbit())
-    return right
-
-
-def compare(entry, have, want, exact=lambda: None, least_tolerance=0):
-    for k, (a, b) in enumerate(zip(tree_leaves(have), tree_leaves(want), strict=True)):
-        if not torch.is_tensor(b):
-            assert repr(a) == repr(b), f"{a} is not {b}"
-            continue
-        assert (a.shape, a.dtype) == (b.shape, b.dtype), f"{a.dtype}{list(a.shape)} is not {b.dtype}{list(b.shape)}"  # fmt: skip
-        if entry.name in UNINITIALISED or (b.layout == torch.strided and a.equal(b) and not is_elementwise(entry)):  # fmt: skip
-            continue
-        if b.dtype not in TOLERANCES:
-            right = a == b
-        else:
-            tolerance = max(TOLERANCES[b.dtype], least_tolerance)
-            right = compare_values(entry, a, b, lambda k=k: (exact() or {}).get(k), tolerance)
-        at = (~right).flatten().nonzero().flatten()[:6]
-        assert right.all(), f"{a.flatten()[at].tolist()} is not {b.flatten()[at].tolist()} at {at.tolist()}"  # fmt: skip
-
-
 def in_float64(operator, call):
-    """The leaves of the result by position, or None if eager mode has no such operator."""
-    args, kwargs = tree_map_only(
-        torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, copied([call])[0]
-    )
-    result = attempt(operator, (args, kwargs))
-    return None if isinstance(result, Exception) else dict(enumerate(tree_leaves(result)))
+    """None if eager mode has no such operator."""
+
+    def widened(x):
+        return x.double() if x.is_floating_point() else x
+
+    result = attempt(operator, tree_map_only(torch.Tensor, widened, copied([call])[0]))
+    return None if isinstance(result, Exception) else result
 
 
 def attempt(operator, call):
@@ -122,7 +82,7 @@ class Compiled:
         return getattr(result, "inner_exception", result)
 
 
-def judge_values(entry, calls, dynamic, least_tolerance):
+def judge_values(entry, calls, dynamic, standard):
     operator = entry.get_op()
     theirs = copied(calls)
     results = [attempt(operator, call) for call in theirs]
@@ -142,12 +102,11 @@ def judge_values(entry, calls, dynamic, least_tolerance):
             return "untraced", "it gives no graph"
         for k, have, call in zip(batch, haves, ours, strict=True):
             try:
-                compare(entry, have, results[k], lambda k=k: in_float64(operator, calls[k]), least_tolerance)  # fmt: skip
-                compare(entry, tensors_in(call), tensors_in(theirs[k]))
+                standard.check(have, results[k], functools.partial(in_float64, operator, calls[k]))
+                standard.check(tensors_in(call), tensors_in(theirs[k]))
             except (AssertionError, ValueError) as error:
                 return "wrong", f"call {k}: {error}"
-            strides = ([*map(significant_strides, tensors_in(x))] for x in (have, results[k]))
-            if next(strides) != next(strides):
+            if significant_strides(have) != significant_strides(results[k]):
                 verdict = "other strides", f"call {k}"
     return verdict
 
@@ -200,7 +159,7 @@ def judge_exported(entry, call):
         if isinstance(want := attempt(run, (tensors, {})), Exception):
             return "accepted", f"at {where}: {want}"
         try:
-            compare(entry, [*map(torch.from_numpy, have.values())], want)
+            Standard(entry.name).check([*map(torch.from_numpy, have.values())], want)
         except (AssertionError, ValueError) as error:
             return "wrong", f"at {where}: {error}"
         served[size] += 1
@@ -220,9 +179,9 @@ def judge(name, sweep="float32", most=None, dynamic=False):
         verdicts = [judge_exported(entry, call) for call in calls] or [("absent", "")]
         return max(verdicts, key=lambda each: (each[0] in FAULTS, each[0] == "passed"))
     with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
-        # A float32 result may have been worked out from narrower ones.
         narrowest = torch.bfloat16 if autocast else dtype
-        return judge_values(entry, calls, dynamic, TOLERANCES.get(narrowest, 0))
+        standard = Standard(entry.name, narrowest, is_exacting=make_calls is op_inputs.extreme)
+        return judge_values(entry, calls, dynamic, standard)
 
 
 def main():

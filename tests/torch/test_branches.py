@@ -101,6 +101,14 @@ def test_a_write_to_a_result_that_may_be_the_operand_is_left_to_eager_mode():
         assert_as_in_eager_mode(torch.compile(function, backend="insitu"), function)
 
 
+def test_a_rank_that_the_branch_decides_is_left_to_eager_mode():
+    def function(flag, x):
+        return torch.cond(flag, lambda a: a[:1] * 2, lambda a: a * 3, (x,)).squeeze(0) + 1
+
+    with pytest.warns(EagerWarning, match="squeeze"):
+        assert_as_in_eager_mode(torch.compile(function, backend="insitu"), function)
+
+
 def test_a_branch_that_cannot_be_compiled_keeps_its_writes():
     def function(flag, x):
         y = x + 1

@@ -10,6 +10,8 @@ import torch
 from support import assert_close, strictly
 from torch.nn import functional
 
+from insitu.torch import CallError
+
 # One or two for each way that an operator is read.
 ENTRIES = """
     addmm argmax as_strided_scatter bucketize cat cdist cummax div.floor_rounding gather index_put
@@ -48,7 +50,8 @@ def test_a_slice_of_each_sweep(sweep):
 def test_a_number_is_rounded_to_a_half_where_eager_mode_rounds_it(dtype):
     def with_numbers(x, wide, whole):
         return [x - 1.7, 1.7 - x, x + wide, x % 0.1, x.fmod(0.1), x * 1.7, wide * x, x / 1.7, x // 0.1,
-                x + whole, x * whole, x**1.7, x.atan2(wide), x.add(x, alpha=-0.999), x > 1.7]  # fmt: skip
+                x + whole, x * whole, x**1.7, x.atan2(wide), x.add(x, alpha=-0.999), x > 1.7,
+                x.xlogy(1.003), functional.softshrink(x, 1.7)]  # fmt: skip
 
     x = torch.tensor([1.7, 3, 30, -2049] * 16, dtype=dtype)
     arguments = x, torch.tensor(-1.7, dtype=torch.float64), torch.full([64], 2049)
@@ -108,6 +111,38 @@ def test_a_negative_index_is_an_error_where_it_is_in_eager_mode(function):
     for call in (function, fast):
         with pytest.raises((IndexError, RuntimeError)):
             call(x, torch.tensor([0, -1]))
+
+
+def test_index_fill_counts_from_the_end():
+    def fill(x, index):
+        return x.index_fill(1, index, 2.5), x.index_fill(0, index[0], x[0, 0])
+
+    arguments = torch.randn(3, 4), torch.tensor([-1, 1])
+    assert_close(strictly(fill)(*arguments), fill(*arguments))
+
+
+def test_the_padding_after_labels_is_no_label():
+    arguments = torch.randn(2, 4), torch.tensor([[3, -1, 2, 0], [1, 0, -1, -1]])
+    loss = functional.multilabel_margin_loss
+    assert_close(strictly(loss)(*arguments), loss(*arguments))
+
+
+BAD_DATA = {
+    "an index into empty slices": lambda x, i: x[:, :0].index_select(0, i),
+    "a sorter": lambda x, i: torch.searchsorted(x[0], x[1, :1], sorter=i),
+    "repeats": lambda x, i: x[0].repeat_interleave(i, output_size=6),
+    "a probability": lambda x, i: functional.binary_cross_entropy(i.float(), x[0]),
+    "the largest of nothing": lambda x, i: x[x > 9].max(),
+    "a mask with no source": lambda x, i: x.masked_scatter(x >= 0, x[:0]),
+}
+
+
+@pytest.mark.parametrize("function", BAD_DATA.values(), ids=BAD_DATA)
+def test_data_that_eager_mode_refuses(function):
+    for call in (function, strictly(function)):
+        with pytest.raises((IndexError, RuntimeError)) as raised:
+            call(torch.zeros(3, 2), torch.tensor([-1, 7]))
+    assert raised.type is CallError
 
 
 def test_resizing_by_a_factor_that_keeps_or_doubles_a_size():

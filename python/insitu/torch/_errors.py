@@ -21,5 +21,8 @@ class EagerWarning(UserWarning):
     __module__ = "insitu.torch"
 
 
-class DoubtfulAliasError(UnsupportedError):
-    """A result depends on whether two tensors share a storage, which only a call would tell."""
+class DoubtfulError(UnsupportedError):
+    """What follows depends on something that only a call would tell, so none of it can be compiled.
+
+    That is a rank, or whether two tensors share a storage.
+    """

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from insitu.torch._errors import DoubtfulAliasError, UnsupportedError
+from insitu.torch._errors import DoubtfulError, UnsupportedError
 from insitu.torch._ranges import Heed, SmallSizesEnv
 from insitu.torch._reader import Reader, tensors_in
-from insitu.torch._sizes import plain_stride
+from insitu.torch._sizes import Size, is_from_data, plain_stride
 
 # The shapes of these views depend on how sizes compare, with 1 or with the arguments.
 _COMPARES_SIZES = re.compile(
@@ -38,8 +38,7 @@ class ExportReader(Reader):
         is_view = bool(written) and not schema.is_mutable
         if is_view or len(written) > len(tensors) or not tensors:
             return False
-        sizes = [n for tensor in tensors for n in tensor.shape if isinstance(n, torch.SymInt)]
-        if not all(map(self.knows, tensors)) or any(n.node.hint is None for n in sizes):
+        if not all(self.knows(x) and not any(map(is_from_data, x.shape)) for x in tensors):
             return False
         for tensor in tensors:
             zeros = self.tape.full(tensor.shape, self.tape.scalar(0, tensor.dtype))
@@ -56,7 +55,12 @@ class ExportReader(Reader):
 
     def require_address(self, tensor: Any) -> None:
         if self._allows_small_sizes:
-            raise DoubtfulAliasError("strides, which eager mode chooses otherwise at a size of 1")
+            raise DoubtfulError("strides, which eager mode chooses otherwise at a size of 1")
+
+    def _assume_not_one(self, size: Size) -> None:
+        self.symbols.require(
+            (size != 1).node.expr, "the program was exported for no size of 1 here"
+        )
 
     def _foresee(self, function: Any, args: Any, kwargs: Any) -> tuple[Any, list[Any]]:
         with self._env.heeding(_heed_for(function, Heed.NONE)):

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import _disable_current_modes, _pop_mode_tempo
 from torch.utils._pytree import tree_leaves
 
 from insitu.torch._branches import read_branches
-from insitu.torch._errors import DoubtfulAliasError, UnsupportedError
+from insitu.torch._errors import DoubtfulError, UnsupportedError
 from insitu.torch._reader import NeedsAddresses, Reader
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
@@ -114,7 +114,7 @@ class GraphReader(torch.fx.Interpreter):
             if "storage_offset" in name:
                 reader.require_address(self.env[node.args[0]])
             result = self._read_node(node)
-        except (NeedsAddresses, DoubtfulAliasError):
+        except (NeedsAddresses, DoubtfulError):
             raise
         except UnsupportedError as error:
             reason = str(error) if name in str(error) else f"{error}, in {name}"

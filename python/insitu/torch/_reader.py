@@ -13,15 +13,16 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from insitu.torch._errors import UnsupportedError
+from insitu.torch._errors import DoubtfulError, UnsupportedError
 from insitu.torch._operators import Result, find_decomposition, find_operator
-from insitu.torch._sizes import Size, all_same, hint, is_empty, plain
+from insitu.torch._sizes import Size, all_same, hint, is_empty, is_from_data, plain
 from insitu.torch._storage import Layout, Storage
 from insitu.torch._symbols import Symbols
-from insitu.torch._tape import SYMBOLIC, Value, name_of
+from insitu.torch._tape import Value, name_of
 
 aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -211,6 +212,8 @@ class Reader(TorchDispatchMode):
         widens = function is aten.view.dtype and args[1].itemsize > args[0].element_size()
         if (widens or function._opname.startswith("as_strided")) and self._depth == 1:
             self.require_address(args[0])
+        if function._opname in ("squeeze", "squeeze_", "squeeze_copy"):
+            self._settle_squeeze(*_by_name(function, args, kwargs).values())
         # Autocast sees the parts of an operator only if it has no rule for the whole.
         autocasts = self.autocasts and not _has_autocast_rule(function)
         if own := find_decomposition(function):
@@ -231,6 +234,16 @@ class Reader(TorchDispatchMode):
         if torch.Tag.nondeterministic_seeded in function.tags:
             raise UnsupportedError(f"{function}, which draws from PyTorch's generator")
         return self._view_or_decompose(function, args, kwargs)
+
+    def _settle_squeeze(self, x: Any, dims: Any = None, *_: Any) -> None:
+        """PyTorch takes a size that data decides not to be 1, though the rank depends on it."""
+        dims = range(x.dim()) if dims is None else [dims] if isinstance(dims, int) else dims
+        for size in (plain(x.shape[d]) for d in dims if x.dim() > 0):
+            if is_from_data(size) and not statically_known_true(size != 1):
+                self._assume_not_one(size)
+
+    def _assume_not_one(self, size: Size) -> None:
+        raise DoubtfulError("squeeze of a size that data decides")
 
     def _foresee(self, function: Any, args: Any, kwargs: Any) -> tuple[Any, list[Any]]:
         """The operator's fake result, and the tensors in it."""
@@ -344,8 +357,7 @@ class Reader(TorchDispatchMode):
             parts = decomposition(*args, **kwargs)
         if parts is NotImplemented:
             raise UnsupportedError(str(function))
-        if not tensors or any(isinstance(n, SYMBOLIC) and n.node.hint is None
-                              for tensor in tensors for n in tensor.shape):  # fmt: skip
+        if not tensors or any(is_from_data(n) for tensor in tensors for n in tensor.shape):
             return parts
         # The operator's own results have eager mode's strides, and alias nothing.
         pairs = zip(tree_leaves(result), tree_leaves(parts), strict=True)

@@ -63,6 +63,10 @@ def is_constant(size: Size, value: int) -> bool:
     return isinstance(size, int) and size == value
 
 
+def is_from_data(size: Size) -> bool:
+    return isinstance(size, torch.SymInt) and size.node.hint is None
+
+
 def is_empty(shape: Shape) -> bool:
     return any(is_constant(size, 0) for size in shape)
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from insitu.torch._errors import DoubtfulAliasError, UnsupportedError
+from insitu.torch._errors import DoubtfulError, UnsupportedError
 from insitu.torch._sizes import (
     Shape,
     Size,
@@ -190,7 +190,7 @@ class Storage:
 
     def require_certain(self) -> None:
         if self._is_in_doubt:
-            raise DoubtfulAliasError("a write to a tensor that is a view in only some calls")
+            raise DoubtfulError("a write to a tensor that is a view in only some calls")
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self._layout, self._value())

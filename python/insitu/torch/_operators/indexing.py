@@ -36,6 +36,15 @@ def embedding(out: Result, table: Value, ids: Value, *_: Any) -> Value:
     return out.compute(lambda i: out.tape.look_up([ids[i[:-1]]], rows, lambda k: table[k + i[-1:]]))
 
 
+@decomposes("index_select")
+def select_nothing(x: Any, dim: int, index: Any) -> Any:
+    """Eager mode tests the index even where each slice is empty, so that no lookup would."""
+    if is_empty(x.shape):
+        is_inside = (index >= 0) & (index < x.shape[dim])
+        torch._assert_async(is_inside.all(), "an index is out of range")
+    return NotImplemented
+
+
 @reads("index_select")
 def index_select(out: Result, x: Value, dim: int, index: Value) -> Value:
     x, index = _vector(x), _vector(index)
@@ -124,6 +133,12 @@ def index_add(out: Result, x: Value, dim: int, index: Value, source: Value, alph
     if not isinstance(alpha, int | float) or alpha != 1:
         source = source.map(lambda v: (v.widen() * v.like(alpha)).to(v.dtype))
     return _write_slices(x, dim, index, source, adds=True)
+
+
+@reads("index_fill")
+def index_fill(out: Result, x: Value, dim: int, index: Value, fill: Any) -> Value:
+    x, fill = _vector(x), out.tape.full([], out.element(fill, [], x.dtype))
+    return _put(_Selection(x, [*[None] * (dim % x.rank), _vector(index)]), fill, accumulate=False)
 
 
 class _Selection:

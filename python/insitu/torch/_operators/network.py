@@ -89,6 +89,30 @@ def dropout_when_off(x: Any, _: float, training: bool | None) -> Any:
     return x.clone(), torch.ones_like(x, dtype=torch.bool)
 
 
+@decomposes("binary_cross_entropy")
+def entropy_of_probabilities(x: Any, target: Any, *_: Any) -> Any:
+    """PyTorch's decomposition leaves out this test of eager mode's."""
+    for each in (x, target):
+        torch._assert_async(((each >= 0) & (each <= 1)).all(), "a probability is outside [0, 1]")
+    return NotImplemented
+
+
+@decomposes("multilabel_margin_loss_forward")
+def multilabel_margin_loss(x: Any, labels: Any, reduction: int) -> Any:
+    """PyTorch's decomposition counts the padding after a row's labels as further labels of 0."""
+    if x.shape != labels.shape or x.dim() not in (1, 2) or x.numel() == 0:
+        return NotImplemented
+    count, scores = x.shape[-1], x.to(working_type(x.dtype))
+    torch._assert_async(((labels >= -1) & (labels < count)).all(), "a label is out of range")
+    is_label = (labels < 0).cumsum(-1) == 0
+    is_named = (is_label[..., None] & (labels[..., None] == torch.arange(count))).any(-2)
+    margins = 1 - scores.gather(-1, labels.clamp(min=0))[..., None] + scores[..., None, :]
+    is_counted = is_label[..., None] & ~is_named[..., None, :] & (margins > 0)
+    losses = torch.where(is_counted, margins, 0).sum((-2, -1)) / count
+    reduced = (torch.clone, torch.mean, torch.sum)[reduction](losses)
+    return reduced.to(x.dtype), is_named.to(x.dtype)
+
+
 @reads("convolution _convolution")
 def convolution(
     out: Result,

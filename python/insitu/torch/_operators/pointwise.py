@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from insitu.torch._operators.table import Result, reads
+from insitu.torch._errors import UnsupportedError
+from insitu.torch._operators.table import Result, decomposes, reads
 from insitu.torch._sizes import is_constant
 from insitu.torch._tape import SYMBOLIC, Indices, Scalar, Value, working_type
 
@@ -112,7 +113,6 @@ pointwise("relu", lambda x: x.max(0))
 pointwise("sigmoid", _formula("sigmoid"))
 pointwise("silu", _formula("silu"))
 pointwise("hardtanh", lambda x, low, high: x.max(low).min(high))
-pointwise("softshrink", lambda x, edge: (abs(x) <= edge).select(0, x - _with_sign(edge, x)))
 pointwise("hardsigmoid", lambda x: (x + 3).max(0).min(6) / 6)
 pointwise("hardswish", lambda x: x * (x + 3).max(0).min(6) / 6)
 
@@ -120,6 +120,11 @@ pointwise("hardswish", lambda x: x * (x + 3).max(0).min(6) / 6)
 @reads("leaky_relu _prelu_kernel")
 def leaky_relu(out: Result, x: Value, slope: Any) -> Value:
     return out.map(lambda v, factor: (v > 0).select(v, v * factor), x, slope)
+
+
+@reads("softshrink")
+def soft_shrink(out: Result, x: Value, edge: Any) -> Value:
+    return out.map(lambda v, e: (abs(v) <= e).select(0, v - _with_sign(e, v)), x, edge)
 
 
 @reads("gelu")
@@ -199,6 +204,8 @@ def _whole_power(x: Scalar, exponent: int) -> Scalar:
 
 @reads("pow prims.pow")
 def power(out: Result, base: Any, exponent: Any) -> Value:
+    if isinstance(exponent, int) and exponent < 0 and not out.dtype.is_floating_point:
+        raise UnsupportedError("a negative power of integers")
     if _is_number(exponent) and exponent in range(9):
         return out.map(lambda x: _whole_power(x, int(exponent)), base)
     if _is_number(exponent) and exponent in (0.5, -0.5):
@@ -207,6 +214,26 @@ def power(out: Result, base: Any, exponent: Any) -> Value:
     if _is_number(exponent) and exponent in (-1, -2) and out.dtype.is_floating_point:
         return out.map(lambda x: 1 / _whole_power(x, int(-exponent)), base)
     return out.map_rounded(lambda x, y: x.binary("pow", y), base, exponent)
+
+
+def _promoting(name: str) -> None:
+    """PyTorch's decomposition widens both operands at once, where eager mode first rounds them."""
+
+    @decomposes(name)
+    def decompose(*operands: Any) -> Any:
+        dtype = torch.result_type(*operands)
+        if dtype == working_type(dtype) or all(
+            getattr(x, "dtype", None) == dtype for x in operands
+        ):
+            return NotImplemented
+        rounded = [
+            x.to(dtype) if torch.is_tensor(x) else torch.full([], x, dtype=dtype) for x in operands
+        ]
+        return getattr(torch.ops.aten, name)(*rounded)
+
+
+for _name in ("xlogy", "special_xlog1py", "logaddexp", "logaddexp2"):
+    _promoting(_name)
 
 
 @reads("ldexp.Tensor")

@@ -23,7 +23,17 @@ def _kept_shape(x: Value, axes: Sequence[int], keeps: bool) -> list[Any]:
     return [1 if d in axes else n for d, n in enumerate(x.shape) if keeps or d not in axes]
 
 
+def _require_elements(x: Value, axes: Sequence[int]) -> None:
+    """PyTorch takes a size that it does not know to be more than 0."""
+    for size in (x.shape[d] for d in axes if not isinstance(x.shape[d], int)):
+        x.tape.call(
+            "require_at_most", 1, size, "an empty tensor has no largest or smallest element"
+        )
+
+
 def _reduced(out: Result, x: Value, axes: Sequence[int], *call: str, dtype: DType = None) -> Value:
+    if call[-1] in ("max", "min") and dtype != torch.bool:
+        _require_elements(x, axes)
     x = x.to(dtype or out.dtype)
     keeps = len(out.shape) == x.rank
     return out.tape.operator(x.dtype, _kept_shape(x, axes, keeps), *call, x, [axes, keeps])
@@ -68,6 +78,7 @@ def _position(out: Result, reducer: str, x: Value, dim: int | None) -> Value:
     if dim is None or x.rank == 0:
         x, dim = x.reshape([math.prod(x.shape)]), 0
     axes, keeps = _axes(x, dim), len(out.shape) == x.rank
+    _require_elements(x, axes)
     shape = _kept_shape(x, axes, keeps)
     return out.tape.operator(torch.int64, shape, "arg_extreme", reducer, x, dim, keeps)
 
