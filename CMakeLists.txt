@@ -44,7 +44,7 @@ set_source_files_properties(src/runtime/sort_keys.cpp src/runtime/suppress_boxes
   src/runtime/top_k.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
 # This one reads every weight, so it needs vectors.
-set_source_files_properties(src/transform/cpu/flush_weights.cpp PROPERTIES
+set_source_files_properties(src/transform/cpu/scale_weights.cpp PROPERTIES
                             COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 # A compile spends much of its time in these.

@@ -243,8 +243,8 @@ class Walker {
     if (schedule == nullptr) return false;
     auto [entry, fresh] = scheduled_.try_emplace(schedule);
     if (fresh)
-      entry->second = to_string(without_accumulators(schedule->kernel, kernel.locals.size()));
-    return entry->second == to_string(kernel);
+      entry->second = identity_of(without_accumulators(schedule->kernel, kernel.locals.size()));
+    return entry->second == identity_of(kernel);
   }
 
   void use_scratch(ValueId result, const KernelPlan& planned) {
@@ -351,7 +351,7 @@ class Walker {
   }
 
   const Plan& plan_;
-  std::map<const tile::Schedule*, std::string> scheduled_;  ///< The kernel that each computes.
+  std::map<const tile::Schedule*, Identity> scheduled_;  ///< The kernel that each computes.
   const Graph& graph_;
   SizeFacts facts_;
   IdVector<ValueId, ValueState> values_;

@@ -50,7 +50,7 @@ tile::Schedule proved_plain_schedule(const Graph& graph, const Kernel& kernel,
 Schedules schedule_kernels(const Graph& graph, const Target& target) {
   Schedules schedules(graph.values.size());
   std::vector<Nodes> groups =
-      group_kernels<std::string>(graph, [](const Node& node) { return to_string(*node.kernel()); });
+      group_kernels<Identity>(graph, [](const Node& node) { return identity_of(*node.kernel()); });
   in_parallel(groups.size(), kKernelsForThread, [&](size_t i) {
     share(choose_schedule(*groups[i][0]->kernel(), target, typical_sizes(graph)), groups[i],
           schedules);

@@ -24,7 +24,7 @@ std::string variant_key(const ImportOptions& options) {
     key += fmt::format("{}{}:{}{}:{}", kind, name.size(), name, value.size(), value);
   };
   for (const auto& [name, extent] : options.dims) add('d', name, std::to_string(extent));
-  for (const auto& [name, value] : options.assumed) add('a', name, std::to_string(value));
+  for (const auto& [what, value] : options.assumed) add('a', what.bytes, std::to_string(value));
   for (const auto& [name, sizes] : options.input_dims) {
     for (const std::string& size : sizes) add('n', name, size);
   }
@@ -73,7 +73,8 @@ std::optional<ImportOptions> with_sizes_apart(ImportOptions options,
       // An empty name keeps the one that the model declares.
       std::vector<std::string>& names = options.input_dims[input.name];
       names.resize(input.shape.size());
-      const std::string own = own_size_name(input.name, axis);
+      std::string own = own_size_name(input.name, axis);
+      while (!first_extents.try_emplace(own, extent).second) own += '\'';
       changed = std::exchange(names[axis], own) != own || changed;
       if (options.max_dims.contains(name)) options.max_dims[own] = options.max_dims.at(name);
     }
@@ -126,7 +127,7 @@ void Assumptions::forget_after(size_t last, ImportOptions& options) const {
     Indices sizes;
     collect_sizes(each.requirement.left, sizes);
     if (std::ranges::any_of(sizes, is_later))
-      options.assumed.erase(to_string(each.requirement.left));
+      options.assumed.erase(identity_of(each.requirement.left));
   }
 }
 
@@ -138,14 +139,14 @@ std::optional<ImportOptions> Assumptions::revise(ImportOptions options,
   std::ranges::sort(sizes, {}, [&](const Index& size) { return position(size); });
   std::erase_if(sizes, [&](const Index& size) {
     return symbols_[position(size)].origin == Symbol::Origin::Trip ||
-           options.assumed.contains(size.name()) || std::ranges::count(growing_, size) > 0;
+           options.assumed.contains(identity_of(size)) || std::ranges::count(growing_, size) > 0;
   });
   if (sizes.empty()) return {};
   if (assumption->requirement.message == kOtherBranch) {
     const Index& condition = assumption->requirement.left;
-    if (options.assumed.contains(to_string(condition))) return {};
+    if (options.assumed.contains(identity_of(condition))) return {};
     forget_after(position(sizes.back()), options);
-    options.assumed[to_string(condition)] = value_in(broken, condition);
+    options.assumed[identity_of(condition)] = value_in(broken, condition);
     return options;
   }
   const auto is_ordinary = [&](const Index& size) { return value_in(broken, size) > 1; };
@@ -155,7 +156,7 @@ std::optional<ImportOptions> Assumptions::revise(ImportOptions options,
     if (symbols_[position(size)].origin == Symbol::Origin::Input) {
       options.dims[size.name()] = value_in(broken, size);
     } else if (size == sizes[0]) {
-      options.assumed[size.name()] = value_in(broken, size);
+      options.assumed[identity_of(size)] = value_in(broken, size);
     }
   }
   return options;

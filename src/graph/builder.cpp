@@ -120,7 +120,9 @@ struct Builder::State {
 
   Index add_symbol(std::string_view stem, Symbol symbol) {
     std::optional<int64_t> at_most = symbol.bound ? symbol.bound->as_constant() : std::nullopt;
-    symbol.size = Index::size(fmt::format("{}#{}", stem, symbols.size()), at_most);
+    std::string name = fmt::format("{}#{}", stem, symbols.size());
+    while (input_sizes.contains(name)) name += '\'';
+    symbol.size = Index::size(name, at_most);
     symbol.typical = std::min(symbol.typical, at_most.value_or(symbol.typical));
     symbols.push_back(symbol);
     return symbol.size;
@@ -187,7 +189,9 @@ Index Builder::input_size(const std::string& name) {
     return fixed->second;
   }
   for (const Symbol& symbol : state_->symbols) {
-    if (symbol.size.name() == name) return symbol.size;
+    if (symbol.size.name() != name) continue;
+    if (symbol.origin != Symbol::Origin::Input) fail("the name of the size '{}' is taken", name);
+    return symbol.size;
   }
   Symbol symbol{.size = Index::size(name, at_most)};
   symbol.typical = std::min(symbol.typical, at_most.value_or(symbol.typical));
@@ -346,7 +350,7 @@ bool Builder::is_required_equal(const Index& a, const Index& b) const {
 bool Builder::guess(const Index& condition, bool usual) {
   if (condition.is_constant()) return condition != 0;
   ImportOptions& options = state_->options;
-  const auto [entry, is_new] = options.assumed.try_emplace(to_string(condition), usual ? 1 : 0);
+  const auto [entry, is_new] = options.assumed.try_emplace(identity_of(condition), usual ? 1 : 0);
   if (is_new && options.guesses != nullptr) options.guesses->push_back({entry->first, usual});
   require({Require::Relation::Equal, condition, entry->second, kOtherBranch, true});
   return entry->second != 0;
@@ -358,8 +362,8 @@ Index Builder::bind_size(ValueId scalar, std::optional<Index> bound, int64_t typ
       "size", {.origin = Symbol::Origin::Data, .bound = std::move(bound), .typical = typical});
   state_->size_sources[size.name()] = scalar;
   add({.op = BindSize{size}, .operands = {scalar}}, {});
-  const std::map<std::string, int64_t>& assumed = state_->options.assumed;
-  if (const auto value = assumed.find(size.name()); value != assumed.end()) {
+  const std::map<Identity, int64_t>& assumed = state_->options.assumed;
+  if (const auto value = assumed.find(identity_of(size)); value != assumed.end()) {
     require({Require::Relation::Equal, size, value->second,
              "a size or a condition that decides the model's structure changes within a call",
              true});

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "index/identity.h"
 #include "runtime/tensor.h"
 #include "support/error.h"
 
@@ -15,7 +16,7 @@ constexpr const char* kOtherBranch = "the call takes a branch that was not compi
 
 /// A branch that a reader chose with nothing to go by.
 struct Guess {
-  std::string condition;
+  Identity condition;
   bool taken = false;
 };
 
@@ -28,9 +29,9 @@ struct ImportOptions {
   std::map<std::string, Tensor> known_inputs;
   /// A name for each dimension of an ONNX input, which gives its rank. An empty one is as declared.
   std::map<std::string, std::vector<std::string>> input_dims;
-  /// The values to assume for sizes that data decides and for conditions, by how they are spelt.
-  /// Each call tests them, so a wrong one never gives a wrong result.
-  std::map<std::string, int64_t> assumed;
+  /// The values to assume for sizes that data decides and for conditions. Each call tests them,
+  /// so a wrong one never gives a wrong result.
+  std::map<Identity, int64_t> assumed;
   std::vector<Guess>* guesses = nullptr;  ///< If given, each guess is appended.
 };
 

@@ -141,7 +141,8 @@ namespace polynomial {
 int compare(const Atom& a, const Atom& b) {
   if (a == b) return 0;
   if (a->kind != b->kind) return three_way(a->kind, b->kind);
-  if (a->kind == AtomKind::Size) return a->name.compare(b->name);
+  if (a->kind == AtomKind::Size)
+    return a->is_own != b->is_own ? three_way(b->is_own, a->is_own) : a->name.compare(b->name);
   if (a->kind == AtomKind::Axis) return three_way(a->id, b->id);
   if (int order = compare(a->left, b->left)) return order;
   return compare(a->right, b->right);
@@ -226,6 +227,11 @@ Index::Index(const Atom& atom)
 Index Index::size(std::string name, std::optional<int64_t> at_most) {
   return Index(std::make_shared<const AtomNode>(
       AtomNode{.kind = AtomKind::Size, .name = std::move(name), .at_most = at_most}));
+}
+
+Index Index::own_size(std::string name, std::optional<int64_t> at_most) {
+  return Index(std::make_shared<const AtomNode>(AtomNode{
+      .kind = AtomKind::Size, .name = std::move(name), .at_most = at_most, .is_own = true}));
 }
 
 Index Index::axis(const Index& extent) {

@@ -31,6 +31,8 @@ class Index {
 
   /// A size of zero or more. Sizes are the same if their names are.
   static Index size(std::string name, std::optional<int64_t> at_most = {});
+  /// A size of the compiler's own, which is none of a program's, whatever their names are.
+  static Index own_size(std::string name, std::optional<int64_t> at_most = {});
   /// A new variable that ranges over [0, extent). `extent` must hold no axis.
   static Index axis(const Index& extent);
 
@@ -68,6 +70,7 @@ struct AtomNode {
   AtomKind kind = AtomKind::Size;
   std::string name;                ///< Size.
   std::optional<int64_t> at_most;  ///< Size.
+  bool is_own = false;             ///< Size: see Index::own_size.
   int64_t id = 0;                  ///< Axis: unique, and rising in the order of creation.
   Index left;                      ///< An axis's extent, or the first argument.
   Index right;

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "index/identity.h"
 #include "kernel/scalar.h"
 
 namespace insitu {
@@ -75,7 +76,10 @@ Indices sizes_of(const Kernel& kernel);
 /// The kernel that copies a tensor of this type.
 Kernel copy_kernel(const TensorType& type);
 
-/// Axes are named in order of appearance, so kernels that print alike compute alike.
+/// Kernels of one identity compute alike.
+Identity identity_of(const Kernel& kernel);
+
+/// For people only: a size may be named so that two different kernels print alike.
 std::string to_string(const Kernel& kernel);
 
 }  // namespace insitu

@@ -98,7 +98,7 @@ class KernelPrinter {
   }
 
   std::string spell(const ScalarNode& node) {
-    std::string name = to_string(node.op);
+    std::string name = node.is_fallback ? "with_fallback" : to_string(node.op);
     switch (node.op) {
       case ScalarOp::Constant:
         return spell_constant(node);

@@ -215,6 +215,20 @@ Scalar guard(const Scalar& condition, const Scalar& if_true, const Scalar& if_fa
       {.op = ScalarOp::Guard, .dtype = if_true.dtype(), .args = {condition, if_true, if_false}});
 }
 
+Scalar with_fallback(const Scalar& is_ordinary, const Scalar& fast, const Scalar& slow) {
+  return Scalar({.op = ScalarOp::Guard,
+                 .dtype = fast.dtype(),
+                 .args = {is_ordinary, fast, slow},
+                 .is_fallback = true});
+}
+
+Scalar usual_path(const Scalar& body) {
+  bool has_fallback = false;
+  visit(body, [&](const Scalar& node) { has_fallback = has_fallback || node->is_fallback; });
+  if (!has_fallback) return body;
+  return rewrite(body, [](const Scalar& node) { return node->is_fallback ? node->args[1] : node; });
+}
+
 Scalar cast(DType dtype, const Scalar& a) {
   return Scalar({.op = ScalarOp::Cast, .dtype = dtype, .args = {a}});
 }

@@ -129,6 +129,9 @@ struct ScalarNode {
   uint64_t bits = 0;  ///< A constant's bytes, zero-extended.
   Source source;
   ScalarOp reducer = ScalarOp::Add;
+  /// Of a Guard: args[2] is seldom chosen. Code is planned for args[1], and may evaluate it
+  /// anywhere.
+  bool is_fallback = false;
 
   bool is_product() const { return op == ScalarOp::Mul; }
   bool is_load() const { return op == ScalarOp::Load || op == ScalarOp::LoadBytes; }
@@ -153,6 +156,10 @@ Scalar reduce(ScalarOp reducer, const Indices& extents,
               const std::function<Scalar(const Indices&)>& body);
 Scalar select(const Scalar& condition, const Scalar& if_true, const Scalar& if_false);
 Scalar guard(const Scalar& condition, const Scalar& if_true, const Scalar& if_false);
+/// A guard between a fast way that suits ordinary data, and a slow one that is right for any.
+Scalar with_fallback(const Scalar& is_ordinary, const Scalar& fast, const Scalar& slow);
+/// `body` as it is for ordinary data, with no fallback.
+Scalar usual_path(const Scalar& body);
 Scalar cast(DType dtype, const Scalar& a);
 Scalar bitcast(DType dtype, const Scalar& a);
 Scalar unary(ScalarOp op, const Scalar& a);

@@ -34,6 +34,10 @@ void collect_unconditional(ScalarOp op, const Scalar& node, std::set<const Scala
                            std::vector<Scalar>& found) {
   if (!seen.insert(node.get()).second) return;
   if (node->op == op) found.push_back(node);
+  if (node->is_fallback) {
+    for (size_t i = 0; i < 2; ++i) collect_unconditional(op, node->args[i], seen, found);
+    return;
+  }
   if (node->op == ScalarOp::Reduce || node->op == ScalarOp::Guard || node->op == ScalarOp::Lookup)
     return;
   for (const Scalar& arg : node->args) collect_unconditional(op, arg, seen, found);
@@ -202,6 +206,14 @@ Register Evaluator::choose(const Scalar& node, Point& point) {
   if (auto decided = writer_.known(condition))
     return evaluate(node->args[*decided != 0 ? 1 : 2], point);
   Type type{register_dtype(node.dtype()), point.lanes.count};
+  if (node->is_fallback) {
+    Register usual = writer_.widen(evaluate(node->args[1], point), type.lanes);
+    Register value = writer_.variable(usual);
+    where(~condition, point, [&](Point& inner) {
+      writer_.store(select(condition, usual, evaluate(node->args[2], inner)), value);
+    });
+    return writer_.load(type, value);
+  }
   auto side = [&](const Scalar& choice, Register taken) {
     if (node->op == ScalarOp::Select || choice->op == ScalarOp::Constant)
       return evaluate(choice, point);

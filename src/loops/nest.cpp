@@ -35,6 +35,7 @@ class NestWriter {
         frame_(scope.frame),
         writer_(frame_.writer()),
         piece_(piece),
+        source_(destination),
         spans_(spans),
         nest_(nest),
         destination_(scope.buffers.at(destination)),
@@ -55,6 +56,8 @@ class NestWriter {
         values_[nest_.outer[level]] = span.first + i;
         outer_loops(level + 1);
       });
+    } else if (falls_back_as_one()) {
+      branch_to_fallback();
     } else if (nest_.rows_outside) {
       each_row_tile([&](const Rows& rows) {
         each_column_tile([&](const Columns& columns) { register_tile(rows, columns); });
@@ -85,6 +88,37 @@ class NestWriter {
     int64_t vectors = 1;
     Lanes lanes;
   };
+
+  /// Whether the body is a fallback whose condition the outer loops settle.
+  bool falls_back_as_one() const {
+    if (!piece_.body->is_fallback) return false;
+    Indices axes;
+    bool is_load = true;
+    visit(piece_.body->args[0], [&](const Scalar& node) {
+      is_load = is_load && node->op == ScalarOp::Load;
+      for (const Index& index : node->indices) collect_axes(index, axes);
+    });
+    for (size_t axis : nest_.outer) std::erase(axes, piece_.axes[axis]);
+    return is_load && axes.empty();
+  }
+
+  /// Gives each side the inner loops of its own. The slow side's are not unrolled, to stay small.
+  void branch_to_fallback() {
+    std::vector<Span> spans = spans_;
+    for (size_t axis : nest_.outer) spans[axis] = {values_[axis], 1, 1};
+    auto write_side = [&](size_t side, const tile::LoopNest& nest) {
+      Piece piece = piece_;
+      piece.body = piece_.body->args[side];
+      NestWriter(scope_, piece, source_, spans, nest).outer_loops();
+    };
+    tile::LoopNest rolled = nest_;
+    rolled.outer.insert(rolled.outer.end(), nest_.unrolled.begin(), nest_.unrolled.end());
+    rolled.unrolled.clear();
+    Point point{piece_.axes, values_};
+    writer_.branch(
+        evaluator_.evaluate(piece_.body->args[0], point), [&] { write_side(1, nest_); },
+        [&] { write_side(2, rolled); });
+  }
 
   Group flatten(const std::vector<size_t>& axes) const {
     Group group{axes};
@@ -380,6 +414,7 @@ class NestWriter {
   Frame& frame_;
   Writer& writer_;
   const Piece& piece_;
+  Source source_;  ///< Of the destination.
   const std::vector<Span>& spans_;
   const tile::LoopNest& nest_;
   const Buffer& destination_;

@@ -85,7 +85,7 @@ class Drafter {
     plan.kernels.resize(plan.graph.values.size());
     for_each_node(plan.graph.body, [&](const Node& node) {
       if (node.kernel() == nullptr || plan.kernels[node.results[0]].schedule) return;
-      tile::SharedSchedule& known = copies_[to_string(*node.kernel())];
+      tile::SharedSchedule& known = copies_[identity_of(*node.kernel())];
       if (!known) known = schedule_copy_(plan.graph, *node.kernel());
       plan.kernels[node.results[0]].schedule = known;
     });
@@ -102,7 +102,7 @@ class Drafter {
   }
 
   const CopyScheduler& schedule_copy_;
-  std::unordered_map<std::string, tile::SharedSchedule> copies_;
+  std::unordered_map<Identity, tile::SharedSchedule> copies_;
   PlanOptions options_;
   KernelPlans kernels_;
   std::unique_ptr<Draft> best_;

@@ -130,13 +130,13 @@ class StorageAssigner {
   std::vector<std::vector<PackItem>> problems(const Pool& pool, int64_t threads) const {
     std::vector<std::vector<PackItem>> all{pool.items};
     if (pool.items.size() > kMostItemsToProbe) return all;
-    for (auto& sizes : far_sizes(plan_.graph)) {
-      sizes[thread_count().name()] = threads;
+    for (const auto& sizes : far_sizes(plan_.graph)) {
       std::vector<PackItem> items = pool.items;
       try {
         for (size_t i = 0; i < items.size(); ++i) {
-          int64_t bytes = evaluate(pool.tenants[i].bytes,
-                                   [&](const AtomNode& size) { return sizes.at(size.name); });
+          int64_t bytes = evaluate(pool.tenants[i].bytes, [&](const AtomNode& size) {
+            return size.is_own ? threads : sizes.at(size.name);
+          });
           items[i].bytes = typical_bytes(plan_.graph, bytes);
         }
       } catch (const Error&) {  // No call has sizes that overflow.

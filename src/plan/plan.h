@@ -12,7 +12,7 @@ namespace insitu {
 using StorageId = Id<struct StorageTag>;
 
 /// The size that stands for the count of threads of a call.
-inline Index thread_count() { return Index::size("#threads"); }
+inline Index thread_count() { return Index::own_size("#threads"); }
 
 /// A run of bytes.
 struct Storage {

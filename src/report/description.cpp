@@ -5,6 +5,7 @@
 #include <charconv>
 #include <type_traits>
 
+#include "plan/plan.h"
 #include "support/error.h"
 
 namespace insitu {
@@ -73,7 +74,9 @@ class DescriptionWriter {
   void put(const Atom& atom) {
     put(static_cast<int>(atom->kind));
     if (atom->kind == AtomKind::Size) {
-      fields(atom->name, atom->at_most.value_or(-1));
+      // The count of threads is stored by its name with no bound, so a namesake always has one.
+      const bool is_namesake = !atom->is_own && atom->name == thread_count().name();
+      fields(atom->name, atom->at_most.value_or(is_namesake ? INT64_MAX : -1));
     } else {
       fields(atom->left, atom->right);
     }
@@ -150,6 +153,7 @@ class DescriptionReader {
     if (node.kind == AtomKind::Size) {
       get(node.name);
       if (int64_t bound = number(); bound >= 0) node.at_most = bound;
+      node.is_own = !node.at_most && node.name == thread_count().name();
     } else {
       node.left = index(depth + 1);
       node.right = index(depth + 1);

@@ -11,9 +11,11 @@ namespace insitu {
 
 Usage::Usage(const Description& description, const std::map<std::string, int64_t>& sizes,
              int64_t threads)
-    : description_(description), offsets_(description.storages.size()), arenas_(1) {
+    : description_(description),
+      threads_(threads),
+      offsets_(description.storages.size()),
+      arenas_(1) {
   choose_sizes(sizes);
-  sizes_[thread_count().name()] = threads;
   for (const Description::Storage& storage : description.storages) {
     if (std::ranges::count(arenas_, storage.after, &Arena::after) == 0)
       arenas_.push_back({storage.after});
@@ -43,6 +45,7 @@ void Usage::choose_sizes(const std::map<std::string, int64_t>& given) {
 
 int64_t Usage::at(const Index& size) const {
   return evaluate(size, [&](const AtomNode& variable) {
+    if (variable.is_own) return threads_;
     auto found = sizes_.find(variable.name);
     if (found == sizes_.end()) fail("the memory plan mentions an unknown size");
     return found->second;

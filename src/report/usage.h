@@ -47,6 +47,7 @@ class Usage {
   int64_t bytes_of(std::string_view kind) const;
 
   const Description& description_;
+  int64_t threads_;
   std::map<std::string, int64_t> sizes_;
   std::vector<int64_t> offsets_;
   std::vector<Arena> arenas_;

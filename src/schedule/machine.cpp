@@ -48,6 +48,11 @@ void describe_vectors(Target& target) {
   target.l2_bytes = unit.l2_bytes;
 }
 
+// Code for any other x86 CPU, or for a level such as x86-64-v3, may run on one of Intel's.
+bool is_slow_on_subnormals(const Target& target) {
+  return target.triple.starts_with("x86_64") && !target.cpu.starts_with("znver");
+}
+
 int64_t lanes_for(DType dtype, const Target& target) {
   return target.vector_bytes / std::max<int64_t>(4, size_of(dtype));
 }

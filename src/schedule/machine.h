@@ -28,6 +28,9 @@ namespace machine {
 /// Sets the vectors, and the caches that such a CPU usually has, from the target's features.
 void describe_vectors(Target& target);
 
+/// Whether a multiplication by a subnormal number may take a microcode assist.
+bool is_slow_on_subnormals(const Target& target);
+
 /// How many elements of `dtype` a vector holds. Narrow ones are widened to 32 bits to be used.
 int64_t lanes_for(DType dtype, const Target& target);
 

@@ -29,6 +29,8 @@ constexpr int64_t kVectorsForStream = 4;
 constexpr double kGainForDirection = 0.95;
 /// The factor on a register tile whose rows do not divide evenly, and so are addressed one by one.
 constexpr double kUnevenRows = 1.01;
+/// A term of more operations than this hides its own latency, so one sum at a time will do.
+constexpr double kMostOperationsToInterleave = 32;
 /// An epilogue of more operations than this, or after a sum this deep, is not worth unrolling.
 constexpr double kMostUnrolledOperations = 12;
 constexpr double kMostUnrolledDepth = 512;
@@ -142,10 +144,11 @@ int64_t group_size(const Scalar& data, const Index& column) {
   return 0;
 }
 
-NestModel::NestModel(const Piece& piece, const Index& destination, const Addresser& address,
+NestModel::NestModel(Piece piece, const Index& destination, const Addresser& address,
                      const std::vector<bool>& spanned, const Target& target,
                      const Estimator& estimate)
     : target_(target), estimate_(estimate), axes_(piece.axes) {
+  piece.body = usual_path(piece.body);
   accesses_.push_back({.position = destination, .bytes = size_of(piece.body.dtype())});
   measure(piece.body, 0, address);
   follow_lookups(piece.body);
@@ -548,6 +551,8 @@ const NestModel::RegisterTile& NestModel::best_tile(const std::vector<int64_t>& 
 }
 
 NestModel::RegisterTile NestModel::search_tiles(int64_t rows, int64_t columns) const {
+  if (shape_.reduced_columns > 0 && inner_operations_ > kMostOperationsToInterleave)
+    return {1, 1, tile_cycles(1, 1) * static_cast<double>(rows)};
   RegisterTile best{.cycles = std::numeric_limits<double>::infinity()};
   bool in_threes = ceil_divide(columns, shape_.lanes) == 3 || shape_.panel == 3 * shape_.lanes;
   for (int64_t vectors : {1, 2, 3, 4, 6, 8}) {

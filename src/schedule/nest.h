@@ -26,7 +26,7 @@ class NestModel {
  public:
   /// `destination` is the position written. Only `spanned` axes may be flattened into columns
   /// behind another axis.
-  NestModel(const Piece& piece, const Index& destination, const Addresser& address,
+  NestModel(Piece piece, const Index& destination, const Addresser& address,
             const std::vector<bool>& spanned, const Target& target, const Estimator& estimate);
 
   double cycles(const std::vector<int64_t>& extents) const;

@@ -149,8 +149,8 @@ class TileSearch {
                          (among(nest.columns, axis) && !leads_columns));
       granules_.push_back(
           leads_columns ? nest.lanes * std::max<int64_t>(model_.schedule(extents_).vectors, 2) : 1);
-      counters_.push_back(Index::axis(Index::size("#tiles")));
-      unknowns_.push_back(Index::size(fmt::format("#granules{}", axis)));
+      counters_.push_back(Index::axis(Index::own_size("#tiles")));
+      unknowns_.push_back(Index::own_size(fmt::format("#granules{}", axis)));
     }
     for (bool widened = !kernel_.locals.empty(); widened;) {
       widened = false;

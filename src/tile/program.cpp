@@ -3,7 +3,7 @@
 namespace insitu::tile {
 
 Index ChunkLoop::length() const {
-  return exact_div(total, size) ? size : Index::size("#steps", size);
+  return exact_div(total, size) ? size : Index::own_size("#steps", size);
 }
 
 bool Schedule::cuts(size_t piece, size_t axis) const {

@@ -26,7 +26,7 @@ Scalar DerivedValues::copy(const Indices& axes, const Scalar& body, const char* 
   }
   Node node = editor_.make_node(*reader_, suffix, fresh,
                                 rewrite(substitute(body, axes, indices), simplify_node));
-  ValueId& made = made_[to_string(*node.kernel())];
+  ValueId& made = made_[identity_of(*node.kernel())];
   // What another block has made cannot be seen from here.
   auto defines = [&](const Node& other) { return std::ranges::count(other.results, made) > 0; };
   bool is_for_reader = purpose == Node::Purpose::Stage || body->op == ScalarOp::Guard;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <string>
 
 #include "transform/editor.h"
 
@@ -26,7 +25,7 @@ class DerivedValues {
   Editor& editor_;
   const Node* reader_ = nullptr;
   std::vector<Node>* before_ = nullptr;
-  std::map<std::string, ValueId> made_;
+  std::map<Identity, ValueId> made_;
 };
 
 }  // namespace insitu

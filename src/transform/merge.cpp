@@ -98,7 +98,7 @@ class Merger {
   }
 
   void merge_block(Block& block) {
-    std::vector<std::string> added;
+    std::vector<Identity> added;
     for (Node& node : block.nodes) {
       for (Block* inner : node.blocks()) merge_block(*inner);
       if (node.kernel() == nullptr) continue;
@@ -107,20 +107,20 @@ class Merger {
       });
       editor_.update_operands(node);
       node.kernel()->operands.clear();
-      auto [entry, fresh] = computed_.try_emplace(to_string(*node.kernel()), node.results[0]);
+      auto [entry, fresh] = computed_.try_emplace(identity_of(*node.kernel()), node.results[0]);
       if (fresh) {
         added.push_back(entry->first);
       } else {
         replacements_[node.results[0]] = entry->second;
       }
     }
-    for (const std::string& key : added) computed_.erase(key);
+    for (const Identity& key : added) computed_.erase(key);
   }
 
   Editor editor_;
   IdVector<ValueId, ValueId> replacements_;
   std::map<ValueId, ValueId> transposes_;
-  std::unordered_map<std::string, ValueId> computed_;
+  std::unordered_map<Identity, ValueId> computed_;
 };
 
 }  // namespace

@@ -24,7 +24,7 @@ const std::vector<Pass>& optimization_passes() {
       {"dot-products", passes::dot_products},
       {"pack", passes::pack},
       {"fuse", passes::fuse},
-      {"flush-weights", passes::flush_weights},
+      {"scale-weights", passes::scale_weights},
       {"group", passes::group},
   };
   return list;

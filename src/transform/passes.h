@@ -88,6 +88,7 @@ void split_reductions(Graph& graph, const OptimizeOptions& options);
 ///
 ///   y = conv(x, w)   =>   v = B' x B;  m = sum(v * (G w G'));  y = A' m A
 ///
+/// A tile of floats that holds a NaN, an infinity or an outlier falls back on the direct sum.
 /// Transformed floats are larger. All weights together stay within 1.5 times the model's, or within
 /// 2 MiB more. Bytes are transformed by each call, exactly, where the CPU multiplies them as int16.
 void winograd(Graph& graph, const OptimizeOptions& options);
@@ -105,9 +106,11 @@ void dot_products(Graph& graph, const OptimizeOptions& options);
 /// Weights are copied now; other operands get a kernel that copies them.
 void pack(Graph& graph, const OptimizeOptions& options);
 
-/// Makes each subnormal weight of a sum of products zero. Some CPUs take a hundred times as long to
-/// multiply by one, and weight decay leaves many in trained models.
-void flush_weights(Graph& graph, const OptimizeOptions& options);
+/// Scales the weights of a product by a power of two, if any is subnormal. Some CPUs take a hundred
+/// times as long to multiply by such a number, and weight decay leaves many in trained models.
+///
+///   sum(x * w)   =>   s = sum(x * (w * 2^40));  s * 2^-40, or else sum(x * w) if s is not finite
+void scale_weights(Graph& graph, const OptimizeOptions& options);
 
 /// Makes producers into stages of their reader, where computing both a tile at a time is faster.
 ///

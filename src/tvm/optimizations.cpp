@@ -1,6 +1,7 @@
 #include "tvm/optimizations.h"
 
 #include <algorithm>
+#include <map>
 #include <string_view>
 #include <utility>
 
@@ -23,25 +24,26 @@ IdVector<ValueId, bool> foldable_values(const Graph& graph) {
 IdVector<ValueId, bool> foldable_or_mergeable(const Graph& graph) {
   IdVector<ValueId, bool> marked = foldable_values(graph);
   IdVector<ValueId, ValueId> first_equal;
-  std::unordered_map<std::string, ValueId> by_meaning;
+  std::map<std::string_view, ValueId> by_bytes;
+  // A node that is no kernel has only its label to be told by.
+  std::map<std::tuple<Identity, std::string, ValueIds>, ValueId> by_meaning;
   for (const ValueId value : graph.values.ids()) {
     first_equal.add(value);
     const std::optional<Tensor>& constant = graph.values[value].constant;
     if (!constant) continue;
     const std::string_view bytes(reinterpret_cast<const char*>(constant->data),
                                  static_cast<size_t>(constant->byte_count()));
-    first_equal[value] =
-        by_meaning.emplace(std::to_string(std::hash<std::string_view>()(bytes)), value)
-            .first->second;
+    first_equal[value] = by_bytes.emplace(bytes, value).first->second;
   }
   for_each_node(graph.body, [&](const Node& node) {
     if (node.results.size() != 1 || !node.blocks().empty()) return;
     const ValueId result = node.results[0];
     const Kernel* kernel = node.kernel();
-    std::string meaning = kernel != nullptr ? to_string(*kernel) : node.label;
-    for (const ValueId operand : node.operands) {
-      meaning += fmt::format(" {}", first_equal[operand].number);
-    }
+    ValueIds operands;
+    for (const ValueId operand : node.operands) operands.push_back(first_equal[operand]);
+    const auto meaning = kernel != nullptr
+                             ? std::tuple(identity_of(*kernel), std::string(), operands)
+                             : std::tuple(Identity(), node.label, operands);
     const bool renames = kernel != nullptr && kernel->is_plain() &&
                          kernel->operands == std::vector{kernel->result} &&
                          is_identity_copy(node, kernel->pieces[0], node.operands[0]);

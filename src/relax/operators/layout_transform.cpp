@@ -39,7 +39,7 @@ Object transform_layout(Builder& b, const Arguments& a) {
   Indices unbounded;
   Indices extents;
   for (size_t d = 0; d < axes.size(); ++d) {
-    extents.push_back(Index::size(fmt::format("#extent{}", d)));
+    extents.push_back(Index::own_size(fmt::format("#extent{}", d)));
     unbounded.push_back(Index::axis(extents.back()));
   }
   TensorType type{b.dtype(x)};

@@ -47,14 +47,25 @@ bool reads_value(const Scalar& body, ValueId value) {
 
 /// Padding, a packed operand or a step of a transform, which exists only to serve its reader.
 bool is_made_for_reader(const Node& node) {
-  return node.is_kept() || node.kernel()->pieces[0].body->op == ScalarOp::Guard;
+  const Scalar& body = node.kernel()->pieces[0].body;
+  return node.is_kept() || (body->op == ScalarOp::Guard && !body->is_fallback);
 }
 
 bool reduces(const Kernel& kernel) {
   bool found = false;
-  for_each_body(kernel,
-                [&](const Scalar& body) { found = found || contains(body, ScalarOp::Reduce); });
+  for_each_body(kernel, [&](const Scalar& body) {
+    found = found || contains(usual_path(body), ScalarOp::Reduce);
+  });
   return found;
+}
+
+/// The tests of fallbacks do not count, since they follow the windows of other stages.
+size_t count_stages(const Kernel& kernel) {
+  size_t count = kernel.locals.size();
+  for_each_body(kernel, [&](const Scalar& body) {
+    if (body->is_fallback && body->args[0]->source.kind == Source::Kind::Local) --count;
+  });
+  return count;
 }
 
 /// Whether its last two dimensions are both symbolic.
@@ -110,7 +121,7 @@ class Grouper {
     double cycles = 0;
     bool runs_softmax = false;
   };
-  using CostCache = std::unordered_map<std::string, Cost>;
+  using CostCache = std::unordered_map<Identity, Cost>;
 
   Grouper(Editor& editor, const OptimizeOptions& options, CostCache& cache)
       : editor_(editor), options_(options), target_(options.target), cache_(cache) {}
@@ -120,6 +131,7 @@ class Grouper {
       for (Block* inner : node.blocks()) Grouper(editor_, options_, cache_).run(*inner);
     }
     find_edges(block);
+    join_tests(block);
     for (const auto& [value, node] : producers_) enqueue(value);
     join_for_speed();
     for (int round = 0; round < kMostMemoryRounds * std::min(options_.memory_weight, 4.0);
@@ -144,6 +156,19 @@ class Grouper {
       if (editor_.is_pinned(node.results[0])) continue;
       producers_[node.results[0]] = &node;
       if (!is_made_for_reader(node)) largest_ = std::max(largest_, bytes_of(node.results[0]));
+    }
+  }
+
+  /// The test of a fallback reads the same data as the fallback does. Apart, the two would keep
+  /// that data from becoming a stage.
+  void join_tests(Block& block) {
+    for (Node& node : block.nodes) {
+      const Piece* piece = plain_piece(node);
+      if (piece == nullptr || !piece->body->is_fallback || !reads_operand(piece->body->args[0]))
+        continue;
+      const ValueId test = value_read(piece->body->args[0]);
+      if (std::optional<Node> joined = try_join(test, kMostStages))
+        commit(test, std::move(*joined));
     }
   }
 
@@ -174,7 +199,7 @@ class Grouper {
       return std::nullopt;
     const Node& producer = *producers_[value];
     const Node& reader = reader_of(value);
-    if (producer.kernel()->locals.size() + reader.kernel()->locals.size() >= most_stages ||
+    if (count_stages(*producer.kernel()) + count_stages(*reader.kernel()) >= most_stages ||
         is_bound_by_weights(producer) ||
         (is_bound_by_weights(reader) && !is_made_for_reader(producer))) {
       return std::nullopt;
@@ -480,7 +505,7 @@ class Grouper {
   bool is_bound_by_weights(const Node& node) const {
     ValueId value = node.results[0];
     if (editor_.type(value).byte_count().is_constant() ||
-        !sums_products(node.kernel()->pieces[0].body))
+        !sums_products(usual_path(node.kernel()->pieces[0].body)))
       return false;
     return std::any_of(node.operands.begin(), node.operands.end(), [&](ValueId operand) {
       return editor_.is_constant(operand) &&
@@ -513,7 +538,7 @@ class Grouper {
     std::vector<std::pair<Kernel, Cost*>> unknown;
     for (const Node& node : nodes) {
       Kernel kernel = editor_.closed(node);
-      auto [entry, fresh] = cache_.try_emplace(to_string(kernel));
+      auto [entry, fresh] = cache_.try_emplace(identity_of(kernel));
       if (fresh) unknown.emplace_back(std::move(kernel), &entry->second);
       entries.push_back(&entry->second);
     }

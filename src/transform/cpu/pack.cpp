@@ -41,7 +41,7 @@ std::optional<Piece> as_whole_tensor(const Scalar& load, const Indices& shape,
 }
 
 struct PackedWeights {
-  std::map<std::string, ValueId> by_kernel;
+  std::map<Identity, ValueId> by_kernel;
   /// For a tensor that is wholly in panels: a load of them, over the tensor's axes.
   std::map<ValueId, Piece> matrices;
 };
@@ -64,6 +64,16 @@ void look_up_in_panels(Editor& editor, const std::map<ValueId, Piece>& matrices)
       inline_value(*node->kernel(), table, matrices.at(table));
       editor.update_operands(*node);
     }
+  }
+}
+
+/// Lets a fallback read the panels of its usual path, so that their source need not stay.
+void fall_back_on_panels(Editor& editor, Node& node, const std::map<ValueId, Piece>& matrices) {
+  for (ValueId operand : ValueIds(node.operands)) {
+    if (!matrices.contains(operand)) continue;
+    inline_value(*node.kernel(), operand, matrices.at(operand));
+    editor.update_operands(node);
+    if (editor.users(operand) == 0) editor.graph().values[operand].constant.reset();
   }
 }
 
@@ -278,7 +288,7 @@ class Packer {
     ValueId value = copier.results[0];
     if (!copier.operands.empty() && editor_.is_constant(copier.operands[0])) {
       released_.push_back(copier.operands[0]);
-      std::string key = to_string(*copier.kernel());
+      Identity key = identity_of(*copier.kernel());
       if (auto found = packed_weights_.by_kernel.find(key);
           found != packed_weights_.by_kernel.end()) {
         editor_.retire(copier);
@@ -314,6 +324,8 @@ void pack(Graph& graph, const OptimizeOptions& options) {
     const Piece* piece = plain_piece(node);
     if (auto contraction = piece != nullptr ? find_contraction(editor, *piece) : std::nullopt) {
       Packer(editor, options.target, node, before, packed_weights).run(*contraction);
+    } else if (piece != nullptr && piece->body->is_fallback) {
+      fall_back_on_panels(editor, node, packed_weights.matrices);
     }
   });
   look_up_in_panels(editor, packed_weights.matrices);

@@ -7,6 +7,7 @@
 #include "schedule/products.h"
 #include "support/arithmetic.h"
 #include "transform/cpu/toom_cook.h"
+#include "transform/cpu/winograd_fallback.h"
 #include "transform/derived_values.h"
 #include "transform/expressions.h"
 #include "transform/passes.h"
@@ -16,14 +17,12 @@ namespace {
 
 using toom_cook::Matrix;
 using toom_cook::transform_tile;
+using winograd_fallback::kWeightScale;
 
 constexpr int64_t kTaps = 3;
 constexpr double kMostWeightGrowth = 0.5;
 /// Any model's weights may grow by this much, which is nothing beside its process.
 constexpr double kFreeWeightGrowth = 2 << 20;
-/// The transforms add up multiples of many elements. They work on data that is smaller by this
-/// factor, exactly, so that they overflow nowhere that the direct sum would not.
-constexpr double kHeadroom = 4096;
 
 /// sum(data[n, h + r, w + s, c] * weights[...]) over r, s and c, for each n, h, w and o.
 struct Convolution {
@@ -198,8 +197,7 @@ std::map<ValueId, Choice> choose_sizes(Editor& editor, const OptimizeOptions& op
 }
 
 /// [a, b, input, output].
-Tensor transform_weights(Editor& editor, const Convolution& found, const Matrix& matrix) {
-  Tensor taps = gather_taps(editor, found, DType::F32);
+Tensor transform_weights(const Tensor& taps, const Convolution& found, const Matrix& matrix) {
   int64_t count = std::ssize(matrix);
   int64_t pairs = found.inputs * found.outputs;
   Tensor transformed = Tensor::allocate(DType::F32, {count, count, found.inputs, found.outputs});
@@ -212,7 +210,8 @@ Tensor transform_weights(Editor& editor, const Convolution& found, const Matrix&
         half.at(tap % kTaps) += matrix[a][tap / kTaps] * from[tap * pairs + pair];
       for (int64_t b = 0; b < count; ++b) {
         to[(a * count + b) * pairs + pair] = static_cast<float>(
-            matrix[b][0] * half[0] + matrix[b][1] * half[1] + matrix[b][2] * half[2]);
+            (matrix[b][0] * half[0] + matrix[b][1] * half[1] + matrix[b][2] * half[2]) *
+            kWeightScale);
       }
     }
   }
@@ -238,19 +237,13 @@ class WinogradWriter {
         columns_(ceil_div(found.column.extent(), size)) {}
 
   void run() {
-    ValueId spread = spread_data();
-    ValueId products = found_.is_integer() ? integer_products(spread) : real_products(spread);
-    ValueId tiles = add(
-        "tiles", {batch_, rows_, size_, columns_, size_, found_.outputs}, [&](const Indices& i) {
-          return transform_tile(transforms_.output, i[2], i[4], [&](int64_t a, int64_t b) {
-            return editor_.at(products, {i[0], i[1], i[3], a, b, i[5]});
-          });
-        });
+    std::optional<ValueId> tiles = found_.is_integer() ? integer_tiles() : real_tiles();
+    if (!tiles) return;
     Scalar sum = editor_.at(
-        tiles, {found_.batch, floor_div(found_.row, size_), mod(found_.row, size_),
-                floor_div(found_.column, size_), mod(found_.column, size_), found_.output});
+        *tiles, {found_.batch, floor_div(found_.row, size_), mod(found_.row, size_),
+                 floor_div(found_.column, size_), mod(found_.column, size_), found_.output});
     Scalar& body = node_.kernel()->pieces[0].body;
-    body = replace_node(body, found_.contraction.sum, unscaled(sum));
+    body = replace_node(body, found_.contraction.sum, found_.is_integer() ? unscaled(sum) : sum);
     editor_.update_operands(node_);
   }
 
@@ -266,7 +259,58 @@ class WinogradWriter {
     return before_.back().results[0];
   }
 
-  ValueId spread_data() {
+  ValueId integer_tiles() {
+    ValueId products = integer_products(spread(whole_tiles()));
+    return add("tiles", shape_of_tiles(), [&](const Indices& i) { return gathered(products, i); });
+  }
+
+  std::optional<ValueId> real_tiles() {
+    Tensor taps = gather_taps(editor_, found_, DType::F32);
+    std::optional<Tensor> channels = winograd_fallback::channel_importance(taps);
+    if (!channels) return std::nullopt;
+    const std::string name = editor_.graph().values[value_read(found_.contraction.shared)].name;
+    ValueId importance =
+        editor_.add_value(name + ".importance", {DType::F32, {found_.inputs}}, channels);
+    ValueId weights = editor_.add_value(
+        name + ".spread", {DType::F32, {points_, points_, found_.inputs, found_.outputs}},
+        transform_weights(taps, found_, transforms_.weights));
+    ValueId data = whole_tiles();
+    auto data_from = [&](const Index& entry, const Index& top, const Index& left) {
+      return [=, this](const Index& row, const Index& column, const Index& channel) {
+        return editor_.at(data, {entry, top + row, left + column, channel});
+      };
+    };
+    ValueId ordinary = add("ordinary", {batch_, rows_, columns_}, [&](const Indices& i) {
+      Index top = i[1] * size_;
+      Index left = i[2] * size_;
+      return winograd_fallback::is_ordinary(
+          data_from(i[0], top, left), [&](const Index& c) { return editor_.at(importance, {c}); },
+          found_.inputs, size_, found_.row.extent() - top, found_.column.extent() - left);
+    });
+    ValueId products = real_products(spread(data), weights);
+    return add("tiles", shape_of_tiles(), [&](const Indices& i) {
+      auto weight = [&](const Index& a, const Index& b, const Index& c) {
+        return editor_.at(weights, {a, b, c, i[5]});
+      };
+      return with_fallback(
+          editor_.at(ordinary, {i[0], i[1], i[3]}),
+          gathered(products, i) * number(DType::F32, 1 / kWeightScale),
+          winograd_fallback::direct_sum(data_from(i[0], i[1] * size_ + i[2], i[3] * size_ + i[4]),
+                                        weight, found_.inputs, transforms_.weights));
+    });
+  }
+
+  Indices shape_of_tiles() const { return {batch_, rows_, size_, columns_, size_, found_.outputs}; }
+
+  /// An element of the tiles, from the products.
+  Scalar gathered(ValueId products, const Indices& i) const {
+    return transform_tile(transforms_.output, i[2], i[4], [&](int64_t a, int64_t b) {
+      return editor_.at(products, {i[0], i[1], i[3], a, b, i[5]});
+    });
+  }
+
+  /// The data, with zeros up to a whole count of tiles.
+  ValueId whole_tiles() {
     ValueId data = value_read(found_.contraction.data);
     if (rows_ * size_ != found_.row.extent() || columns_ * size_ != found_.column.extent()) {
       data = add("padded", {batch_, rows_ * size_ + 2, columns_ * size_ + 2, found_.inputs},
@@ -276,12 +320,15 @@ class WinogradWriter {
                                 editor_.at(data, i), number(found_.contraction.data.dtype(), 0));
                  });
     }
+    return data;
+  }
+
+  ValueId spread(ValueId data) {
     return add("spread", {batch_, rows_, columns_, points_, points_, found_.inputs},
                [&](const Indices& i) {
                  return transform_tile(transforms_.input, i[3], i[4], [&](int64_t r, int64_t s) {
                    Scalar x = editor_.at(data, {i[0], i[1] * size_ + r, i[2] * size_ + s, i[5]});
-                   return found_.is_integer() ? cast(DType::I16, x)
-                                              : x * number(DType::F32, 1 / kHeadroom);
+                   return found_.is_integer() ? cast(DType::I16, x) : x;
                  });
                });
   }
@@ -290,11 +337,7 @@ class WinogradWriter {
     return {batch_, rows_, columns_, points_, points_, found_.outputs};
   }
 
-  ValueId real_products(ValueId spread) {
-    ValueId weights = editor_.add_value(
-        editor_.graph().values[value_read(found_.contraction.shared)].name + ".spread",
-        {DType::F32, {points_, points_, found_.inputs, found_.outputs}},
-        transform_weights(editor_, found_, transforms_.weights));
+  ValueId real_products(ValueId spread, ValueId weights) {
     return add("products", shape_of_products(), [&](const Indices& i) {
       return reduce(ScalarOp::Add, {found_.inputs}, [&](const Indices& c) {
         return editor_.at(spread, {i[0], i[1], i[2], i[3], i[4], c[0]}) *
@@ -339,7 +382,6 @@ class WinogradWriter {
   }
 
   Scalar unscaled(const Scalar& sum) const {
-    if (!found_.is_integer()) return sum * number(DType::F32, kHeadroom);
     int bits = lost_bits(transforms_);
     auto odd = static_cast<uint32_t>(transforms_.factor * transforms_.factor >> bits);
     // Each of Newton's steps doubles the bits of the inverse that are right.

@@ -228,6 +228,8 @@ class KernelRun {
   }
 
   uint64_t compute(const Scalar& x) {
+    // A residue has no size, so all data is ordinary here. Generated code tests the fallbacks.
+    if (x->is_fallback) return value_of(x->args[1]);
     switch (x->op) {
       case ScalarOp::Constant:
         return element_of(x->bits, x.dtype());
