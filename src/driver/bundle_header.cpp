@@ -10,7 +10,7 @@
 namespace insitu {
 namespace {
 
-static_assert(abi::kVersion == 2, "the header below spells out abi::Context");
+static_assert(abi::kVersion == 3, "the header below spells out abi::Context");
 
 // "@" stands for the bundle's name, and "$" for it in capitals.
 constexpr const char* kBundleInterface = R"(

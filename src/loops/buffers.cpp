@@ -82,7 +82,9 @@ Register read(Frame& frame, const Buffer& buffer, const Location& at, const Lane
   } else {
     value = fetch(vector, at.bytes, lanes.mask);
   }
-  report(frame, offsetof(abi::Sanitizer, load), buffer, at, lanes);
+  report(frame,
+         buffer.is_stage ? offsetof(abi::Sanitizer, load_stage) : offsetof(abi::Sanitizer, load),
+         buffer, at, lanes);
   return value;
 }
 
@@ -101,7 +103,9 @@ void write(Frame& frame, const Buffer& buffer, const Location& at, const Lanes& 
   } else {
     w.store(value, w.widen(frame.address(buffer.base, at.bytes), lanes.count), lanes.mask);
   }
-  report(frame, offsetof(abi::Sanitizer, store), buffer, at, lanes);
+  report(frame,
+         buffer.is_stage ? offsetof(abi::Sanitizer, store_stage) : offsetof(abi::Sanitizer, store),
+         buffer, at, lanes);
 }
 
 Location across(const Location& at, const Lanes& lanes, int64_t lane, int64_t width) {

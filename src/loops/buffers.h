@@ -12,9 +12,10 @@ constexpr int64_t kCacheLineBytes = 64;
 struct Buffer {
   TensorType type;
   Register base;
-  Index offset;              ///< Of the element at index zero, from `base`.
-  Indices strides;           ///< In bytes.
-  Register tag;              ///< The value's number, if the sanitizer watches it.
+  Index offset;     ///< Of the element at index zero, from `base`.
+  Indices strides;  ///< In bytes.
+  Register tag;     ///< The value's number or the stage's, if the sanitizer watches it.
+  bool is_stage = false;
   bool is_streamed = false;  ///< By the leaf in hand.
 };
 

@@ -25,7 +25,7 @@ bool may_fail(const Kernel& kernel) {
 Index count_flops(const Indices& axes, const Scalar& body) {
   Index each = 0;
   Scalar previous;
-  visit(body, [&](const Scalar& node) {
+  visit(usual_path(body), [&](const Scalar& node) {
     if (node->op != ScalarOp::Reduce) return;
     bool encloses = false;
     visit(node, [&](const Scalar& inner) { encloses = encloses || inner.get() == previous.get(); });
@@ -301,7 +301,8 @@ class EntryWriter {
                         .piece = piece,
                         .tensors = tensors_of(kernel, kernel.pieces[piece]),
                         .sizes = sizes,
-                        .in_waves = planned.waves.has_value()};
+                        .in_waves = planned.waves.has_value(),
+                        .watches_scratch = options_.sanitize};
     ValueIds tensors;
     for (Source source : request.tensors)
       tensors.push_back(source == Source::result() ? node.results[0]

@@ -61,8 +61,11 @@ class TaskWriter {
     for (size_t i = 0; i < program_.buffers.size(); ++i) {
       const auto& placed = program_.buffers[i];
       if (!placed) continue;
-      Buffer buffer{kernel_.locals[i].type(), frame_.address(scratch, placed->offset), 0,
-                    placed->strides};
+      Buffer buffer{.type = kernel_.locals[i].type(),
+                    .base = frame_.address(scratch, placed->offset),
+                    .strides = placed->strides,
+                    .is_stage = true};
+      if (request_.watches_scratch) buffer.tag = writer_.integer(static_cast<int64_t>(i));
       for (size_t d = 0; d < placed->window.size(); ++d)
         buffer.offset = buffer.offset - placed->window[d].origin * placed->strides[d];
       scope_.buffers[Source::local(i)] = buffer;
@@ -101,10 +104,11 @@ class TaskWriter {
     const tile::Buffer& placed = *program_.buffers[stage.number];
     const Index& stride = placed.strides[slide.dimension];
     Register base = scope_.buffers.at(stage).base;
-    writer_.effect(
-        Op::Move, kPointer,
-        {base, frame_.address(base, slide.step * stride),
-         frame_.value(max((placed.window[slide.dimension].extent - slide.step) * stride, 0))});
+    const std::vector<Register> move = {
+        base, frame_.address(base, slide.step * stride),
+        frame_.value(max((placed.window[slide.dimension].extent - slide.step) * stride, 0))};
+    writer_.effect(Op::Move, kPointer, move);
+    if (request_.watches_scratch) frame_.tell_sanitizer(offsetof(abi::Sanitizer, slide), move);
   }
 
   /// Whether the window differs from that of the thread's previous tile, or there was none.

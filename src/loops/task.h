@@ -20,6 +20,7 @@ struct TaskRequest {
   std::vector<bool> watched;
   std::shared_ptr<const Indices> sizes;  ///< Those that the kernel mentions.
   bool in_waves = false;                 ///< A launch then numbers its tiles from kFirstTile.
+  bool watches_scratch = false;
 };
 
 /// The words of a task's `arguments`. From kFirstTensor on come the address of each of the

@@ -6,8 +6,9 @@
 /// position, and each field is eight bytes wide. A change, or a new Builtin, needs a new kVersion.
 namespace insitu::abi {
 
-/// Version 2 added Builtin::RandomState and a builtin's step, and calls version 1 in the same way.
-constexpr int64_t kVersion = 2;
+/// Version 2 added Builtin::RandomState and a builtin's step, and version 3 the sanitizer's hooks
+/// for scratch. Code of each earlier version is called in the same way.
+constexpr int64_t kVersion = 3;
 constexpr int64_t kArenaAlignment = 64;
 constexpr int64_t kBuiltinBits = 8;
 constexpr const char* kPrepareSymbol = "insitu_prepare";
@@ -32,6 +33,13 @@ struct Sanitizer {
   /// These bytes of `value` are meant to be those of `source`, with no copy.
   void (*forward)(Context*, int64_t value, int64_t position, int64_t source,
                   int64_t source_position, int64_t bytes);
+  /// As load and store, for the stage with this number of the kernel in hand, in a thread's
+  /// scratch.
+  void (*load_stage)(Context*, int64_t stage, int64_t position, const void* address, int64_t bytes);
+  void (*store_stage)(Context*, int64_t stage, int64_t position, const void* address,
+                      int64_t bytes);
+  /// A window of a stage has slid within the scratch.
+  void (*slide)(Context*, const void* to, const void* from, int64_t bytes);
 };
 
 struct Context {

@@ -16,6 +16,13 @@ using Stamp = uint64_t;
 
 constexpr int64_t kPageBytes = 4096;
 constexpr int kWriterShift = 40;
+constexpr Stamp kStageBit = Stamp{1} << 63;
+constexpr int kStageShift = 52;
+
+Stamp stage_stamp(int64_t stage, int64_t position) {
+  return kStageBit | static_cast<Stamp>(stage) << kStageShift |
+         (static_cast<Stamp>(position) & ((Stamp{1} << kStageShift) - 1));
+}
 
 }  // namespace
 
@@ -31,6 +38,15 @@ struct ShadowMemory::State {
     if (value < 0) return "scratch";
     bool is_named = value < std::ssize(*names);
     return is_named ? (*names)[value] : fmt::format("value {}", value);
+  }
+
+  /// What a load finds, in words.
+  std::string describe(Stamp stamp) const {
+    if (stamp == 0) return "nothing";
+    if ((stamp & kStageBit) == 0)
+      return "a byte written for " + name(static_cast<int64_t>(stamp >> kWriterShift) - 1);
+    const auto stage = static_cast<int64_t>((stamp ^ kStageBit) >> kStageShift);
+    return fmt::format("byte {} of local{}", stamp ^ stage_stamp(stage, 0), stage);
   }
 
   void fail(abi::Context* context, std::string message) {
@@ -83,11 +99,36 @@ struct ShadowMemory::State {
     for_each_page(address, bytes, [&](const Stamp* shadow, int64_t done, int64_t count) {
       for (int64_t i = 0; i < count && failure.empty(); ++i) {
         if (shadow[i] != 0 && shadow[i] == table[done + i]) continue;
-        int64_t writer = static_cast<int64_t>(shadow[i] >> kWriterShift) - 1;
-        std::string found = shadow[i] == 0 ? "nothing" : "a byte written for " + name(writer);
         fail(context, fmt::format("a load of byte {} of {} finds {}", position + done + i,
-                                  name(value), found));
+                                  name(value), describe(shadow[i])));
       }
+    });
+  }
+
+  void write_stage(int64_t stage, int64_t position, const void* address, int64_t bytes) {
+    for_each_page(address, bytes, [&](Stamp* shadow, int64_t done, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) shadow[i] = stage_stamp(stage, position + done + i);
+    });
+  }
+
+  void read_stage(abi::Context* context, int64_t stage, int64_t position, const void* address,
+                  int64_t bytes) {
+    for_each_page(address, bytes, [&](const Stamp* shadow, int64_t done, int64_t count) {
+      for (int64_t i = 0; i < count && failure.empty(); ++i) {
+        if (shadow[i] == stage_stamp(stage, position + done + i)) continue;
+        fail(context, fmt::format("a load of byte {} of local{} finds {}", position + done + i,
+                                  stage, describe(shadow[i])));
+      }
+    });
+  }
+
+  void move(const void* to, const void* from, int64_t bytes) {
+    std::vector<Stamp> moved(bytes);
+    for_each_page(from, bytes, [&](const Stamp* shadow, int64_t done, int64_t count) {
+      std::copy_n(shadow, count, moved.data() + done);
+    });
+    for_each_page(to, bytes, [&](Stamp* shadow, int64_t done, int64_t count) {
+      std::copy_n(moved.data() + done, count, shadow);
     });
   }
 
@@ -125,6 +166,15 @@ ShadowMemory::ShadowMemory(const std::vector<std::string>& value_names)
     const Stamp* from = state->entries(context, source, source_position, bytes);
     Stamp* to = state->entries(context, value, position, bytes);
     if (from != nullptr && to != nullptr && from != to) std::copy_n(from, bytes, to);
+  };
+  load_stage = [](Context* context, int64_t stage, int64_t position, const void* at,
+                  int64_t bytes) {
+    Guard(context)->read_stage(context, stage, position, at, bytes);
+  };
+  store_stage = [](Context* context, int64_t stage, int64_t position, const void* at,
+                   int64_t bytes) { Guard(context)->write_stage(stage, position, at, bytes); };
+  slide = [](Context* context, const void* to, const void* from, int64_t bytes) {
+    Guard(context)->move(to, from, bytes);
   };
 }
 

@@ -12,7 +12,8 @@ namespace insitu {
 ///
 /// Each store gets a new stamp, which goes both to a shadow of the real address and to the value's
 /// own table. A load is right if the two still agree. If they don't, the hook sets
-/// abi::Context::fault to -1.
+/// abi::Context::fault to -1. A stage has no table, since several threads may compute one of its
+/// elements: the stamp of its byte is the stage's number and the byte's position.
 class ShadowMemory : public abi::Sanitizer {
  public:
   /// `value_names` is indexed by the values' numbers, and must outlive this. It may be empty.

@@ -278,5 +278,27 @@ TEST(DamagedTilePrograms, TheCheckerRejectsEachThatTheInterpreterFindsWrong) {
   }
 }
 
+TEST(DamagedTilePrograms, TheSanitizerSeesAWrongReadOfScratch) {
+  Network net;
+  const Graph graph = optimized(attention(300, net));
+  const std::vector<Tensor> inputs = {net.noise({2, 24, 4}), net.noise({2, 4, 300}),
+                                      net.noise({2, 300, 8})};
+  Plan plan = unchecked_plan(graph, {});
+  EXPECT_TRUE(is_close(run_generated_code(plan, inputs, true)[0], interpret(graph, inputs)[0]));
+
+  // Each stage now lies over the one before, within the scratch.
+  tile::SharedSchedule& schedule = plan.kernels[graph.body.nodes.back().results[0]].schedule;
+  Schedule damaged = *schedule;
+  for (tile::Buffer* buffer : Parts(damaged.pieces[0]).buffers) buffer->offset = 0;
+  schedule = std::make_shared<const Schedule>(damaged);
+  EXPECT_NO_THROW(run_generated_code(plan, inputs, false));
+  try {
+    run_generated_code(plan, inputs, true);
+    ADD_FAILURE() << "the sanitizer let it through";
+  } catch (const std::exception& error) {
+    EXPECT_NE(std::string(error.what()).find(" of local"), std::string::npos) << error.what();
+  }
+}
+
 }  // namespace
 }  // namespace insitu::testing
