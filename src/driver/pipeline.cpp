@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <set>
 
+#include "check/bounds.h"
 #include "check/checker.h"
 #include "driver/assemble.h"
 #include "driver/decoding.h"
@@ -77,7 +78,6 @@ std::vector<Pass> chosen_passes(const CompileOptions& options) {
   const std::vector<Pass>& all = optimization_passes();
   if (!options.passes && options.opt_level > 0) return all;
   std::vector<std::string> wanted = options.passes.value_or(std::vector<std::string>());
-  std::ranges::replace(wanted, std::string("pair-integers"), std::string("dot-products"));
   // These two options change the results, so they hold whichever passes run.
   if ((options.precision != "float32" || !options.weights.empty()) &&
       std::ranges::count(wanted, "round-weights") == 0)
@@ -123,16 +123,28 @@ void verify_after(const Pass& pass, const Graph& graph) {
   }
 }
 
+void check_bounds(Graph& graph, const CompileOptions& options) {
+  announce(options, "check-bounds");
+  for (const std::string& note : secure_bounds(graph).of_elements) {
+    if (options.on_note) options.on_note(note);
+  }
+}
+
+// A pass may turn a load outside a view into one of another element of its source, and may itself
+// be wrong. So the bounds are checked both before the passes and after them.
 void run_passes(Graph& graph, const OptimizeOptions& optimize, const CompileOptions& options) {
   const bool verifies = std::getenv("INSITU_VERIFY_PASSES") != nullptr;
+  const std::vector<Pass> passes = chosen_passes(options);
+  check_bounds(graph, options);
   if (options.on_graph) options.on_graph("", graph);
-  for (const Pass& pass : chosen_passes(options)) {
+  for (const Pass& pass : passes) {
     announce(options, pass.name);
     pass.run(graph, optimize);
     evict_source_pages(graph);
     if (options.on_graph) options.on_graph(pass.name, graph);
     if (verifies) verify_after(pass, graph);
   }
+  if (!passes.empty()) check_bounds(graph, options);
 }
 
 Plan schedule_and_plan(Graph graph, const Target& target, const CompileOptions& options) {

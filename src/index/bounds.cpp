@@ -1,8 +1,10 @@
 // Proofs of inequalities, and the minimum and maximum that rest on them.
 
 #include <algorithm>
+#include <utility>
 
 #include "index/constant_bounds.h"
+#include "index/facts.h"
 #include "index/index.h"
 #include "index/polynomial.h"
 #include "support/arithmetic.h"
@@ -71,14 +73,30 @@ Interval interval_of_term(const Term& term) {
   return scale(range, term.coefficient);
 }
 
-/// Replaces one atom at a time by the bound that can only make the expression smaller.
+/// Replaces one atom at a time by a bound that can only make the expression smaller. The bound
+/// comes from the atom's definition, or from a fact.
 class Prover {
  public:
+  Prover() = default;
+  /// Each line of the argument uses at most `depth` of the facts.
+  Prover(const Facts& facts, int depth)
+      : facts_(&facts), depth_(depth), budget_(kBudgetWithFacts) {}
+
   bool nonnegative(const Index& a) {
     auto [low, high] = interval_of(a);
     if (low && *low >= 0) return true;
     if ((high && *high < 0) || a.is_constant() || --budget_ < 0) return false;
-    if (polynomial::is_negative_somewhere(a)) return false;
+    if (depth_ == 0 && polynomial::is_negative_somewhere(a)) return false;
+    if (facts_ == nullptr) return holds_by_definition(a);
+    const Index lowest = polynomial::in_lowest_terms(a);
+    return holds_by_fact(lowest) || holds_by_definition(lowest);
+  }
+
+ private:
+  static constexpr int kBudgetWithFacts = 1500;
+  static constexpr int kFactsForDivisor = 3;
+
+  bool holds_by_definition(const Index& a) {
     Atom atom = next_to_eliminate(a);
     if (!atom) return false;
     auto [coefficient, rest] = polynomial::factor_out(a, atom);
@@ -87,7 +105,53 @@ class Prover {
     return false;
   }
 
- private:
+  /// Subtracts the multiple of a fact that cancels one of the atoms. Those of sizes wait until no
+  /// axis is left, since an axis's extent may yet bring them back.
+  bool holds_by_fact(const Index& a) {
+    if (depth_ == 0) return false;
+    Indices seen;
+    for (const Term& term : a.terms()) {
+      for (const Atom& atom : term.atoms) {
+        if (atom->uses_axes != a.uses_axes() || std::ranges::count(seen, Index(atom)) > 0) continue;
+        seen.emplace_back(atom);
+        const Index coefficient = polynomial::factor_out(a, atom).coefficient;
+        for (const Index& fact : facts_->about(atom)) {
+          --depth_;
+          const bool holds = holds_without(a, coefficient, fact, atom);
+          ++depth_;
+          if (holds) return true;
+        }
+      }
+    }
+    return false;
+  }
+
+  bool holds_without(const Index& a, const Index& coefficient, const Index& fact,
+                     const Atom& atom) {
+    const Index step = polynomial::factor_out(fact, atom).coefficient;
+    if (auto multiple = exact_div(coefficient, step))
+      return provably_nonnegative(*multiple) && nonnegative(a - *multiple * fact);
+    if (!step.is_constant()) return false;
+    const int64_t sign = step.constant_term() < 0 ? -1 : 1;
+    // A whole number whose multiple is above minus that multiplier is at least 0.
+    return provably_nonnegative(coefficient * sign) &&
+           nonnegative((a + 1) * step * sign - 1 - coefficient * sign * fact);
+  }
+
+  /// With facts, a divisor that may be zero bounds nothing.
+  bool is_divisor(const Index& divisor) {
+    if (facts_ == nullptr || divisor.is_constant()) return true;
+    const int depth = std::exchange(depth_, kFactsForDivisor);
+    const bool is_positive = nonnegative(divisor - 1);
+    depth_ = depth;
+    return is_positive;
+  }
+
+  /// Whether facts show which of a minimum's or a maximum's arguments it is.
+  bool is_ordered(const Index& low, const Index& high) {
+    return depth_ > 0 && nonnegative(high - low);
+  }
+
   /// What an atom's bounds mention must still be there when it goes, so that the two can cancel.
   static Atom next_to_eliminate(const Index& a) {
     Atom best;
@@ -110,7 +174,8 @@ class Prover {
     auto at = [&](const Index& value) { return nonnegative(factor * value + rest); };
     switch (atom.kind) {
       case AtomKind::Min:
-        return at(atom.left) && at(atom.right);
+        return (at(atom.left) || is_ordered(atom.right, atom.left - 1)) &&
+               (at(atom.right) || is_ordered(atom.left, atom.right - 1));
       case AtomKind::Max:
         return at(atom.left) || at(atom.right);
       case AtomKind::FloorDiv:
@@ -129,22 +194,39 @@ class Prover {
       case AtomKind::Axis:
         return at(atom.left - 1);
       case AtomKind::Mod:
-        return at(atom.right - 1) || (nonnegative(atom.left) && at(atom.left));
+        return (at(atom.right - 1) && is_divisor(atom.right)) ||
+               (nonnegative(atom.left) && at(atom.left));
       case AtomKind::Min:
-        return at(atom.left) || at(atom.right);
+        return at(atom.left) || at(atom.right) ||
+               (facts_ != nullptr && holds_for_reflection(atom, factor, rest));
       case AtomKind::Max:
-        return at(atom.left) && at(atom.right);
+        return (at(atom.left) || is_ordered(atom.left + 1, atom.right)) &&
+               (at(atom.right) || is_ordered(atom.right + 1, atom.left));
       default:
         return holds_for_quotient(atom.left, atom.right, factor, rest);
     }
   }
 
+  /// A reflection is the smaller of two indices whose mean is fixed. One of those may be a maximum,
+  /// which reflects at the other end.
+  bool holds_for_reflection(const AtomNode& atom, const Index& factor, const Index& rest) {
+    for (const auto& [side, other] : {std::pair(atom.left, atom.right), {atom.right, atom.left}}) {
+      const AtomNode* inner = side.as_atom();
+      if (inner == nullptr || inner->kind != AtomKind::Max) continue;
+      return nonnegative(factor * min(inner->left, other) + rest) &&
+             nonnegative(factor * min(inner->right, other) + rest);
+    }
+    return holds_for_quotient(atom.left + atom.right, 2, factor, rest);
+  }
+
   /// With the quotient at exactly dividend / divisor. An integer above -1 is at least 0.
   bool holds_for_quotient(const Index& dividend, const Index& divisor, const Index& factor,
                           const Index& rest) {
-    return nonnegative(factor * dividend + divisor * rest + divisor - 1);
+    return nonnegative(factor * dividend + divisor * rest + divisor - 1) && is_divisor(divisor);
   }
 
+  const Facts* facts_ = nullptr;
+  int depth_ = 0;
   int budget_ = 100;
 };
 
@@ -205,6 +287,14 @@ bool provably_nonnegative(const Index& a) {
   } catch (const Error&) {  // A step overflowed.
     return false;
   }
+}
+
+bool Facts::is_proved(const Index& a) const {
+  constexpr int kMostFactsInArgument = 4;
+  for (int depth = 0; depth <= (facts_.empty() ? 0 : kMostFactsInArgument); ++depth) {
+    if (Prover(*this, depth).nonnegative(a)) return true;
+  }
+  return false;
 }
 
 Index min(const Index& a, const Index& b) {

@@ -194,6 +194,18 @@ Index mod(const Index& a, const Index& b) {
   return make_atom(AtomKind::Mod, rest, b);
 }
 
+Index polynomial::in_lowest_terms(const Index& a) {
+  int64_t content = 0;
+  for (const Term& term : a.terms()) {
+    if (term.coefficient == INT64_MIN) return a;
+    content = std::gcd(content, term.coefficient);
+  }
+  if (content <= 1) return a;
+  std::vector<Term> terms(a.terms().begin(), a.terms().end());
+  for (Term& term : terms) term.coefficient /= content;
+  return {floor_divide(a.constant_term(), content), std::move(terms)};
+}
+
 Index polynomial::join_remainders(const Index& a) {
   if (a.terms().size() < 2) return a;
   std::vector<Atom> remainders;

@@ -21,6 +21,9 @@ struct Linear {
 };
 Linear factor_out(const Index& a, const Atom& atom);
 
+/// An index that is at least zero exactly where `a` is, and whose terms share no factor.
+Index in_lowest_terms(const Index& a);
+
 /// Constant bounds, where there are any.
 struct Interval {
   std::optional<int64_t> low;

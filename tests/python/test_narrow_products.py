@@ -271,9 +271,3 @@ def test_each_cpu_gets_its_instruction(command, tmp_path, machine, cpu, instruct
     onnx.save(residual_block("uint8"), tmp_path / "m.onnx")
     flags = [f"--target={machine}-linux-gnu", f"--cpu={cpu}", "--emit=asm"]
     assert instruction in command("opt", tmp_path / "m.onnx", *flags).stdout
-
-
-def test_the_pass_keeps_its_older_name():
-    model, inputs = one_node("MatMulInteger", codes((9, 32), "uint8"), codes((32, 16), "int8"))
-    result = insitu.compile(model, passes=["simplify", "pair-integers"]).run(inputs)
-    assert_close(list(result.values()), interpreted(model, inputs))
