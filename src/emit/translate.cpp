@@ -10,6 +10,7 @@
 #include <map>
 #include <numeric>
 
+#include "emit/llvm/halves.h"
 #include "support/error.h"
 #include "tile/dot.h"
 
@@ -217,6 +218,10 @@ class Translator {
       if (!is_float(to.dtype)) return ir_.CreateIntCast(value, type, is_signed_integer(from));
       return is_signed_integer(from) ? ir_.CreateSIToFP(value, type)
                                      : ir_.CreateUIToFP(value, type);
+    }
+    if (target_.triple.starts_with("x86_64") && !target_.has("f16c")) {
+      if (from == DType::F16) return llvm_backend::widen_float16(ir_, value);
+      if (to.dtype == DType::F16) return llvm_backend::narrow_to_float16(ir_, value);
     }
     if (is_float(to.dtype)) return ir_.CreateFPCast(value, type);
     if (size_of(to.dtype) < 4 || to.dtype == DType::I32) return saturate(to, value);
