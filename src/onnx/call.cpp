@@ -68,14 +68,18 @@ ValueId Call::apply(const std::string& name, Items inputs, const Attributes& att
 }
 
 void Call::require_all_read() const {
+  // The importer reads all that ONNX defines, but ONNX Runtime's operators gain more at any time.
+  const std::string verdict = node_.domain == "com.microsoft"
+                                  ? "is not supported"
+                                  : fmt::format("has no meaning here in opset {}", opset_);
   for (const auto& [name, value] : attributes_) {
     if (read_attributes_.contains(name)) continue;
-    fail("the attribute '{}' has no meaning here in opset {}{}", name, opset_,
+    fail("the attribute '{}' {}{}", name, verdict,
          did_you_mean(name, {read_attributes_.begin(), read_attributes_.end()}));
   }
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (read_inputs_[i] || !has_input(i)) continue;
-    fail("input {} ('{}') has no meaning here in opset {}", i, node_.inputs[i], opset_);
+    fail("input {} ('{}') {}", i, node_.inputs[i], verdict);
   }
 }
 
@@ -190,7 +194,12 @@ int64_t Call::positive(const std::string& name, std::optional<int64_t> otherwise
   return value;
 }
 
-bool Call::flag(const std::string& name, bool otherwise) { return integer(name, otherwise) != 0; }
+// Engines do not agree on whether any other number is true.
+bool Call::flag(const std::string& name, bool otherwise) {
+  const int64_t value = integer(name, otherwise ? 1 : 0);
+  if (value != 0 && value != 1) fail("the attribute '{}' must be 0 or 1, not {}", name, value);
+  return value == 1;
+}
 
 double Call::real(const std::string& name, std::optional<double> otherwise) {
   const auto* value = find<float>(name, "a float", !otherwise);

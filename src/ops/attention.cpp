@@ -57,7 +57,10 @@ ValueId mask_scores(Builder& builder, ValueId scores, const Attention& options) 
     if (options.causal_offset) {
       const Index end = i[2] + *options.causal_offset + 1;
       if (options.window) seen = seen & less_equal(index_value(end - *options.window), key);
-      seen = seen & less(key, index_value(end));
+      Scalar is_early = less(key, index_value(end));
+      if (options.last_sees_all)
+        is_early = is_early | equal(index_value(i[2] + 1), index_value(builder.shape(scores)[2]));
+      seen = seen & is_early;
     }
     return select(seen, score, identity(ScalarOp::Max, score.dtype()));
   });
@@ -96,7 +99,7 @@ Attended attention(Builder& builder, ValueId query, ValueId key, ValueId value,
   Attended steps;
   steps.scores = attention_scores(builder, query, key, options.scale);
   steps.capped = steps.scores;
-  if (options.softcap != 0) {
+  if (options.softcap > 0) {
     steps.capped = elementwise(builder, steps.scores, [&](const Scalar& score) {
       const Scalar cap = like(score, options.softcap);
       return cap * unary(ScalarOp::Tanh, score / cap);

@@ -8,14 +8,16 @@ namespace insitu::ops {
 
 struct Attention {
   std::optional<double> scale;  ///< By default, 1 / sqrt(depth).
-  double softcap = 0;           ///< If not zero, scores become softcap * tanh(scores / softcap).
+  double softcap = 0;           ///< If positive, scores become softcap * tanh(scores / softcap).
   /// Broadcasts to [batch, heads, queries, keys]. A float is added; a bool keeps where it is true.
   std::optional<ValueId> mask;
   /// A vector of integers: for each entry of the batch, how many of the keys are not padding.
   std::optional<ValueId> key_counts;
   /// Query i sees only the keys up to i + causal_offset, plus its entry of `key_counts`.
   std::optional<Index> causal_offset;
-  /// With `causal_offset`, it sees only the last this many of those.
+  /// With `causal_offset`, the last query sees every key all the same.
+  bool last_sees_all = false;
+  /// With `causal_offset`, a query sees only the last this many of those.
   std::optional<Index> window;
   /// A query that sees no key gives zeros, not NaN.
   bool zero_masked_rows = false;

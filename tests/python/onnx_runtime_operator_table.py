@@ -73,6 +73,16 @@ GROUPED = [normal(1, 4, 16), -normal(1, 4, 16), normal(1, 4, 16) ** 2, None, Non
 case("GroupQueryAttention", *GROUPED, np.int32([3]), np.int32(4), outputs=3, num_heads=1,
      kv_num_heads=1, causal=1, qk_output=0, sliding_window_cache=0, k_quant_type="NONE",
      v_quant_type="NONE", kv_cache_bit_width=0, qk_norm_epsilon=1e-6, smooth_softmax=-1)  # fmt: skip
+for queries, keys, past in [(1, 7, 0), (4, 7, 0), (4, 2, 0), (1, 2, 3), (3, 5, 2)]:
+    case("MultiHeadAttention", normal(1, queries, 16), normal(1, keys, 16), -normal(1, keys, 16),
+         None, None, None, *[normal(1, 2, past, 8)] * (2 * bool(past)), outputs=3, num_heads=2,
+         unidirectional=1)  # fmt: skip
+case("GroupQueryAttention", *GROUPED, np.int32([3]), np.int32(4), normal(9, 8), normal(9, 8),
+     np.int64([[2, 3, 4, 5]]), outputs=3, num_heads=1, kv_num_heads=1, softcap=-1.0)  # fmt: skip
+case("Attention", *[normal(1, 2, 3, 8)] * 3, domain="", opset=23, softcap=-1.0)
+for depth, zeros in [(64, None), (40, None), (64, normal(8, 2))]:
+    case("MatMulNBits", normal(2, depth), codes(8, 2, 16), normal(8, 2) / 8, zeros,
+         np.int32(np.arange(depth) % 2), K=depth, N=8, block_size=32)  # fmt: skip
 case("MatMulNBits", normal(2, 32), codes(2, 1, 16), normal(2), K=32, N=2, block_size=32,
      weight_prepacked=0)  # fmt: skip
 
@@ -116,6 +126,9 @@ for dtype in (np.int8, np.uint8):
     for last in (0, 1):
         case("QLinearGlobalAveragePool", *X, *OUT, channels_last=last)
         case("QLinearAveragePool", *X, *OUT, channels_last=last, kernel_shape=[2, 3], pads=[1] * 4)
+    for counts in (0, 1):
+        case("QLinearAveragePool", *X, *OUT, kernel_shape=[2, 3], strides=[2, 3], ceil_mode=1,
+             count_include_pad=counts)  # fmt: skip
     case("QLinearConv", *X, codes(6, 7, 2, 3, dtype=np.int8), STEPS[:6], np.zeros(6, np.int8),
          *scale_and_zero(0.2, 0, dtype), np.int32(normal(6) * 99), channels_last=1)  # fmt: skip
 case("QLinearSigmoid", X[0], X[1], None, floats(0.004), None)

@@ -221,3 +221,29 @@ def test_a_slice_from_one_before_a_size_is_right_when_empty_too():
 def test_unnamed_dimensions_are_independent():
     model = parse("g (float[?] a, float[?] b) => (y) { y = Concat<axis = 0>(a, b) }")
     assert_as_onnx_runtime(model, {"a": normal(2), "b": normal(5)})
+
+
+@pytest.mark.parametrize(
+    ("sizes", "axis"),
+    [
+        ("count = Shape<end = 1>(x)  sizes = ConstantOfShape<value = int64[1] {1}>(count)", 1),
+        ("sizes = Identity(given)", 0),
+        ("sizes = Constant<value = int64 {2}>()", 0),
+    ],
+    ids=["a row each", "as given", "two rows each"],
+)
+def test_a_split_into_any_count_of_parts(sizes, axis):
+    model = parse(f"""
+        g (float[n, 4] x, int64[k] given) => (all, last, length) <int64 end = {{-1}}> {{
+          {sizes}
+          parts = SplitToSequence(x, sizes)
+          all = ConcatFromSequence<axis = {axis}>(parts)
+          last = SequenceAt(parts, end)
+          length = SequenceLength(parts)
+        }}""")
+    calls = [{"x": normal(sum(given), 4), "given": np.array(given)} for given in ([3], [1, 0, 4])]
+    assert_as_onnx_runtime(model, *calls)
+    if sizes.endswith("(given)"):
+        for given in ([1, 1], [4, -1]):
+            with pytest.raises(insitu.Error, match="must add up to dimension 0"):
+                insitu.compile(model).run({"x": normal(3, 4), "given": np.array(given)})

@@ -171,15 +171,6 @@ def test_one_compile_takes_new_keys_or_shared_ones():
         compiled(model, call(3, 2))
 
 
-def test_causal_attention_across_two_lengths_is_refused():
-    model, _ = one_node(
-        "MultiHeadAttention", normal(1, 2, 8), normal(1, 4, 8), normal(1, 4, 8),
-        domain="com.microsoft", num_heads=2, unidirectional=1,
-    )  # fmt: skip
-    with pytest.raises(insitu.Error, match="the key must be as long as the query"):
-        insitu.compile(model)
-
-
 def test_left_padding_leaves_no_nan_for_the_next_layer():
     model = parse(
         """g (float[1,2,n,8] x, bool[n,n] mask) => (y) {

@@ -69,6 +69,15 @@ def test_a_dynamically_quantised_lstm_is_the_lstm_of_its_weights(per_gate):
     assert_close(results, from_onnx_runtime(*one_node("LSTM", x, *real, bias, **options)))
 
 
+def test_g_idx_in_order_changes_nothing():
+    arrays = normal(2, 64), codes(8, 2, 16), normal(8, 2), codes(8, 1)
+    sizes = {"K": 64, "N": 8, "block_size": 32}
+    reordered = contributed("MatMulNBits", *arrays, np.int32(np.arange(64) // 32), **sizes)
+    assert_close(
+        compiled(*reordered), from_onnx_runtime(*contributed("MatMulNBits", *arrays, **sizes))
+    )
+
+
 THREE, ONE, ZERO = np.ones(3, np.float32), np.float32(1), np.int8(0)
 MISSHAPEN = {
     "QGemm": (*LEFT, WEIGHT, THREE, ZERO),
@@ -94,6 +103,8 @@ def test_a_scale_of_the_wrong_shape_names_its_node(operator):
     [
         ("Attention", [TOKENS, *PROJECTION], {"num_heads": 2, "do_rotary": 1}, "do_rotary=1"),
         ("Attention", [TOKENS, *PROJECTION, np.int32([1] * 3)], {"num_heads": 2}, "mask's length"),
+        ("Attention", [TOKENS, *PROJECTION], {"num_heads": 2, "unidirectional": 2}, "0 or 1"),
+        ("Gelu", [TOKENS, None, TOKENS], {}, "input 2 .* is not supported"),
         ("FusedGemm", [TOKENS[0], PROJECTION[0]], {"activation": "Loop"}, "choices are"),
         ("FusedConv", [TOKENS, TOKENS], {"activation": "Clip"}, "activation_params is too short"),
         ("FusedConv", [TOKENS, TOKENS], {"stride": [2]}, "'stride'.*'strides'"),

@@ -275,14 +275,8 @@ def test_trips_that_need_different_variants_fail():
         insitu.compile(model).run({"x": floats([[-1, -2], [3, -4]])})
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "parts = SplitToSequence(x, two)  y = SequenceAt(parts, first)",
-        "axis = Mod(n, two)  axes = Unsqueeze(axis, zero)  y = ReduceSum(x, axes)",
-    ],
-)
-def test_a_refusal_names_the_size_to_fix(text):
+def test_a_refusal_names_the_size_to_fix():
+    text = "axis = Mod(n, two)  axes = Unsqueeze(axis, zero)  y = ReduceSum(x, axes)"
     with pytest.raises(insitu.Error, match=r"dims=\{'rows': N\} \(--dim rows=N\)"):
         insitu.compile(loop_model(text))
     assert_one_artifact_serves(loop_model(text), {"x": normal(3, 2)}, dims={"rows": 3})

@@ -98,16 +98,9 @@ Indices pool_kernel(Call& call, size_t spatial_rank) {
   return kernel;
 }
 
-ops::Pool pool_options(Call& call) {
-  const Indices sizes = spatial_sizes(call.builder(), call.input(0));
-  const Indices kernel = pool_kernel(call, sizes.size());
-  const bool is_same = auto_pad(call) == AutoPad::SameUpper || auto_pad(call) == AutoPad::SameLower;
-  return {kernel, padded_window(call, sizes, kernel), call.flag("ceil_mode") && !is_same};
-}
-
 Items import_max_pool(Call& call) {
   const ValueId x = call.input(0);
-  const ops::Pool pool = pool_options(call);
+  const ops::Pool pool = pool_options(call, x);
   const bool column_major = call.flag("storage_order");
   const ValueId maxima = ops::max_pool(call.builder(), x, pool);
   if (!call.wants_output(1)) return {maxima};
@@ -193,6 +186,13 @@ ops::Window explicit_window(Call& call, size_t spatial_rank) {
   return ops::complete(call.builder(), window, spatial_rank);
 }
 
+ops::Pool pool_options(Call& call, ValueId x) {
+  const Indices sizes = spatial_sizes(call.builder(), x);
+  const Indices kernel = pool_kernel(call, sizes.size());
+  const bool is_same = auto_pad(call) == AutoPad::SameUpper || auto_pad(call) == AutoPad::SameLower;
+  return {kernel, padded_window(call, sizes, kernel), call.flag("ceil_mode") && !is_same};
+}
+
 ops::Convolution convolution_options(Call& call, ValueId x, ValueId weight) {
   const Indices sizes = spatial_sizes(call.builder(), x);
   return {padded_window(call, sizes, kernel_of(call, x, weight)), call.positive("group", 1)};
@@ -206,12 +206,12 @@ void add_convolution_operators(OperatorTable& table) {
   table.add("MaxUnpool", import_max_unpool).limits =
       "Indices count in `output_shape`, if that is given.";
   table.add("AveragePool", [](Call& call) {
-    return ops::average_pool(call.builder(), call.float_input(0), pool_options(call),
+    return ops::average_pool(call.builder(), call.float_input(0), pool_options(call, call.input(0)),
                              call.flag("count_include_pad"));
   });
   table.add("LpPool", [](Call& call) {
-    return lp_pool(call,
-                   [&](ValueId x) { return ops::sum_pool(call.builder(), x, pool_options(call)); });
+    return lp_pool(
+        call, [&](ValueId x) { return ops::sum_pool(call.builder(), x, pool_options(call, x)); });
   });
   table.add("GlobalAveragePool", [](Call& call) {
     return ops::mean(call.builder(), call.float_input(0), whole_maps(call));

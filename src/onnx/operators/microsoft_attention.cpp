@@ -114,9 +114,9 @@ ops::Attention padded_attention(Call& call, const ValueIds& heads, const Index& 
     });
   }
   if (call.flag("unidirectional")) {
-    builder.require_equal(queries[2], keys,
-                          "if it is unidirectional, the key must be as long as the query");
     options.causal_offset = past;
+    // ONNX Runtime masks no key from the last query, which matters where the keys are the longer.
+    options.last_sees_all = !provably_at_most(keys, queries[2]);
   }
   return options;
 }
@@ -264,6 +264,8 @@ Items import_group_query_attention(Call& call) {
                               call.flag("rotary_interleaved"));
     }
   }
+  // Without `do_rotary`, the tables and the positions are allowed, and have no effect.
+  for (const size_t position : {7, 8, 9}) call.item(position);
   call.ignore("rotary_interleaved");
   require_plain_options(call);
   ops::Attention options{.softcap = call.real("softcap", 0),
@@ -285,8 +287,7 @@ void add_microsoft_attention_operators(OperatorTable& table) {
   table.add("com.microsoft.Attention", import_packed_attention).limits = plain_cache;
   table.add("com.microsoft.QAttention", import_quantized_attention).limits = plain_cache;
   table.add("com.microsoft.MultiHeadAttention", import_multi_head_attention).limits =
-      "The query, the key and the value must be three inputs. If it is `unidirectional`, the key "
-      "must be as long as the query.";
+      "The query, the key and the value must be three inputs.";
   table.add("com.microsoft.GroupQueryAttention", import_group_query_attention).limits =
       "A call with a padded batch, or with a cache that has room to spare, fails.";
 }

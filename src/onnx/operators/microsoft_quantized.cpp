@@ -3,6 +3,7 @@
 #include "onnx/narrow.h"
 #include "onnx/operators/cast.h"
 #include "onnx/operators/quantization.h"
+#include "onnx/operators/window.h"
 #include "onnx/table.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
@@ -92,8 +93,8 @@ ValueId import_matmul_n_bits(Call& call) {
   const bool packed_zeros = zeros && !is_float(builder.dtype(*zeros));
   if (zeros)
     zeros = rows(*zeros, packed_zeros ? ceil_div(blocks * bits, 8) : blocks, "zero points");
-  const ValueId weight = builder.compute({blocks * block, columns}, [&](const Indices& i) {
-    const Indices group = {i[1], floor_div(i[0], block)};
+  const auto dequantize = [&](const Indices& i, const Index& number) {
+    const Indices group = {i[1], number};
     Scalar zero = integer(DType::I32, 1 << (bits - 1));
     if (zeros) {
       zero = packed_zeros ? unpacked(builder, *zeros, group, bits) : builder.at(*zeros, group);
@@ -101,9 +102,22 @@ ValueId import_matmul_n_bits(Call& call) {
     const Scalar steps =
         cast(DType::F32, unpacked(builder, packed, {i[1], i[0]}, bits)) - cast(DType::F32, zero);
     return steps * cast(DType::F32, builder.at(scales, group));
+  };
+  // `g_idx` gives each row the number of its block, and then the rows of a block lie anywhere.
+  const bool is_reordered = call.has_input(4);
+  const Index length = is_reordered ? depth : blocks * block;
+  if (is_reordered) {
+    builder.require_at_most(depth, builder.shape(call.input(4, 1))[0],
+                            "g_idx needs an entry for each row of the weights");
+  }
+  const ValueId weight = builder.compute({length, columns}, [&](const Indices& i) {
+    if (!is_reordered) return dequantize(i, floor_div(i[0], block));
+    return lookup(builder.at(call.integer_input(4), {i[0]}), blocks,
+                  [&](const Index& number) { return dequantize(i, number); });
   });
-  ValueId data = with_depth(builder, a, blocks * block);
-  if (allows_bytes) data = rounded_to_bytes(builder, data, std::gcd(block, kDataBlock));
+  ValueId data = with_depth(builder, a, length);
+  if (allows_bytes && !is_reordered)
+    data = rounded_to_bytes(builder, data, std::gcd(block, kDataBlock));
   const ValueId sums = ops::matmul(builder, data, weight, {.dtype = DType::F32});
   return with_column_bias(call, ops::cast(builder, sums, builder.dtype(a)), 5);
 }
@@ -245,10 +259,25 @@ ValueId in_layout(Builder& builder, ValueId x, bool channels_last,
   return ops::permute(builder, layer(ops::permute(builder, x, to_first)), to_last);
 }
 
-ValueId quantized_pool(Call& call, const char* name) {
-  const ValueId real = in_layout(call.builder(), dequantized(call, 0), call.flag("channels_last"),
-                                 [&](ValueId x) { return call.delegate(name, {x}); });
-  return requantized(call, real, 3);
+ValueId quantized_pool(Call& call, const std::function<ValueId(ValueId)>& pool) {
+  return requantized(
+      call, in_layout(call.builder(), dequantized(call, 0), call.flag("channels_last"), pool), 3);
+}
+
+/// Where padding counts, so does the part of a window that overhangs it, unlike in AveragePool.
+ValueId import_quantized_average(Call& call) {
+  return quantized_pool(call, [&](ValueId x) {
+    Builder& builder = call.builder();
+    const ops::Pool pool = pool_options(call, x);
+    if (!call.flag("count_include_pad")) return ops::average_pool(builder, x, pool, false);
+    const Scalar count = cast(DType::F32, index_value(product(pool.kernel)));
+    return ops::elementwise(builder, ops::sum_pool(builder, x, pool),
+                            [&](const Scalar& sum) { return sum / count; });
+  });
+}
+
+ValueId import_quantized_global_average(Call& call) {
+  return quantized_pool(call, [&](ValueId x) { return call.delegate("GlobalAveragePool", {x}); });
 }
 
 ValueId import_quantized_conv(Call& call) {
@@ -310,8 +339,8 @@ Items import_dynamic_lstm(Call& call) {
 
 void add_microsoft_quantized_operators(OperatorTable& table) {
   table.add("com.microsoft.MatMulNBits", import_matmul_n_bits).limits =
-      "No `g_idx`. An `accuracy_level` of 4 quantises the data, and the others multiply in "
-      "float32.";
+      "An `accuracy_level` of 4 quantises the data, and the others multiply in float32. With "
+      "`g_idx`, the weights are expanded to float32.";
   table.add("com.microsoft.GatherBlockQuantized", import_gather_blocks);
   table.add("com.microsoft.MatMulIntegerToFloat", import_integer_to_float);
   table.add("com.microsoft.DynamicQuantizeMatMul", import_dynamic_matmul);
@@ -324,10 +353,8 @@ void add_microsoft_quantized_operators(OperatorTable& table) {
             [](Call& call) { return quantized_unary(call, "Sigmoid"); });
   table.add("com.microsoft.QLinearLeakyRelu",
             [](Call& call) { return quantized_unary(call, "LeakyRelu"); });
-  table.add("com.microsoft.QLinearAveragePool",
-            [](Call& call) { return quantized_pool(call, "AveragePool"); });
-  table.add("com.microsoft.QLinearGlobalAveragePool",
-            [](Call& call) { return quantized_pool(call, "GlobalAveragePool"); });
+  table.add("com.microsoft.QLinearAveragePool", import_quantized_average);
+  table.add("com.microsoft.QLinearGlobalAveragePool", import_quantized_global_average);
   table.add("com.microsoft.QLinearSoftmax", import_quantized_softmax);
   table.add("com.microsoft.QLinearConcat", import_quantized_concat);
   table.add("com.microsoft.QLinearWhere", import_quantized_where);

@@ -3,9 +3,11 @@
 #include "onnx/table.h"
 #include "onnx/values.h"
 #include "ops/creation.h"
+#include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/loop.h"
 #include "ops/movement.h"
+#include "ops/reduction.h"
 #include "ops/shape.h"
 
 // Sequences and optionals exist only while the model is imported, as lists of tensors or in the
@@ -145,23 +147,54 @@ Items import_sequence_erase(Call& call) {
   return {sequence};
 }
 
+/// `x` in as many parts as the vector `sizes` has entries, whatever that count is.
+Joined split_by_sizes(Builder& builder, ValueId x, size_t axis, ValueId sizes) {
+  sizes = ops::cast(builder, sizes, DType::I64);
+  const Indices& count = builder.shape(sizes);
+  const Index& whole = builder.shape(x)[axis];
+  const auto size = [&](const Indices& i) { return builder.at(sizes, i); };
+  // Sizes that are each at most the whole cannot wrap as they are added up.
+  const Scalar strays = reduce(ScalarOp::Add, count, [&](const Indices& i) {
+    return cast(DType::I64, less(size(i), index_value(0)) | less(index_value(whole), size(i)));
+  });
+  const Scalar misses = ~equal(reduce(ScalarOp::Add, count, size), index_value(whole));
+  builder.require_equal(
+      as_size(builder, min(strays + cast(DType::I64, misses), index_value(1)), 1), 0,
+      fmt::format("the parts must not be negative, and must add up to dimension {}", axis));
+  return {x, ops::cumulative(builder, ScalarOp::Add, sizes, {}), axis};
+}
+
+/// `x` in parts of `step`, of which the last may be shorter.
+Joined split_by_step(Builder& builder, ValueId x, size_t axis, const Index& step) {
+  builder.require_at_most(1, step, "the size of the parts must be positive");
+  const Index& whole = builder.shape(x)[axis];
+  const ValueId ends = builder.compute({ceil_div(whole, step)}, [&](const Indices& i) {
+    return index_value(min((i[0] + 1) * step, whole));
+  });
+  return {x, ends, axis};
+}
+
 Items import_split_to_sequence(Call& call) {
   Builder& builder = call.builder();
   const ValueId x = call.input(0);
   const int64_t axis = call.integer("axis", 0);
   const bool keeps_axis = call.flag("keepdims", true) || call.has_input(1);
+  const size_t along = ops::resolve_axis(builder, axis, builder.rank(x));
   if (call.has_input(1) && builder.rank(call.input(1)) > 0) {
+    if (!builder.shape(call.input(1, 1))[0].is_constant())
+      return {split_by_sizes(builder, x, along, call.integer_input(1))};
     return {ops::split(builder, x, axis, sizes_in(call, call.input(1), "sizes"))};
   }
-  const size_t along = ops::resolve_axis(builder, axis, builder.rank(x));
-  const int64_t step = call.has_input(1) ? known_integer(call, call.input(1), "size") : 1;
-  if (step == 1 && !builder.shape(x)[along].is_constant()) {
+  const Index size = call.has_input(1) ? size_in(call, call.input(1), "size") : 1;
+  const Index& extent = builder.shape(x)[along];
+  if (size == 1 && !extent.is_constant()) {
     const ValueId rows = move_axis(builder, x, along, 0);
     return {Stack{keeps_axis ? ops::expand_dims(builder, rows, {static_cast<int64_t>(along) + 1})
                              : rows}};
   }
-  const int64_t whole = fixed_size(call, builder.shape(x)[along],
-                                   "a dimension that decides the length of a sequence");
+  if (!extent.is_constant() || !size.is_constant()) return {split_by_step(builder, x, along, size)};
+  const int64_t whole = extent.constant_term();
+  const int64_t step = size.constant_term();
   if (step < 1 || whole / step > kMaxSequenceLength) {
     call.fail("{} elements cannot be split into parts of {}", whole, step);
   }
@@ -223,8 +256,7 @@ void add_sequence_operators(OperatorTable& table) {
   table.add("SequenceInsert", import_sequence_insert);
   table.add("SequenceErase", import_sequence_erase);
   table.add("SequenceMap", import_sequence_map).limits = "The length must be fixed.";
-  table.add("SplitToSequence", import_split_to_sequence).limits =
-      "A symbolic dimension can be split only into parts of 1, or by a list of sizes.";
+  table.add("SplitToSequence", import_split_to_sequence);
   table.add("ConcatFromSequence", import_concat_from_sequence);
   table.add("Optional", [](Call& call) {
     call.ignore("type");
