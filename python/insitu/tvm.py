@@ -85,13 +85,13 @@ class FusionWarning(UserWarning):
 
 
 def check(
-    source: Any, *, donate: Iterable[str] = (), entry: str = "main", strict: bool = False
+    source: Any, *, donate: Iterable[str] = (), entry: str = "main", strict: bool = True
 ) -> int:
     """Proves a program's in-place calls safe and counts them, or raises `insitu.UnsafeError`.
 
     Args:
-        strict: Refuse a call that is safe only as long as nothing is fused or merged. Otherwise
-            each such call gives a `FusionWarning`.
+        strict: Refuse a call that is safe only as long as nothing is fused or merged. For a module
+            that will not be fused, turn this off, and each such call gives a `FusionWarning`.
     """
     count, caveats = _core.check_requests(open_source(source), Options(donate=donate, entry=entry))
     for caveat in caveats:

@@ -221,8 +221,11 @@ void add_compiling_commands(CLI::App& app, Request& request) {
   opt.text("-o,--output", "FILE", "Write it here", request.output);
 
   Flags check(app, request, "check", "Prove the program's in-place calls safe");
-  check.toggle("--strict", "Refuse a call that TVM's fusion, merging or folding could break",
+  check.toggle("--strict",
+               "Refuse a call that TVM's fusion, merging or folding could break (default)",
                request.strict);
+  check.toggle("--no-strict", "Only warn of such a call, for a module that will not be fused",
+               request.strict, false);
   for (Flags* flags : {&compile, &explain, &opt, &check}) {
     flags->inputs(false);
     flags->compiling();

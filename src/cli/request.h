@@ -38,7 +38,7 @@ struct Request {
   std::vector<std::string> print_after;
   int64_t repeat = 0;  ///< Zero if it was not given.
   double seconds = 2;
-  bool strict = false;
+  bool strict = true;
   bool json = false;
   bool profile = false;
   bool poison = false;

@@ -76,11 +76,20 @@ def count_calls(mod):
     return mod.script().count("R.call_tir_inplace(")
 
 
+def is_accepted(mod):
+    try:
+        insitu.tvm.check(mod)
+    except insitu.UnsafeError:
+        return False
+    return True
+
+
 def verdict_on(mod):
-    """What `check` says: "safe", "refused", or "unfused" if it is safe only while that holds."""
+    """What `check` says of a module that will not be fused:
+    "safe", "refused", or "unfused" if it is safe only while that holds."""
     with warnings.catch_warnings(action="error", category=insitu.tvm.FusionWarning):
         try:
-            insitu.tvm.check(mod)
+            insitu.tvm.check(mod, strict=False)
         except insitu.UnsafeError:
             return "refused"
         except insitu.tvm.FusionWarning:
@@ -150,7 +159,7 @@ class Trial:
             self.seen["FAULT: check accepts a program that is wrong"] += verdict != "refused"
         elif bad.get("fusing") == "wrong":
             self.seen["TVM's pass: programs wrong in the fusing build alone"] += 1
-            self.seen["FAULT: check is silent on what fusion breaks"] += verdict == "safe"
+            self.seen["FAULT: check accepts what fusion breaks"] += is_accepted(mod)
         elif bad:
             self.seen["TVM's pass: programs that a build then fails on"] += 1
 

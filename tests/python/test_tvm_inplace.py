@@ -167,13 +167,14 @@ def test_check_says_what_is_safe_only_as_written(lines, reason, command, tmp_pat
     path.write_text(text_of(*lines))
     message = f"relu may overwrite a only as long as nothing is fused or merged\n  {reason}"
     with pytest.warns(insitu.tvm.FusionWarning, match=message):
-        assert insitu.tvm.check(path) == 1
+        assert insitu.tvm.check(path, strict=False) == 1
     with pytest.raises(insitu.UnsafeError, match=message):
-        insitu.tvm.check(path, strict=True)
-    done = command("check", path)
+        insitu.tvm.check(path)
+    done = command("check", path, "--no-strict")
     assert "is safe as long as nothing is fused or merged" in done.stdout
     assert re.search(f"warning: {message}", done.stderr)
-    assert re.search(f"error: {message}", command("check", path, "--strict", status=3).stderr)
+    for flags in ([], ["--strict"]):
+        assert re.search(f"error: {message}", command("check", path, *flags, status=3).stderr)
 
 
 def test_generated_programs():
