@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -101,3 +102,9 @@ def test_batches_on_a_local_ray():
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         printed = run_python("-c", ON_LOCAL_RAY, folder, **loopback_only)
     assert "10000 rows classified; the same as in one process: True" in printed
+
+
+def test_the_readme_shows_what_check_says(command):
+    readme = (EXAMPLES.parent / "README.md").read_text()
+    line, said = re.search(r"\$ insitu (check .*?)\n(.*?)```", readme, re.DOTALL).groups()
+    assert command(*line.split(), status=3, cwd=EXAMPLES.parent).stderr == said
