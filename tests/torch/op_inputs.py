@@ -21,10 +21,8 @@ _MOST_ELEMENTS = 20_000
 _FLOATS = [0.0, -0.0, 1, -1, 0.5, 1.7, 2.5, -3, 0.1, 100, -100, 1e-30, 1e30, -1e30, math.inf, -math.inf, math.nan, -math.nan]  # fmt: skip
 _INTEGERS = [1, -1, 2, -3, 7, 31, 32, 64, 100, -100, 257, 2**31 - 1, 2**53 + 1, 2**63 - 1]
 _NUMBERS = [1.7, -0.0, 3, 0.1, True, 1e30, -math.inf, 257, math.nan]
-# C++ leaves undefined what a float out of their range becomes.
-_TO_INTEGERS = {"byte", "char", "short", "int", "long"}
-# Eager mode itself crashes on a bad index.
-_TRUSTS_INDICES = {"linalg.ldl_solve"}
+# Eager mode itself crashes on a bad index, a bad size or a NaN.
+_FRAGILE = {"lu_unpack", "_segment_reduce", "linalg.ldl_solve", "linalg.eig", "linalg.eigvals"}
 
 
 def _is_elementwise(entry):
@@ -62,9 +60,8 @@ def reference(entry, dtype, most):
 
 def extreme(entry, dtype, most):
     """Each extreme value with each other, with Python's numbers, and with tensors of other types."""
-    if not _is_elementwise(entry) or (entry.name in _TO_INTEGERS and dtype.is_floating_point):
-        return []
-    if "polynomial" in entry.name:  # Eager mode takes a step for each degree.
+    # For a polynomial, eager mode takes a step for each degree.
+    if not _is_elementwise(entry) or "polynomial" in entry.name:
         return []
     if dtype.is_floating_point:
         x = torch.tensor(_FLOATS, dtype=torch.float64).to(dtype)
@@ -83,7 +80,7 @@ def extreme(entry, dtype, most):
 
 def spiked(entry, dtype, most):
     """Ordinary calls, with a NaN, an infinity or a zero in some elements of the first operand."""
-    if _is_elementwise(entry):
+    if _is_elementwise(entry) or entry.name in _FRAGILE:
         return []
     calls = []
     spikes = itertools.cycle([[math.nan], [math.inf], [-0.0, 0.0, -math.inf], [-math.nan, 1e30]])
@@ -101,7 +98,7 @@ def erroneous(entry, dtype, most):
     calls = []
     if entry.error_inputs_func is not None:
         calls = _calls(lambda: (each.sample_input for each in entry.error_inputs("cpu")))
-    if _is_elementwise(entry) or entry.name in _TRUSTS_INDICES:
+    if _is_elementwise(entry) or entry.name in _FRAGILE:
         return _spread(calls, most)
     damaged = []
     for call in ordinary(entry, dtype, None):
@@ -113,6 +110,25 @@ def erroneous(entry, dtype, most):
         x = leaves[k].contiguous().clone()
         x.view(-1)[-1] = index
         calls.append(structure.unflatten([*leaves[:k], x, *leaves[k + 1 :]]))
+    return _spread(calls, most)
+
+
+def misshapen(entry, dtype, most):
+    """Ordinary calls, in which one dimension of one tensor is a size too long or is empty."""
+    if _is_elementwise(entry) or entry.name in _FRAGILE:
+        return []
+    calls = []
+    for call in largest(entry, dtype, 1):
+        leaves, structure = tree_flatten(call)
+        places = [
+            (k, d) for k, x in enumerate(leaves) if torch.is_tensor(x) for d in range(x.dim())
+        ]
+        for k, d in places:
+            for x in (
+                torch.cat([leaves[k], leaves[k].narrow(d, 0, 1)], d),
+                leaves[k].narrow(d, 0, 0),
+            ):
+                calls.append(structure.unflatten([*leaves[:k], x, *leaves[k + 1 :]]))
     return _spread(calls, most)
 
 

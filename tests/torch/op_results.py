@@ -12,6 +12,18 @@ TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 2**-10, t
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}  # fmt: skip
 # Of two zeros, eager mode takes one in its vector loop and the other in the loop's tail.
 _ANY_ZERO = {"max", "min", "maximum", "minimum", "fmax", "fmin", "clamp_min", "clamp_max", "relu", "relu6", "hardtanh"}  # fmt: skip
+# Which of equal elements they name is unspecified, so a position is judged by the element there.
+_ANY_POSITION = {"sort", "argsort", "topk", "kthvalue", "median", "nanmedian"}
+
+
+def _with_named_elements(name, call, results):
+    """The results, with the positions in the last replaced by the elements that they name."""
+    (x, *others), keywords = call
+    *values, positions = tree_leaves(results)
+    dims = others[1:] if name in ("topk", "kthvalue") else others
+    dim = keywords.get("dim", dims[0] if dims else -1)
+    assert positions.dtype == torch.int64
+    return [*values, x.gather(dim, positions if positions.dim() == x.dim() else positions.unsqueeze(dim))]  # fmt: skip
 
 
 class Standard(NamedTuple):
@@ -22,6 +34,12 @@ class Standard(NamedTuple):
     """The type that a result may have been worked out in."""
     is_exacting: bool = False
     """Whether each element is judged alone, by where eager mode rounds and by its zero's sign."""
+
+    def check_call(self, call, have, want, in_float64=lambda: None):
+        has_positions = self.name == "argsort" or len(tree_leaves(want)) == 2
+        if self.name in _ANY_POSITION and has_positions and not call[1].get("stable"):
+            have, want = (_with_named_elements(self.name, call, x) for x in (have, want))
+        self.check(have, want, in_float64)
 
     def check(self, have, want, in_float64=lambda: None):
         """A float may also be near what `in_float64` gives, where eager mode is the less exact."""
@@ -52,7 +70,8 @@ class Standard(NamedTuple):
         is_near = torch.isclose(a, b, share, floor, equal_nan=True)
         if self.is_exacting and self.name.rpartition(".")[2] not in _ANY_ZERO:
             is_near &= (a != 0) | (b != 0) | (a.signbit() == b.signbit())
-        return is_near
+        # Where an infinity meets a weight of 0 or a running mean, eager mode makes a NaN of it.
+        return is_near | (a.isinf() & b.isnan() & (not self.is_exacting))
 
 
 def significant_strides(results):

@@ -22,6 +22,7 @@ from support import Wrapped
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 import insitu.torch
+from insitu.torch._runner import tensor_of
 
 CALLS_IN_A_GRAPH = 64
 FAULTS = ("wrong", "failed", "accepted")
@@ -42,6 +43,7 @@ SWEEPS = {
     **{f"extreme-{name}": Sweep(op_inputs.extreme, dtype) for name, dtype in TYPES.items()},
     "spiked": Sweep(op_inputs.spiked),
     "errors": Sweep(op_inputs.erroneous),
+    "misshapen": Sweep(op_inputs.misshapen),
     "exported": Sweep(op_inputs.largest),
 }
 
@@ -102,7 +104,8 @@ def judge_values(entry, calls, dynamic, standard):
             return "untraced", "it gives no graph"
         for k, have, call in zip(batch, haves, ours, strict=True):
             try:
-                standard.check(have, results[k], functools.partial(in_float64, operator, calls[k]))
+                exact = functools.partial(in_float64, operator, calls[k])
+                standard.check_call(calls[k], have, results[k], exact)
                 standard.check(tensors_in(call), tensors_in(theirs[k]))
             except (AssertionError, ValueError) as error:
                 return "wrong", f"call {k}: {error}"
@@ -145,9 +148,8 @@ def judge_exported(entry, call):
         return "untraced", str(program)
     model = attempt(insitu.compile, ([program], {"cache": False}))
     if isinstance(model, Exception):
-        return "refused" if isinstance(model, insitu.torch.UnsupportedError) else "failed", str(
-            model
-        )
+        is_refused = isinstance(model, insitu.torch.UnsupportedError)
+        return "refused" if is_refused else "failed", str(model)
     served = collections.Counter()
     for size, tensors in op_inputs.shrunk(example):
         ours = {f"arguments_{k}": x.clone().numpy() for k, x in enumerate(tensors)}
@@ -156,10 +158,14 @@ def judge_exported(entry, call):
             continue
         if isinstance(have, Exception):
             return "failed", f"at {where}: {have}"
-        if isinstance(want := attempt(run, (tensors, {})), Exception):
+        want = attempt(run, (tensors, {}))
+        if isinstance(want, Exception):
+            # A test that the operator's Python code makes is not in the program.
+            want = attempt(program.module(), (tensors, {}))
+        if isinstance(want, Exception):
             return "accepted", f"at {where}: {want}"
         try:
-            Standard(entry.name).check([*map(torch.from_numpy, have.values())], want)
+            Standard(entry.name).check([*map(tensor_of, have.values())], want)
         except (AssertionError, ValueError) as error:
             return "wrong", f"at {where}: {error}"
         served[size] += 1
@@ -173,7 +179,7 @@ def judge(name, sweep="float32", most=None, dynamic=False):
     if not entry.supports_dtype(dtype, "cpu"):
         return "absent", ""
     calls = make_calls(entry, dtype, most)
-    if sweep == "errors":
+    if sweep in ("errors", "misshapen"):
         return judge_errors(entry, calls)
     if sweep == "exported":
         verdicts = [judge_exported(entry, call) for call in calls] or [("absent", "")]

@@ -104,3 +104,14 @@ def test_a_guard_of_the_python_code(is_saved):
         torch.export.save(program, file := io.BytesIO())
         program = torch.export.load(file)
     assert served_sizes(program, function, (5,), 0, range(7)) == [1, 2, 4, 5]
+
+
+def test_a_size_that_an_earlier_input_is_derived_from_is_tested():
+    shapes = (({0: Dim.DYNAMIC}, {0: Dim.DYNAMIC}),)
+    function = Wrapped(lambda a, b: a + b.repeat(2))
+    model = insitu.compile(export(function, (torch.ones(6), torch.ones(3)), dynamic_shapes=shapes))
+    assert (
+        len(model.run({"arguments_0": torch.ones(4), "arguments_1": torch.ones(2)})["output"]) == 4
+    )
+    with pytest.raises(insitu.Error):
+        model.run({"arguments_0": torch.ones(8), "arguments_1": torch.ones(2)})

@@ -128,7 +128,7 @@ def test_the_padding_after_labels_is_no_label():
 
 
 BAD_DATA = {
-    "an index into empty slices": lambda x, i: x[:, :0].index_select(0, i),
+    "too few values for a mask": lambda x, i: x.index_put([x < 9], x[0]),
     "a sorter": lambda x, i: torch.searchsorted(x[0], x[1, :1], sorter=i),
     "repeats": lambda x, i: x[0].repeat_interleave(i, output_size=6),
     "a probability": lambda x, i: functional.binary_cross_entropy(i.float(), x[0]),
@@ -143,6 +143,35 @@ def test_data_that_eager_mode_refuses(function):
         with pytest.raises((IndexError, RuntimeError)) as raised:
             call(torch.zeros(3, 2), torch.tensor([-1, 7]))
     assert raised.type is CallError
+
+
+BAD_SIZES = {
+    "an index into empty slices": lambda x: x[:, :0].index_select(0, torch.tensor([7])),
+    "too many values": lambda x: x.index_put([torch.tensor([0])], x),
+    "a source of another width": lambda x: x.index_add(0, torch.tensor([0]), x[:1, :1]),
+    "the largest of nothing": lambda x: x[:0].max(),
+}
+
+
+@pytest.mark.filterwarnings("ignore::insitu.torch.EagerWarning")
+@pytest.mark.parametrize("function", BAD_SIZES.values(), ids=BAD_SIZES)
+def test_sizes_that_eager_mode_refuses(function):
+    for call in (function, torch.compile(function, backend="insitu")):
+        with pytest.raises((IndexError, RuntimeError)):
+            call(torch.zeros(3, 2))
+
+
+def test_an_infinity_or_a_huge_number_gives_what_eager_mode_gives():
+    def spread(x):
+        image = x[None, None]
+        return (
+            functional.interpolate(image, (4, 7), mode="bilinear"),
+            x[1].std(),
+            torch.cdist(x, x, 0),
+        )
+
+    x = torch.tensor([[1, math.inf, 2], [3, 4, 1e30]])
+    assert_close(strictly(spread)(x), spread(x))
 
 
 def test_resizing_by_a_factor_that_keeps_or_doubles_a_size():

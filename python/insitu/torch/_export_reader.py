@@ -49,18 +49,16 @@ class ExportReader(Reader):
     def refuse_used_unknowns(self) -> None:
         """For when the tape is complete."""
         if self._unknown and (used := self.tape.find_used(self._unknown)):
-            raise UnsupportedError(
-                "; ".join(dict.fromkeys(map(self._unknown.__getitem__, sorted(used))))
-            )
+            reasons = dict.fromkeys(self._unknown[number] for number in sorted(used))
+            raise UnsupportedError("; ".join(reasons))
 
     def require_address(self, tensor: Any) -> None:
         if self._allows_small_sizes:
             raise DoubtfulError("strides, which eager mode chooses otherwise at a size of 1")
 
     def _assume_not_one(self, size: Size) -> None:
-        self.symbols.require(
-            (size != 1).node.expr, "the program was exported for no size of 1 here"
-        )
+        message = "the program was exported for a size other than 1 where it squeezes"
+        self.symbols.require((size != 1).node.expr, message)
 
     def _foresee(self, function: Any, args: Any, kwargs: Any) -> tuple[Any, list[Any]]:
         with self._env.heeding(_heed_for(function, Heed.NONE)):

@@ -65,7 +65,7 @@ def _declare_inputs(program: Any, reader: Reader, ranges: Ranges) -> tuple[list[
     layouts = {k: _layout_of(x, ranges) for k, x in enumerate(examples) if torch.is_tensor(x)}
     for size in (size for layout in layouts.values() for size in layout.shape):
         if symbols.is_unbound(size) and size.node.expr in ranges.names:
-            symbols.indices[size.node.expr] = symbols.new_size(ranges.names[size.node.expr], size)
+            symbols.bind(size, ranges.names[size.node.expr])
     arguments, inputs = [], []
     for k, (spec, example) in enumerate(zip(signature.input_specs, examples, strict=True)):
         target = None if spec.kind == InputKind.USER_INPUT else spec.target

@@ -94,13 +94,14 @@ def declare_sizes(reader: Reader, name: str, shape: Sequence[Size]) -> list[Any]
     symbols = reader.symbols
     dimensions = []
     for axis, size in enumerate(shape):
-        if isinstance(size, torch.SymInt) and not size.node.expr.is_Symbol:
+        if symbols.is_unbound(size) and size.node.expr.is_Symbol:
+            symbols.bind(size, f"{name}_dim{axis}")
+        elif isinstance(size, torch.SymInt) and size.node.expr not in symbols.given:
+            # It is derived from another size, as 2 * n is, or as n is once that has given it.
             own = symbols.new_size(f"{name}_dim{axis}", size)
             if symbols.is_unbound(size):
                 symbols.solve(size, own)
             size = own
-        elif symbols.is_unbound(size):
-            symbols.indices[size.node.expr] = symbols.new_size(f"{name}_dim{axis}", size)
         dimensions.append(size)
     return dimensions
 

@@ -18,11 +18,12 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves
 
 from insitu.torch._errors import DoubtfulError, UnsupportedError
-from insitu.torch._operators import Result, find_decomposition, find_operator
+from insitu.torch._operators import Result, find_decomposition, find_operator, find_precondition
 from insitu.torch._sizes import Size, all_same, hint, is_empty, is_from_data, plain
 from insitu.torch._storage import Layout, Storage
 from insitu.torch._symbols import Symbols
 from insitu.torch._tape import Value, name_of
+from insitu.torch._writes import find_objection, pure_form
 
 aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -82,23 +83,6 @@ def _is_composite(function: Any) -> bool:
 def _has_autocast_rule(function: Any) -> bool:
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
     return bool(has_kernel(function.name(), torch._C.DispatchKey.AutocastCPU))
-
-
-@functools.cache
-def _pure_form(function: Any) -> Any:
-    """The operator that gives what this one writes to `self` or to `out`, if there is one."""
-
-    def parameters(overload: Any) -> list[str]:
-        return [str(each.type) for each in overload._schema.arguments if not each.is_out]
-
-    name = function._opname
-    if not any(each.is_out for each in function._schema.arguments):
-        name = name.replace("__i", "__", 1) if name.startswith("__i") else name.removesuffix("_")
-    packet = getattr(getattr(torch.ops, function.namespace), name, None)
-    for overload in (getattr(packet, each) for each in packet.overloads()) if packet else ():
-        if not overload._schema.is_mutable and parameters(overload) == parameters(function):
-            return overload
-    return None
 
 
 class Reader(TorchDispatchMode):
@@ -166,7 +150,7 @@ class Reader(TorchDispatchMode):
         self.write(tensor, conformed())
 
     def stand_in(self, tensor: Any) -> None:
-        """Makes a result of a refused operator readable. The tape is then of no use."""
+        """Makes a result of a refused operator readable, as zeros."""
         for size in tensor.shape:
             if self.symbols.is_unbound(size):
                 self.symbols.solve(size, self.tape.bind_size(self.tape.scalar(0)))
@@ -214,6 +198,9 @@ class Reader(TorchDispatchMode):
             self.require_address(args[0])
         if function._opname in ("squeeze", "squeeze_", "squeeze_copy"):
             self._settle_squeeze(*_by_name(function, args, kwargs).values())
+        if precondition := find_precondition(function):
+            with self._reading_parts():
+                precondition(*_by_name(function, args, kwargs).values())
         # Autocast sees the parts of an operator only if it has no rule for the whole.
         autocasts = self.autocasts and not _has_autocast_rule(function)
         if own := find_decomposition(function):
@@ -226,7 +213,7 @@ class Reader(TorchDispatchMode):
             if result is not NotImplemented:
                 return result
         writes = function._schema.is_mutable and torch.Tag.inplace_view not in function.tags
-        if writes and (pure := _pure_form(function)):
+        if writes and (pure := pure_form(function)):
             return self._mutate(pure, function, args, kwargs)
         if _is_composite(function):
             with self._reading_parts(autocasts):
@@ -284,16 +271,14 @@ class Reader(TorchDispatchMode):
         targets = tensors_in([given[each.name] for each in schema if _is_written(each)])
         kept = [each for each in schema if not each.is_out]
         operands = [given[each.name] for each in kept]
-        if torch.Tag.pointwise in function.tags or function is aten.copy_.default:
-            for operand in tensors_in(operands):
-                self._refuse_partial_overlap(function, targets[0], operand)
         named = {each.name: given[each.name] for each in kept if each.kwarg_only}
         with self._reading_parts():
             results = tensors_in(pure(*operands[: len(operands) - len(named)], **named))
         if len(results) != len(targets):
             raise UnsupportedError(str(function))
-        if len(kept) < len(schema) and torch.Tag.pointwise not in function.tags:
-            self._refuse_doubtful_out(function, targets, results, tensors_in(operands))
+        for target, result in zip(targets, results, strict=True):
+            if objection := find_objection(function, target, result, tensors_in(operands)):
+                raise UnsupportedError(f"{function} {objection}")
         values = [self.read(result) for result in results]
         result = function(*args, **kwargs)
         for target, value in zip(targets, values, strict=True):
@@ -303,39 +288,6 @@ class Reader(TorchDispatchMode):
             else:
                 self.write(target, value.reshape(Layout.of(target).shape))
         return result
-
-    def _refuse_doubtful_out(
-        self, function: Any, targets: list[Any], results: list[Any], operands: list[Any]
-    ) -> None:
-        """Eager mode allows these for some operators and raises an error for others."""
-        read = {self.storage_of(x) for x in operands if isinstance(x, FakeTensor)}
-        for target, result in zip(targets, results, strict=True):
-            if target.dtype != result.dtype:
-                raise UnsupportedError(f"{function} into a tensor of another type")
-            if self.storage_of(target) in read:
-                raise UnsupportedError(f"{function} into the storage of an operand")
-
-    def _refuse_partial_overlap(self, function: Any, target: Any, operand: Any) -> None:
-        """Eager mode raises an error for this, so it is left to do so."""
-        if not isinstance(operand, FakeTensor) or operand is target:
-            return
-        if self.storage_of(operand) is not self.storage_of(target):
-            return
-        layouts = Layout.of(target), Layout.of(operand)
-        if any(is_empty(each.shape) or not each.is_dense() for each in layouts):
-            return
-
-        def bounds(layout: Layout) -> tuple[Size, Size]:
-            width = layout.dtype.itemsize
-            return layout.offset * width, (layout.offset + layout.span()) * width
-
-        (begin, end), (other_begin, other_end) = map(bounds, layouts)
-        if begin == other_begin and end == other_end:
-            overlaps = target.stride() != operand.stride()
-        else:
-            overlaps = begin < other_end and other_begin < end
-        if overlaps:
-            raise UnsupportedError(f"{function} on tensors that partly overlap")
 
     def _view_or_decompose(self, function: Any, args: Any, kwargs: Any) -> Any:
         decomposition = decomposition_table.get(function)

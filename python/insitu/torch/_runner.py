@@ -38,7 +38,7 @@ _TEAM = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 _TEAM_ADDRESS = ctypes.cast(_TEAM or 0, ctypes.c_void_p).value or 0
 
 
-def _tensor_of(array: Array) -> Any:
+def tensor_of(array: Array) -> Any:
     if array.size == 0:  # It may be meant for `out=`, so its storage must be one that can grow.
         return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), device="cpu")
     if array.dtype.kind == "V":
@@ -101,7 +101,7 @@ class _Callable:
         program = self.program
         outputs = self._outputs(packed, arguments) if packed else {}
         sizes = outputs.pop(SIZES).tolist() if SIZES in outputs else ()
-        bases = {name: _tensor_of(array) for name, array in outputs.items()}
+        bases = {name: tensor_of(array) for name, array in outputs.items()}
         made: dict[int, Any] = {}
         for result in program.results:
             if id(result) in made:

@@ -78,15 +78,6 @@ def same(a: Size, b: Size) -> bool:
     return a is b or (hint(a) == hint(b) and statically_known_true(a == b))
 
 
-def agree(a: Size, b: Size) -> bool:
-    """Whether they are equal. It may leave a guard, or take sizes that data gives to be equal."""
-    try:
-        torch._check(a == b)
-    except RuntimeError:
-        return False
-    return True
-
-
 def all_same(a: Shape, b: Shape) -> bool:
     return len(a) == len(b) and all(map(same, a, b))
 
@@ -104,6 +95,14 @@ def exact_quotient(a: Size, b: Size) -> Size | None:
         return None
     quotient = plain(a // b)
     return quotient if same(quotient * b, a) else None
+
+
+def require(condition: Any, message: str) -> None:
+    """Raises if it is false, and leaves a guard. Where data decides it, each call tests it."""
+    if isinstance(condition, torch.SymBool) and condition.node.hint is None:
+        torch.ops.aten._assert_scalar(condition, message)
+    else:
+        torch._check(condition, lambda: message)
 
 
 def count_fixed_sizes(shape_env: Any) -> int:

@@ -41,6 +41,8 @@ class Symbols:
         self.tape = Tape(self._read)
         self.indices: dict[Any, Any] = {}
         self.names: dict[Any, str] = {}
+        self.given: set[Any] = set()
+        """The symbols that are sizes of the tape, and not expressions over those."""
         self._taken: set[str] = set()
         self.scalars: dict[Any, Scalar] = {}
         """The symbols that data gives. One becomes an index only if it is used as a size."""
@@ -52,6 +54,11 @@ class Symbols:
         self._taken.add(name)
         self.names.setdefault(example.node.expr, name)
         return self.tape.index("size", name, max(abs(hint(example)), 1))
+
+    def bind(self, size: Size, name: str) -> None:
+        """Makes a symbol stand for a new size."""
+        self.indices[size.node.expr] = self.new_size(name, size)
+        self.given.add(size.node.expr)
 
     def is_unbound(self, size: Size) -> bool:
         return isinstance(size, torch.SymInt) and not self.knows(size.node.expr)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
+import platform
 import struct
 import urllib.parse
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -29,6 +30,11 @@ _TYPE_NAMES = (
 )
 DTYPE_NAMES = {getattr(torch, name): name for name in _TYPE_NAMES.split()}
 _HAS_BFLOAT16 = importlib.util.find_spec("ml_dtypes") is not None
+# PyTorch converts a float to the wider integer, and then drops the high bits.
+_CONVERTED_THROUGH = {
+    **dict.fromkeys((torch.int8, torch.int16, torch.uint16, torch.int32), torch.int32),
+    **dict.fromkeys((torch.uint8, torch.uint32, torch.int64), torch.int64),
+}
 _EFFECTS = ("output ", "mutate ", "require_", "branch ", "loop ", "yield ")
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -128,9 +134,17 @@ class Scalar(Line):
     def to(self, dtype: DType) -> Scalar:
         if dtype == self.dtype:
             return self
-        if self.is_float and dtype in (torch.uint8, torch.int8, torch.int16, torch.uint16):
-            return self.to(torch.int32).to(dtype)  # PyTorch wraps where a cast would saturate.
+        if self.is_float and dtype in _CONVERTED_THROUGH:
+            return self._truncated(_CONVERTED_THROUGH[dtype]).to(dtype)
         return self.tape.element(dtype, "cast", dtype, self)
+
+    def _truncated(self, dtype: DType) -> Scalar:
+        """Eager mode leaves a float out of range to the CPU. Arm saturates, as a cast does."""
+        whole = self.tape.element(dtype, "cast", dtype, self)
+        if platform.machine() != "x86_64":
+            return whole
+        lowest = torch.iinfo(dtype).min
+        return (self.widen() < -float(lowest)).select(whole, lowest)
 
     def bits_as(self, dtype: DType) -> Scalar:
         return self.tape.element(dtype, "bitcast", dtype, self)

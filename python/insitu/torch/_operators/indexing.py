@@ -12,7 +12,7 @@ import torch
 
 from insitu.torch._errors import UnsupportedError
 from insitu.torch._operators.table import Result, decomposes, reads
-from insitu.torch._sizes import Shape, agree, extent, is_constant, is_empty
+from insitu.torch._sizes import Shape, extent, is_constant, is_empty, same
 from insitu.torch._tape import Indices, Piece, Scalar, Value, working_type
 
 aten = torch.ops.aten
@@ -34,15 +34,6 @@ def _replaced(entries: Sequence[Any], position: int, *new: Any) -> list[Any]:
 def embedding(out: Result, table: Value, ids: Value, *_: Any) -> Value:
     rows = table.shape[:1]
     return out.compute(lambda i: out.tape.look_up([ids[i[:-1]]], rows, lambda k: table[k + i[-1:]]))
-
-
-@decomposes("index_select")
-def select_nothing(x: Any, dim: int, index: Any) -> Any:
-    """Eager mode tests the index even where each slice is empty, so that no lookup would."""
-    if is_empty(x.shape):
-        is_inside = (index >= 0) & (index < x.shape[dim])
-        torch._assert_async(is_inside.all(), "an index is out of range")
-    return NotImplemented
 
 
 @reads("index_select")
@@ -116,11 +107,7 @@ def index_reduce(x: Any, dim: int, index: Any, source: Any, how: str, include_se
 
 def _write_slices(x: Value, dim: int, index: Value, source: Value, adds: bool) -> Value:
     x, index, source = map(_vector, (x, index, source))
-    d = dim % x.rank
-    expected = _replaced(x.shape, d, *index.shape)
-    if index.rank > 1 or source.rank != x.rank or not all(map(agree, source.shape, expected)):
-        raise UnsupportedError("a source whose shape does not suit the index")
-    return _put(_Selection(x, [*[None] * d, index], wraps=False), source, adds)
+    return _put(_Selection(x, [*[None] * (dim % x.rank), index], wraps=False), source, adds)
 
 
 @reads("index_copy")
@@ -139,6 +126,12 @@ def index_add(out: Result, x: Value, dim: int, index: Value, source: Value, alph
 def index_fill(out: Result, x: Value, dim: int, index: Value, fill: Any) -> Value:
     x, fill = _vector(x), out.tape.full([], out.element(fill, [], x.dtype))
     return _put(_Selection(x, [*[None] * (dim % x.rank), _vector(index)]), fill, accumulate=False)
+
+
+def _require_broadcast(x: Value, whole: Shape) -> None:
+    for size, other in zip(reversed(x.shape), [*reversed(whole), *[1] * x.rank], strict=False):
+        if not is_constant(size, 1) and not same(size, other):
+            x.tape.call("require_equal", size, other, "a tensor broadcasts to what is selected")
 
 
 class _Selection:
@@ -161,6 +154,8 @@ class _Selection:
         for index in self.indices.values():
             for d, size in enumerate(index.shape, len(joint) - index.rank):
                 joint[d] = joint[d] if is_constant(size, 1) else size
+        for index in self.indices.values():
+            _require_broadcast(index, joint)
         others = [size for d, size in enumerate(self.x.shape) if d not in self.indices]
         return [*others[: self.joint.start], *joint, *others[self.joint.start :]]
 
@@ -174,17 +169,17 @@ class _Selection:
         return [next(chosen if d in self.indices else others) for d in range(self.x.rank)]
 
 
-def _is_mask(index: Any) -> bool:
+def is_mask(index: Any) -> bool:
     return index is not None and index.dtype in (torch.bool, torch.uint8)
 
 
 def _without_masks(indices: Sequence[Any]) -> list[Any]:
-    return [i for each in indices for i in (each.nonzero().unbind(1) if _is_mask(each) else [each])]
+    return [i for each in indices for i in (each.nonzero().unbind(1) if is_mask(each) else [each])]
 
 
 @decomposes("index.Tensor")
 def index_by_masks(x: Any, indices: Sequence[Any]) -> Any:
-    return aten.index(x, _without_masks(indices)) if any(map(_is_mask, indices)) else NotImplemented
+    return aten.index(x, _without_masks(indices)) if any(map(is_mask, indices)) else NotImplemented
 
 
 @reads("index.Tensor _unsafe_index")
@@ -199,7 +194,7 @@ def index(out: Result, x: Value, indices: Sequence[Value | None]) -> Value:
 
 @decomposes("index_put _index_put_impl _unsafe_index_put")
 def put_by_masks(x: Any, indices: Sequence[Any], values: Any, accumulate: bool, *_: Any) -> Any:
-    if not any(map(_is_mask, indices)):
+    if not any(map(is_mask, indices)):
         return NotImplemented
     *skipped, mask = indices
     if values.numel() != 1 or any(index is not None for index in skipped):
@@ -217,8 +212,9 @@ def index_put(
 
 
 def _put(chosen: _Selection, values: Value, accumulate: bool) -> Value:
-    x, tape = chosen.x, chosen.x.tape
-    i, targets = tape.axes(chosen.shape()), tape.axes(chosen.sizes)
+    x, tape, shape = chosen.x, chosen.x.tape, chosen.shape()
+    _require_broadcast(values, shape)
+    i, targets = tape.axes(shape), tape.axes(chosen.sizes)
     write = chosen.place(i, targets)
     body = values.broadcast_at([0] * (values.rank - len(i)) + i).to(x.dtype)
     if accumulate:

@@ -1,5 +1,6 @@
 """Products, convolutions and norms, which stay whole for the passes to see."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,17 +63,24 @@ def determinant(out: Result, x: Value) -> Value:
     return out.map(lambda one: one, 1) if is_empty(x.shape) else out.operator("determinant", x)
 
 
+def _lengths(gaps: Any, p: float) -> Any:
+    if p == 0:  # Unlike the norm, this keeps a NaN.
+        return gaps.abs().ceil().clamp(max=1).sum(-1).contiguous()
+    # PyTorch has no infinite norm of an empty vector, but takes such a distance for 0.
+    return torch.linalg.vector_norm(gaps, p if gaps.numel() > 0 else 1, -1).contiguous()
+
+
 @decomposes("_cdist_forward")
 def distances(a: Any, b: Any, p: float, _: Any) -> Any:
     gaps = a[..., :, None, :] - b[..., None, :, :]
-    # PyTorch has no infinite norm of an empty vector, but takes such a distance for 0.
-    return torch.linalg.vector_norm(gaps, p if gaps.numel() > 0 else 1, -1).contiguous()
+    # Eager mode's largest gap passes over a NaN.
+    return _lengths(gaps.masked_fill(gaps.isnan(), 0) if p == math.inf else gaps, p)
 
 
 @decomposes("_pdist_forward")
 def pairwise_distances(x: Any, p: float) -> Any:
     first, second = torch.triu_indices(x.shape[0], x.shape[0], 1)
-    return distances(x, x, p, None)[first, second]
+    return _lengths(x[:, None] - x, p)[first, second]
 
 
 @decomposes("lstm.input")
@@ -87,30 +95,6 @@ def dropout_when_off(x: Any, _: float, training: bool | None) -> Any:
     if training is not False:
         return NotImplemented
     return x.clone(), torch.ones_like(x, dtype=torch.bool)
-
-
-@decomposes("binary_cross_entropy")
-def entropy_of_probabilities(x: Any, target: Any, *_: Any) -> Any:
-    """PyTorch's decomposition leaves out this test of eager mode's."""
-    for each in (x, target):
-        torch._assert_async(((each >= 0) & (each <= 1)).all(), "a probability is outside [0, 1]")
-    return NotImplemented
-
-
-@decomposes("multilabel_margin_loss_forward")
-def multilabel_margin_loss(x: Any, labels: Any, reduction: int) -> Any:
-    """PyTorch's decomposition counts the padding after a row's labels as further labels of 0."""
-    if x.shape != labels.shape or x.dim() not in (1, 2) or x.numel() == 0:
-        return NotImplemented
-    count, scores = x.shape[-1], x.to(working_type(x.dtype))
-    torch._assert_async(((labels >= -1) & (labels < count)).all(), "a label is out of range")
-    is_label = (labels < 0).cumsum(-1) == 0
-    is_named = (is_label[..., None] & (labels[..., None] == torch.arange(count))).any(-2)
-    margins = 1 - scores.gather(-1, labels.clamp(min=0))[..., None] + scores[..., None, :]
-    is_counted = is_label[..., None] & ~is_named[..., None, :] & (margins > 0)
-    losses = torch.where(is_counted, margins, 0).sum((-2, -1)) / count
-    reduced = (torch.clone, torch.mean, torch.sum)[reduction](losses)
-    return reduced.to(x.dtype), is_named.to(x.dtype)
 
 
 @reads("convolution _convolution")

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch._prims_common import suggest_memory_format
 
-from insitu.torch._errors import UnsupportedError
 from insitu.torch._operators.network import for_each_side
 from insitu.torch._operators.table import Result, decomposes, reads
 from insitu.torch._sizes import Shape
@@ -108,8 +107,6 @@ def _add_bins(count: int) -> None:
 def _add_unpooling(count: int) -> None:
     @decomposes(f"max_unpool{count}d")
     def max_unpool(x: Any, positions: Any, size: Sequence[Any], *_: Any) -> Any:
-        if x.shape != positions.shape or x.dim() - count not in (1, 2) or len(size) != count:
-            raise UnsupportedError("max_unpool of tensors whose shapes do not suit each other")
         planes = x.new_zeros([*x.shape[:-count], math.prod(size)])
         y = planes.scatter(-1, positions.flatten(-count), x.flatten(-count)).unflatten(-1, size)
         # Eager mode keeps the channels last, but only in two dimensions.

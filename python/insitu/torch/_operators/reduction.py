@@ -74,6 +74,20 @@ def variance(out: Result, x: Value, dims: Dims, correction: Any, *_: Any) -> Val
     return total.map(lambda v: v / (count - (1 if correction is None else correction)).max(0))
 
 
+def _deviation(name: str) -> None:
+    @decomposes(f"{name}.correction")
+    def in_float64(x: Any, dims: Dims, correction: Any, keepdim: bool) -> Any:
+        """As in eager mode, for the variance may be out of a range that its root is within."""
+        if working_type(x.dtype) != torch.float32:
+            return NotImplemented
+        wide = getattr(torch, name)(x.double(), dims, correction=correction, keepdim=keepdim)
+        return wide.to(x.dtype) if name == "std" else tuple(each.to(x.dtype) for each in wide)
+
+
+_deviation("std")
+_deviation("std_mean")
+
+
 def _position(out: Result, reducer: str, x: Value, dim: int | None) -> Value:
     if dim is None or x.rank == 0:
         x, dim = x.reshape([math.prod(x.shape)]), 0

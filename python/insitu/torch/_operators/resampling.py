@@ -1,5 +1,6 @@
 """Operators that read an image between its pixels."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from operator import floordiv
@@ -22,46 +23,78 @@ def grid_sample(
     return out.operator("grid_sample", x, grid, mode, outside, align_corners)
 
 
-def _whole_factors(name: str, x: Any, size: Sequence[Any]) -> tuple[int, ...]:
-    """Where an axis grows by one of these, eager mode ignores the scale that it was given."""
-    if "linear" in name:
-        return (1,)
-    if not name.startswith("upsample_nearest") or x.dim() == 3:
-        return ()
-    # Only one of its kernels for the nearest pixel does so, and these are the inputs that it takes.
-    layout = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
-    is_small = x.dim() == 4 and sum(size) <= 128
-    return (1, 2) if is_small or (x.is_contiguous(memory_format=layout) and x.shape[1] > 3) else ()
+def _by_factors(name: str, rank: int) -> None:
+    """PyTorch's own decomposition of this overload would bypass the one that takes a size."""
 
-
-def _resizing(name: str, rank: int) -> None:
-    operator = getattr(torch.ops.aten, name).default
-
-    @decomposes(f"{name}.vec")
+    @decomposes(f"{name}{rank}d.vec")
     def by_factors(x: Any, size: Any, *others: Any) -> Any:
         *corners, scales = others
         size = upsample_compute_output_size(x.shape, size, scales)
+        operator = getattr(torch.ops.aten, f"{name}{rank}d").default
         return operator(x, size, *corners, *(scales or [None] * rank))
 
-    @decomposes(f"{name}.default")
-    def without_ignored_scales(x: Any, size: Any, *others: Any) -> Any:
-        corners, scales = others[:-rank], others[-rank:]
-        ignored = [
-            scale is not None
-            and scale % 1 != 0
-            and any(new == old * k and k in _whole_factors(name, x, size) for k in (1, 2))
+
+for _rank, _mode in enumerate(("linear", "bilinear", "trilinear"), 1):
+    for _name in (f"upsample_{_mode}", "upsample_nearest", "_upsample_nearest_exact"):
+        _by_factors(_name, _rank)
+
+
+@reads("upsample_linear1d.default upsample_bilinear2d.default upsample_trilinear3d.default")
+def linear(out: Result, x: Value, _: Any, align_corners: bool, *scales: float | None) -> Any:
+    if not x.dtype.is_floating_point:
+        return NotImplemented
+    tape, dtype = out.tape, working_type(x.dtype)
+
+    def along(x: Value, d: int) -> Value:
+        old, new, scale = x.shape[d], out.shape[d], scales[d - 2]
+        if all_same([old], [new]):
+            return x
+
+        def source(i: Indices) -> Scalar:
+            """Where an axis keeps its size, eager mode copies it, whatever the scale."""
+            at, count = tape.scalar(i[0], dtype), tape.scalar(old, dtype)
+            if align_corners:
+                return at * ((count - 1) / (at.like(new) - 1).max(1))
+            step = at.like(1 / scale) if scale else count / new
+            return count.equals(new).select(at, ((at + 0.5) * step - 0.5).max(0))
+
+        lows = tape.compute([new], lambda i: source(i).to(torch.int64).min(old - 1))
+        shares = tape.compute([new], lambda i: (source(i) - lows[i]).min(1))
+
+        def element(i: Indices) -> Scalar:
+            def pixel(at: Scalar) -> Scalar:
+                return tape.look_up([at], [old], lambda k: x[i[:d] + k + i[d + 1 :]]).to(dtype)
+
+            low, share = lows[i[d : d + 1]], shares[i[d : d + 1]]
+            high = tape.scalar(old).equals(new).select(low, (low + 1).min(old - 1))
+            return (1 - share) * pixel(low) + share * pixel(high)
+
+        return tape.compute([*x.shape[:d], new, *x.shape[d + 1 :]], element)
+
+    return functools.reduce(along, reversed(range(2, x.rank)), x)
+
+
+def _nearest_without_scales(rank: int) -> None:
+    @decomposes(f"upsample_nearest{rank}d.default")
+    def decompose(x: Any, size: Sequence[Any], *scales: float | None) -> Any:
+        """One of eager mode's kernels ignores the scale of an axis that it keeps or doubles."""
+        is_ignored = [
+            scale is not None and scale % 1 != 0 and bool(new == old or new == 2 * old)
             for old, new, scale in zip(x.shape[2:], size, scales, strict=True)
         ]
-        if not any(ignored):
+        if not any(is_ignored):
             return NotImplemented
-        return operator(
-            x, size, *corners, *(None if ignored[d] else scales[d] for d in range(rank))
-        )
+        # That kernel takes small images, and those with more than three channels last.
+        layout = torch.channels_last if rank == 2 else torch.channels_last_3d
+        is_small = rank == 2 and sum(size) <= 128
+        if not (is_small or (x.is_contiguous(memory_format=layout) and x.shape[1] > 3)):
+            return NotImplemented
+        kept = [None if is_ignored[d] else scale for d, scale in enumerate(scales)]
+        return getattr(torch.ops.aten, f"upsample_nearest{rank}d").default(x, size, *kept)
 
 
-for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
-    for _name in (f"upsample_{_linear}", "upsample_nearest", "_upsample_nearest_exact"):
-        _resizing(f"{_name}{_rank}d", _rank)
+_nearest_without_scales(2)
+_nearest_without_scales(3)
 
 
 def _nearest(name: str, shift: float) -> None:

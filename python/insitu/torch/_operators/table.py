@@ -3,7 +3,8 @@
 An operator takes a `Result` and then its arguments in the order of its schema, with each tensor as
 a `Value`. It gives a value for each result, or a function that makes one if it is ever read. A
 decomposition takes the tensors themselves, and calls other operators. Either may give
-NotImplemented, to leave a case to PyTorch's decomposition.
+NotImplemented, to leave a case to PyTorch's decomposition. A precondition takes the tensors too,
+and is tested before either.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPERATORS: dict[str, Callable[..., Any]] = {}
 _DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
+_PRECONDITIONS: dict[str, Callable[..., Any]] = {}
 
 
 def _adder(table: dict[str, Callable[..., Any]], names: str) -> Callable[[Function], Function]:
@@ -41,6 +43,10 @@ def decomposes(names: str) -> Callable[[Function], Function]:
     return _adder(_DECOMPOSITIONS, names)
 
 
+def precedes(names: str) -> Callable[[Function], Function]:
+    return _adder(_PRECONDITIONS, names)
+
+
 def _find(table: dict[str, Callable[..., Any]], overload: Any) -> Callable[..., Any] | None:
     name = str(overload).removeprefix("aten.")
     if overload._schema.is_mutable:
@@ -50,6 +56,7 @@ def _find(table: dict[str, Callable[..., Any]], overload: Any) -> Callable[..., 
 
 find_operator = functools.cache(functools.partial(_find, _OPERATORS))
 find_decomposition = functools.cache(functools.partial(_find, _DECOMPOSITIONS))
+find_precondition = functools.cache(functools.partial(_find, _PRECONDITIONS))
 
 
 class Result:
