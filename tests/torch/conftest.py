@@ -1,6 +1,7 @@
 """These tests need PyTorch, so `make test-torch` runs them, and `make test` does not."""
 
 import os
+import subprocess
 
 import pytest
 import torch
@@ -32,3 +33,10 @@ def compiles(monkeypatch):
     counted.__wrapped__ = real
     monkeypatch.setattr(insitu, "compile", counted)
     return calls
+
+
+@pytest.fixture
+def disk_path(tmp_path):
+    if b"tmpfs" in subprocess.check_output(["stat", "-fc", "%T", tmp_path]):
+        pytest.skip("a file in memory cannot be watched")
+    return tmp_path

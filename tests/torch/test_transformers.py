@@ -1,4 +1,4 @@
-"""transformers' `generate` with a static cache, on a small Llama and on SmolLM2."""
+"""transformers' models: `generate` with a static cache, and weights from safetensors."""
 
 import subprocess
 import sys
@@ -36,6 +36,19 @@ def test_a_static_cache_is_updated_in_place():
     assert_close(*([(layer.keys, layer.values) for layer in cache.layers] for cache in caches))
     writes = [value["why"] for name, value in plans[-1].values.items() if "index_copy" in name]
     assert [why.startswith("written in place over") for why in writes] == [True] * 4
+
+
+def test_weights_from_safetensors_are_packed_and_stay_live(disk_path):
+    config = transformers.BertConfig(
+        vocab_size=97, hidden_size=64, intermediate_size=64, num_hidden_layers=1, num_attention_heads=4
+    )  # fmt: skip
+    transformers.BertModel(config).save_pretrained(disk_path)
+    model, ids = transformers.BertModel.from_pretrained(disk_path), torch.tensor([[5, 9, 2]])
+    fast = strictly(model)
+    [plan] = insitu.torch.explain(fast, ids)
+    assert plan.weight_bytes >= sum(x.nbytes for x in model.encoder.parameters() if x.dim() == 2)
+    model.encoder.layer[0].output.dense.weight.data[3, 7] += 50
+    assert_close(fast(ids)[0], model(ids)[0])
 
 
 def test_the_example_gives_the_tokens_of_eager_mode():

@@ -3,7 +3,6 @@
 import copy
 import mmap
 import os
-import subprocess
 
 import numpy as np
 import pytest
@@ -148,11 +147,9 @@ def test_a_weight_that_another_process_writes():
 
 
 @pytest.fixture
-def checkpoint(tmp_path):
-    if b"tmpfs" in subprocess.check_output(["stat", "-fc", "%T", tmp_path]):
-        pytest.skip("a file in memory cannot be watched")
-    torch.save(torch.randn(128, 128), tmp_path / "weight.pt")
-    return tmp_path / "weight.pt"
+def checkpoint(disk_path):
+    torch.save(torch.randn(128, 128), disk_path / "weight.pt")
+    return disk_path / "weight.pt"
 
 
 def test_a_loaded_checkpoint_is_packed(checkpoint):
