@@ -39,9 +39,9 @@ endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Layer.cmake)
 
-# A call spends its own time in these.
+# A call, or a load, spends its own time in these.
 set_source_files_properties(src/runtime/sort_keys.cpp src/runtime/suppress_boxes.cpp
-  src/runtime/top_k.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+  src/runtime/top_k.cpp src/support/checksum.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
 # This one reads every weight, so it needs vectors.
 set_source_files_properties(src/transform/cpu/scale_weights.cpp PROPERTIES
@@ -73,7 +73,8 @@ insitu_layer(check USES plan)
 insitu_layer(loops USES plan)
 include(cmake/Emit.cmake)
 insitu_layer(driver USES tvm onnx tape transform memory check report emit)
-insitu_layer(cli USES driver PRIVATE ${LIBZIP})
+include(cmake/Session.cmake)
+insitu_layer(cli USES session PRIVATE ${LIBZIP})
 set_property(SOURCE src/cli/command.cpp PROPERTY COMPILE_DEFINITIONS
              INSITU_VERSION="${PROJECT_VERSION}")
 # Parsing flags takes no time, and optimising CLI11 takes long.

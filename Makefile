@@ -9,7 +9,7 @@ JOBS ?= $(shell nproc)
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache llvm-19-dev liblld-19-dev lld-19 libfmt-dev \
   libcli11-dev nlohmann-json3-dev libprotozero-dev libzip-dev libxxhash-dev libdlpack-dev \
-  zlib1g-dev libzstd-dev libgtest-dev
+  zlib1g-dev libzstd-dev libssl-dev libgtest-dev
 PYTHON_PACKAGES := python3-dev python3-venv ca-certificates
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 SANITIZER_PACKAGES := clang-19 libclang-rt-19-dev

@@ -27,12 +27,11 @@ target_include_directories(_core PRIVATE src)
 target_link_libraries(_core PRIVATE insitu::cli Python::NumPy)
 # The pool's threads outlive any import, and nothing of ours may clash with another package's.
 target_link_options(_core PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
-set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN
-                      LINK_DEPENDS $<TARGET_FILE:insitu_backend>)
-# The cache of compiled models tells builds apart by this file, which is quicker to read than they are.
-add_custom_command(TARGET _core POST_BUILD VERBATIM
-  COMMAND ${CMAKE_COMMAND} -E cat $<TARGET_FILE:_core> $<TARGET_FILE:insitu_backend>
-          | ${CMAKE_COMMAND} -E sha256sum /dev/stdin > ${package}/_build.sha256)
+# See src/python/statics.cpp.
+foreach(step acquire release abort)
+  target_link_options(_core PRIVATE LINKER:--wrap=__cxa_guard_${step})
+endforeach()
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
 
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/insitu
      python/insitu/*.py python/insitu/*.egg-info)
@@ -49,7 +48,6 @@ if(SKBUILD)
     target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc)
     install(TARGETS ${target} LIBRARY DESTINATION insitu COMPONENT python)
   endforeach()
-  install(FILES ${package}/_build.sha256 DESTINATION insitu COMPONENT python)
 
   # `make wheel` copies in libzip, with the OpenSSL and bzip2 that it links.
   foreach(name llvm-19-dev libfmt-dev libzip-dev libzstd-dev libxxhash-dev libcli11-dev

@@ -1,7 +1,8 @@
 /* The C interface of libinsitu_runtime, which loads and calls `.insitu` artifacts.
 
    One loaded model serves any number of threads at once. No function aborts or throws: each that
-   can fail returns a status, and `insitu_last_error` then has the message. */
+   can fail returns a status, and `insitu_last_error` then has the message, and
+   `insitu_last_error_code` the kind of fault. */
 #ifndef INSITU_RUNTIME_H
 #define INSITU_RUNTIME_H
 
@@ -19,6 +20,22 @@ typedef enum insitu_status {
   INSITU_ERROR = 1,          /* A fault in a file or an argument, or too little memory. */
   INSITU_INTERNAL_ERROR = 70 /* A fault of insitu's own. */
 } insitu_status;
+
+/* The kind of a failure. Its status is INSITU_INTERNAL_ERROR for the last of these, and
+   INSITU_ERROR for the others. Later versions may add more. */
+typedef enum insitu_error_code {
+  INSITU_CODE_NONE = 0,
+  INSITU_CODE_FAILED = 1, /* None of the others, as when the sizes of a call do not agree. */
+  INSITU_CODE_INVALID_ARGUMENT = 2, /* A wrong name, type, shape or buffer, or an index. */
+  INSITU_CODE_MISSING_INPUT = 3,
+  INSITU_CODE_NO_SUCH_FILE = 4,
+  INSITU_CODE_FILE_ACCESS = 5,   /* The system refuses to read the file. */
+  INSITU_CODE_INVALID_FILE = 6,  /* It is damaged, cut short or no artifact. */
+  INSITU_CODE_UNSUPPORTED = 7,   /* As an artifact for another CPU, or a newer one. */
+  INSITU_CODE_NEEDS_VARIANT = 9, /* The artifact has no variant for this call. */
+  INSITU_CODE_OUT_OF_MEMORY = 10,
+  INSITU_CODE_INTERNAL = 13
+} insitu_error_code;
 
 enum {
   INSITU_WORKSPACE_ALIGNMENT = 64,
@@ -48,14 +65,19 @@ typedef struct insitu_size {
 const char* insitu_version(void);
 /* The message of this thread's last failure, valid until its next. */
 const char* insitu_last_error(void);
+insitu_error_code insitu_last_error_code(void);
 
 /* Makes the random operators of every model repeat their numbers from here on. Without it, each
    call takes a seed from the system. */
 void insitu_set_seed(uint64_t seed);
 
 /* An artifact is native code: load only one that you trust. `threads` is how many a call may use;
-   0 means the cores that the process may use. The weights are mapped read-only. */
+   0 means the cores that the process may use. The file is read whole and its checksums are tested,
+   so nothing that happens to it later matters. */
 insitu_status insitu_model_load(const char* path, int threads, insitu_model** model);
+/* The same, but the weights are mapped read-only, so that processes share them. Nothing may then
+   write into the file or cut it short while the model lives; renaming another over it is safe. */
+insitu_status insitu_model_load_mmap(const char* path, int threads, insitu_model** model);
 /* The bytes must outlive the model. Weights are copied unless `bytes` is aligned to 64. */
 insitu_status insitu_model_load_memory(const void* bytes, size_t size, int threads,
                                        insitu_model** model);
@@ -69,6 +91,9 @@ size_t insitu_model_output_count(const insitu_model* model);
 /* NULL if `index` is out of range. */
 const insitu_port* insitu_model_input(const insitu_model* model, size_t index);
 const insitu_port* insitu_model_output(const insitu_model* model, size_t index);
+
+/* The value of one of an ONNX model's `metadata_props`, or NULL if it has none of this key. */
+const char* insitu_model_metadata(const insitu_model* model, const char* key);
 
 /* All the working memory of one call. `sizes` must name every symbolic size of the inputs. */
 insitu_status insitu_model_workspace_size(const insitu_model* model, const insitu_size* sizes,

@@ -36,7 +36,12 @@ def as_array(name: str, value: Any) -> Array:
     try:
         return _from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise Error(f"input {name!r} cannot be read as an array: {error}") from error
+        message = f"input {name!r} cannot be read as an array: {error}"
+        raise Error(message, code="invalid_argument") from error
+
+
+def dtype_name(array: Array) -> str:
+    return array.dtype.name
 
 
 def listed(results: Mapping[str, Any], names: Iterable[str]) -> list[Any]:

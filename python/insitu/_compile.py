@@ -6,13 +6,12 @@ from typing import Any, Literal
 
 from insitu import _core
 from insitu._arrays import Array
-from insitu._cache import compile_with_cache
 from insitu._errors import Error
 from insitu._explanation import Explanation
 from insitu._interface import Interface
 from insitu._model import Model
 from insitu._options import Options
-from insitu._source import open_source
+from insitu._source import Cache, Extras, cache_folder, open_source
 
 
 def compile(
@@ -31,7 +30,7 @@ def compile(
     entry: str = "main",
     cpu: str | None = None,
     passes: Iterable[str] | None = None,
-    cache: bool | str | os.PathLike[str] | None = None,
+    cache: Cache = None,
     flush_subnormals: bool = False,
     precision: str = "float32",
     weights: str | None = None,
@@ -41,6 +40,7 @@ def compile(
     typical_dims: Mapping[str, int] | None = None,
     variants: Iterable[Mapping[str, int]] | None = None,
     max_memory: int | None = None,
+    mmap: bool = False,
 ) -> Model:
     """Compiles a model for this machine.
 
@@ -74,35 +74,43 @@ def compile(
         typical_dims: Symbolic sizes to choose the tiles for. The code is right at any.
         variants: For each, sizes to fix in a further plan, which serves the calls that have them.
         max_memory: The most bytes that the arena may take, at some cost in speed if need be.
+        mmap: Map the weights that the cache has, so that processes share them. See `load`.
     """
     options = Options(
         dims, max_dims, donate, carry, threads, opt_level, reuse, sanitize, winograd, poison,
         entry, cpu, passes, flush_subnormals, precision, weights, state_dtype, last_position,
         known_inputs, typical_dims, variants, max_memory,
     )  # fmt: skip
-    opened = open_source(source)
-    interface = Interface.of(opened)
-    core = compile_with_cache(opened, interface, options, cache)
-    return Model(core, opened, options, interface, cache)
+    opened = open_source(source, Extras(mmap=bool(mmap)))
+    session = _core.Session(opened, options, cache_folder(cache), bool(mmap))
+    return Model(session, opened, options, Interface.of(opened))
 
 
 def load(
     artifact: str | os.PathLike[str] | bytes,
     threads: int | None = None,
     *,
-    verify: bool = False,
+    mmap: bool = False,
+    verify: bool = True,
     flush_subnormals: bool = False,
 ) -> Model:
     """Loads a `.insitu` artifact. It is native code, so its source must be one that you trust.
 
-    Weights of over 16 MiB are mapped without being read, unless `verify` asks for their checksum.
+    The file is read whole, so nothing that happens to it later matters. With `mmap` its weights are
+    mapped instead, so that processes share them, and nothing may write into the file or cut it
+    short while the model lives. The checksums are tested either way, whatever `verify` says.
     """
-    opened = open_source(artifact)
+    opened = open_source(artifact, Extras(mmap=bool(mmap)))
     if opened.format != "artifact":
         name = "the model" if isinstance(artifact, bytes) else os.fsdecode(artifact)
-        raise Error(f"{name} is not an insitu artifact; insitu.compile reads ONNX and Relax")
+        raise Error(
+            f"{name} is not an insitu artifact; insitu.compile reads ONNX and Relax",
+            code="invalid_file",
+        )
     options = Options(threads=threads, flush_subnormals=flush_subnormals)
-    return Model(_core.Model(opened, options, verify, None), opened, options, Interface(), False)
+    # The ports are those of the code, as C and the command have them.
+    interface = Interface(metadata=Interface.of(opened).metadata)
+    return Model(_core.Session(opened, options, "", False), opened, options, interface)
 
 
 def explain(source: Any, at: Mapping[str, int] | None = None, **options: Any) -> Explanation:
@@ -122,4 +130,4 @@ def interpret(source: Any, inputs: Mapping[str, Any], **options: Any) -> dict[st
     opened = open_source(source)
     interface = Interface.of(opened)
     feed, tensors = interface.flatten(inputs)
-    return interface.gather(_core.interpret(opened.with_feed(feed), chosen, tensors))
+    return interface.gather(_core.interpret(opened, chosen, tensors, feed))

@@ -33,12 +33,15 @@ class Declared(NamedTuple):
 def _codes(name: str, value: Any, dtype: str) -> Array:
     array = as_array(name, value)
     if array.dtype.name != dtype:
-        raise Error(f"input {name!r} is {array.dtype.name}, but the model takes {dtype}")
+        raise Error(
+            f"input {name!r} is {array.dtype.name}, but the model takes {dtype}",
+            code="invalid_argument",
+        )
     return array.view("uint8")
 
 
 class Interface(NamedTuple):
-    """Empty for Relax and for artifacts. Pickled models hold one, so fields keep their places."""
+    """Empty for Relax. Pickled models hold one, so fields keep their places, even an unused one."""
 
     inputs: Sequence[Declared] = ()
     overridable: Sequence[Declared] = ()
@@ -48,9 +51,12 @@ class Interface(NamedTuple):
 
     @staticmethod
     def of(source: _core.Source) -> Interface:
-        *groups, files, metadata = source.interface()
+        *groups, metadata = source.interface()
         inputs, overridable, outputs = ([Declared(*row) for row in rows] for rows in groups)
-        return Interface(inputs, overridable, outputs, files, metadata)
+        # In an artifact every initializer is a constant for good.
+        if source.format == "artifact":
+            overridable = []
+        return Interface(inputs, overridable, outputs, metadata=metadata)
 
     def flatten(self, inputs: Mapping[str, Any]) -> tuple[Feed, dict[str, Any]]:
         """Which code a call needs, and its tensors."""
@@ -71,7 +77,10 @@ class Interface(NamedTuple):
                 parts = {f"{name}[{i}]": part for i, part in enumerate(value)}
             else:
                 given = type(value).__name__ if name in inputs else "missing"
-                raise Error(f"input {name!r} is {given}, but the model takes a list of arrays")
+                raise Error(
+                    f"input {name!r} is {given}, but the model takes a list of arrays",
+                    code="invalid_argument" if name in inputs else "missing_input",
+                )
             arrays = {key: as_array(key, part) for key, part in parts.items()}
             feed[name] = tuple(array.ndim for array in arrays.values())
             tensors |= arrays

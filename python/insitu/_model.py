@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from insitu import _core
 from insitu._arrays import NARROW_TYPES, Array, as_array
-from insitu._cache import Cache, compile_with_cache
 from insitu._errors import Error
 from insitu._explanation import Explanation
 from insitu._interface import Declared, Interface
 from insitu._options import Options, whole_number
+from insitu._source import restore_source
 from insitu._trace import Tensor
-
-_MOST_VARIANTS = 32
 
 
 class Port(NamedTuple):
@@ -114,20 +112,12 @@ class Model:
     """What `insitu.compile` and `insitu.load` give. Any number of threads may call it at once."""
 
     def __init__(
-        self,
-        core: _core.Model,
-        source: _core.Source,
-        options: Options,
-        interface: Interface,
-        cache: Cache,
+        self, core: _core.Session, source: _core.Source, options: Options, interface: Interface
     ) -> None:
         self._core = core
         self._source = source
         self._options = options
         self._interface = interface
-        self._variants = functools.lru_cache(_MOST_VARIANTS)(
-            functools.partial(compile_with_cache, source, interface, options, cache)
-        )
         self.inputs = _ports(core.inputs, interface.inputs)
         self.outputs = _ports(core.outputs, interface.outputs)
         self._has_only_plain_tensors = all(
@@ -143,6 +133,11 @@ class Model:
     @property
     def output_names(self) -> list[str]:
         return [port.name for port in self.outputs]
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """An ONNX model's `metadata_props`, which its artifact keeps."""
+        return dict(self._interface.metadata[5])
 
     def run(self, inputs: Mapping[str, Any], state: State | None = None) -> dict[str, Array]:
         """Calls the model on NumPy or DLPack arrays, and gives fresh arrays in output order.
@@ -161,12 +156,11 @@ class Model:
         buffers: dict[str, Array],
     ) -> dict[str, Any]:
         """An output goes straight into its array in `buffers` if it can, and is then that array."""
-        core = self._core
         is_plain = self._has_only_plain_tensors and self._overridable.isdisjoint(inputs)
-        if not is_plain:
-            core, inputs = self._variant_for(inputs)
-        results = core.run(
-            inputs,
+        feed, tensors = ((), inputs) if is_plain else self._interface.flatten(inputs)
+        results = self._core.run(
+            tensors,
+            feed,
             None if state is None else state._core,
             self._options.poison,
             self._options.flush_subnormals,
@@ -174,10 +168,6 @@ class Model:
             buffers,
         )
         return results if is_plain else self._interface.gather(results)
-
-    def _variant_for(self, inputs: Mapping[str, Any]) -> tuple[_core.Model, dict[str, Any]]:
-        feed, tensors = self._interface.flatten(inputs)
-        return self._variants(feed) if feed else self._core, tensors
 
     def new_state(self, tensors: Mapping[str, Any] | None = None) -> State:
         """A state that holds copies of these tensors. The others start empty, or as zeros."""
@@ -187,9 +177,10 @@ class Model:
 
     def trace(self, inputs: Mapping[str, Any], state: State | None = None) -> dict[str, Tensor]:
         """Runs the same plan with code that shows each value, by name, as its step left it."""
-        core, given = self._variant_for(_as_dict(inputs))
-        rows, outputs = core.trace(
+        feed, given = self._interface.flatten(_as_dict(inputs))
+        rows, outputs = self._core.trace(
             given,
+            feed,
             state._core if state else None,
             self._options.poison,
             self._options.flush_subnormals,
@@ -206,22 +197,46 @@ class Model:
         """
         if inputs is None:
             return Explanation(self._core.description, self._core.threads, at)
-        core, given = self._variant_for(_as_dict(inputs))
-        description, sizes = core.describe_call(given)
-        return Explanation(description, core.threads, sizes | dict(at or {}))
+        feed, given = self._interface.flatten(_as_dict(inputs))
+        description, threads, sizes = self._core.describe_call(given, feed)
+        return Explanation(description, threads, sizes | dict(at or {}))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a `.insitu` artifact with every variant so far, whole or not at all."""
+        """Writes a `.insitu` artifact, whole or not at all.
+
+        It has every variant so far, and those that ordinary calls need, such as a batch of 1.
+        """
         self._core.save(os.fsdecode(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The code travels, and so does the source, for tracing and for variants."""
         needs_code = self._core.is_compiled and self._source.format != "artifact"
         code = self._core.to_bytes() if needs_code else None
-        return _unpickle_model, (self._source.fields(), self._options, code, self._interface)
+        # A model that has no code yet is nothing without its source, however large that is.
+        source = self._source.fields(not self._core.is_compiled)
+        return _restore_model, (source, self._options, code, self._interface)
 
     def __repr__(self) -> str:
         return f"<insitu.Model: {self.input_names} -> {self.output_names}>"
+
+
+def _with_code(
+    source: _core.Source, options: Options, code: bytes | None, interface: Interface
+) -> Model:
+    if code is None:
+        session = _core.Session(source, options, "", False)
+    else:
+        session = _core.Session(
+            source, options, _core.Source.from_bytes(code, "the pickled model", [])
+        )
+    return Model(session, source, options, interface)
+
+
+def _restore_model(
+    source: tuple[Any, ...], options: Options, code: bytes | None, interface: Interface
+) -> Model:
+    """Pickles name this function."""
+    return _with_code(restore_source(*source), options, code, interface)
 
 
 def _unpickle_model(
@@ -230,12 +245,17 @@ def _unpickle_model(
     code: bytes | None,
     interface: Interface | None = None,
 ) -> Model:
-    source = _core.Source(*fields)
-    compiled = None if code is None else _core.Source.from_bytes(code, "the pickled model", [])
-    return Model(
-        _core.Model(source, options, False, compiled),
-        source,
-        options,
-        interface or Interface(),
-        False,
-    )
+    """Reads the pickles of releases 1 and 2, which know an ONNX file only by its path and stamp."""
+    form, name, data, constants, path, stamp = fields
+    interface = interface or Interface()
+    declared = (interface.inputs, interface.overridable, interface.outputs, interface.metadata)
+    is_onnx = form == 0
+    if is_onnx and not path:
+        return _with_code(_core.Source.from_bytes(data, name, []), options, code, interface)
+    for place in (name, path) if path else ():
+        if _core.stamp_of(place) == stamp:
+            with contextlib.suppress(Error):  # Its external data may be gone.
+                return _with_code(_core.Source.open(place), options, code, interface)
+    file = (path, 0, b"", b"") if path else data
+    source = restore_source(form, name, file, {}, constants, declared)
+    return _with_code(source, options, code, interface)

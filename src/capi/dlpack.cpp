@@ -13,7 +13,8 @@ DType from_dlpack(DLDataType type, std::string_view name) {
       return static_cast<DType>(code);
     }
   }
-  fail("'{}' has a DLPack type that is not supported: code {}, {} bits, {} lanes", name, type.code,
+  fail(ErrorCode::Unsupported,
+       "'{}' has a DLPack type that is not supported: code {}, {} bits, {} lanes", name, type.code,
        type.bits, type.lanes);
 }
 
@@ -53,9 +54,10 @@ DLManagedTensor* to_dlpack(Tensor tensor) {
 }
 
 Argument DlpackReader::read(const DLTensor& tensor, std::string_view name) {
-  if (tensor.device.device_type != kDLCPU) fail("'{}' is not in the CPU's memory", name);
+  if (tensor.device.device_type != kDLCPU)
+    fail(ErrorCode::InvalidArgument, "'{}' is not in the CPU's memory", name);
   if (tensor.ndim < 0 || (tensor.ndim > 0 && tensor.shape == nullptr)) {
-    fail("'{}' has no shape", name);
+    fail(ErrorCode::InvalidArgument, "'{}' has no shape", name);
   }
   Argument argument{.name = name,
                     .dtype = from_dlpack(tensor.dtype, name),
@@ -68,7 +70,8 @@ Argument DlpackReader::read(const DLTensor& tensor, std::string_view name) {
     for (int64_t& stride : strides) stride = checked_multiply(stride, size_of(argument.dtype));
     argument.strides = strides;
   }
-  if (tensor.data == nullptr && !argument.footprint().empty()) fail("'{}' has no data", name);
+  if (tensor.data == nullptr && !argument.footprint().empty())
+    fail(ErrorCode::InvalidArgument, "'{}' has no data", name);
   return argument;
 }
 

@@ -11,9 +11,11 @@
 #include "runtime/artifact.h"
 #include "runtime/random.h"
 #include "runtime/variant_set.h"
+#include "support/fork.h"
 
 struct insitu_model {
   insitu::VariantSet variants;
+  std::vector<insitu::ModelInterface::Property> metadata;
   std::vector<insitu_port> inputs;
   std::vector<insitu_port> outputs;
   std::list<std::vector<int64_t>> shapes;  ///< What the ports point to.
@@ -35,28 +37,32 @@ namespace {
 
 /// Fixed in size, so that running out of memory can be reported.
 thread_local std::array<char, 1024> last_error;
+thread_local insitu_error_code last_error_code = INSITU_CODE_NONE;
+
+[[gnu::constructor]] void set_up_library() { guard_forks(); }
 
 template <typename Work>
 insitu_status reporting_errors(const Work& work) noexcept {
-  const auto report = [](insitu_status status, const char* message) {
+  const auto report = [](ErrorCode code, const char* message) {
     std::snprintf(last_error.data(), last_error.size(), "%s", message);
-    return status;
+    last_error_code = static_cast<insitu_error_code>(code);
+    return code == ErrorCode::Internal ? INSITU_INTERNAL_ERROR : INSITU_ERROR;
   };
   try {
     work();
     return INSITU_OK;
   } catch (const Error& error) {
-    return report(INSITU_ERROR, error.what());
+    return report(error.code(), error.what());
   } catch (const std::bad_alloc&) {
-    return report(INSITU_ERROR, "out of memory");
+    return report(ErrorCode::OutOfMemory, "out of memory");
   } catch (const std::exception& error) {
-    return report(INSITU_INTERNAL_ERROR, error.what());
+    return report(ErrorCode::Internal, error.what());
   }
 }
 
 template <typename T>
 T* present(T* pointer, const char* parameter) {
-  if (pointer == nullptr) fail("the argument '{}' is NULL", parameter);
+  if (pointer == nullptr) fail(ErrorCode::InvalidArgument, "the argument '{}' is NULL", parameter);
   return pointer;
 }
 
@@ -72,8 +78,9 @@ insitu_port describe_port(const Program::Port& port, insitu_model& model) {
 }
 
 void load_model(const Bytes& bytes, const char* name, int threads, insitu_model** loaded) {
+  CompiledModel compiled = read_artifact(bytes, name);
   std::unique_ptr<insitu_model> model(new insitu_model{
-      VariantSet::load(read_artifact(bytes, name, WeightCheck::IfSmall), threads)});
+      VariantSet::load(std::move(compiled.variants), threads), compiled.interface.metadata});
   const auto& [inputs, outputs] = model->first()->program().signature;
   for (const Program::Port& port : inputs) model->inputs.push_back(describe_port(port, *model));
   for (const Program::Port& port : outputs) model->outputs.push_back(describe_port(port, *model));
@@ -88,11 +95,13 @@ void bind_named_sizes(Call& call, const Program& first, const insitu_size* given
     const auto found = std::find_if(sizes.begin(), sizes.end(), [&](const Program::Size& size) {
       return size.from_input && size.name == name;
     });
-    if (found == sizes.end()) fail("the model has no symbolic size named '{}'", name);
+    if (found == sizes.end())
+      fail(ErrorCode::InvalidArgument, "the model has no symbolic size named '{}'", name);
     call.bind_size(found - sizes.begin(), given[i].value);
   }
   for (size_t i = 0; i < sizes.size(); ++i) {
-    if (sizes[i].from_input && call.sizes()[i] < 0) fail("size '{}' is missing", sizes[i].name);
+    if (sizes[i].from_input && call.sizes()[i] < 0)
+      fail(ErrorCode::InvalidArgument, "size '{}' is missing", sizes[i].name);
   }
 }
 
@@ -141,21 +150,28 @@ insitu_status at_sizes(const insitu_model* model, const insitu_size* given, size
       is_served = true;
     }
     // The first says why.
-    if (!is_served) named.prepare();
+    try {
+      if (!is_served) named.prepare();
+    } catch (const BrokenAssumption& broken) {
+      refuse_for_want_of_variant(broken, first.program(), first.program());
+    }
   });
 }
 
 void set_caller_output(Call& call, size_t index, const Program::Port& port, const Argument& given) {
   if (!call.wants_buffer(index)) {
-    fail("the shape of output '{}' depends on data; use insitu_model_run_allocating", port.name);
+    fail(ErrorCode::InvalidArgument,
+         "the shape of output '{}' depends on data; use insitu_model_run_allocating", port.name);
   }
   const std::span<const int64_t> shape = call.output_shape(index);
   if (given.dtype != port.dtype ||
       !std::equal(shape.begin(), shape.end(), given.shape.begin(), given.shape.end())) {
-    fail("output '{}' is {}, but its buffer is {}", port.name, type_text(port.dtype, shape),
-         type_text(given.dtype, given.shape));
+    fail(ErrorCode::InvalidArgument, "output '{}' is {}, but its buffer is {}", port.name,
+         type_text(port.dtype, shape), type_text(given.dtype, given.shape));
   }
-  if (!given.is_native()) fail("the buffer of output '{}' is not row-major and aligned", port.name);
+  if (!given.is_native())
+    fail(ErrorCode::InvalidArgument, "the buffer of output '{}' is not row-major and aligned",
+         port.name);
   call.set_output(index, given.data);
 }
 
@@ -163,7 +179,7 @@ void run_variant(const Executable& executable, const DLTensor* inputs, const DLT
                  std::span<std::byte> workspace, const CallOptions& options) {
   const Program::Signature& signature = executable.program().signature;
   if (options.state == nullptr && !executable.program().carries.empty()) {
-    fail("the model carries tensors, so the call needs a state");
+    fail(ErrorCode::InvalidArgument, "the model carries tensors, so the call needs a state");
   }
   DlpackReader reader;
   Call call(executable, options);
@@ -179,11 +195,11 @@ void run_variant(const Executable& executable, const DLTensor* inputs, const DLT
   }
   if (workspace.data() != nullptr) {
     if (std::ssize(workspace) < call.workspace_bytes()) {
-      fail("the workspace has {} bytes, but this call needs {}", workspace.size(),
-           call.workspace_bytes());
+      fail(ErrorCode::InvalidArgument, "the workspace has {} bytes, but this call needs {}",
+           workspace.size(), call.workspace_bytes());
     }
     if (reinterpret_cast<uintptr_t>(workspace.data()) % INSITU_WORKSPACE_ALIGNMENT != 0) {
-      fail("the workspace is not aligned to 64 bytes");
+      fail(ErrorCode::InvalidArgument, "the workspace is not aligned to 64 bytes");
     }
   }
   call.check_buffers_are_apart(workspace.first(workspace.empty() ? 0 : call.workspace_bytes()));
@@ -204,11 +220,11 @@ void run_in_caller_memory(const insitu_model& model, const DLTensor* inputs,
   };
   const auto attempt = [&](const VariantSet::Variant& variant) {
     if (variant->program().signature.outputs.size() != model.outputs.size())
-      fail("this call gives another count of outputs than the model lists");
+      fail(ErrorCode::InvalidArgument,
+           "this call gives another count of outputs than the model lists");
     run_variant(*variant, inputs, outputs, workspace, options);
   };
-  // Where none serves, the first says why.
-  if (!model.variants.dispatch(options, fits, attempt)) attempt(model.first());
+  model.variants.serve(options, fits, attempt);
 }
 
 void run_allocating(const insitu_model& model, const DLTensor* inputs, DLManagedTensor** outputs,
@@ -223,10 +239,10 @@ void run_allocating(const insitu_model& model, const DLTensor* inputs, DLManaged
   std::fill_n(outputs, model.outputs.size(), nullptr);
   std::vector<Tensor> results;
   CallOptions options = model.call_options(state);
-  if (!model.variants.run(arguments, results, options))
-    call(model.first(), arguments, results, options);
+  model.variants.serve(arguments, results, options);
   if (results.size() != model.outputs.size())
-    fail("this call gives another count of outputs than the model lists");
+    fail(ErrorCode::InvalidArgument,
+         "this call gives another count of outputs than the model lists");
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i].data != nullptr) outputs[i] = to_dlpack(std::move(results[i]));
   }
@@ -235,6 +251,7 @@ void run_allocating(const insitu_model& model, const DLTensor* inputs, DLManaged
 }  // namespace
 }  // namespace insitu
 
+using insitu::ErrorCode;
 using insitu::present;
 using insitu::reporting_errors;
 
@@ -242,12 +259,21 @@ const char* insitu_version() { return INSITU_VERSION; }
 
 const char* insitu_last_error() { return insitu::last_error.data(); }
 
+insitu_error_code insitu_last_error_code() { return insitu::last_error_code; }
+
 void insitu_set_seed(uint64_t seed) { insitu::set_seed(seed); }
 
 insitu_status insitu_model_load(const char* path, int threads, insitu_model** model) {
   return reporting_errors([&] {
     *present(model, "model") = nullptr;
-    insitu::load_model(insitu::map_file(present(path, "path")), path, threads, model);
+    insitu::load_model(insitu::InputFile(present(path, "path")).read(), path, threads, model);
+  });
+}
+
+insitu_status insitu_model_load_mmap(const char* path, int threads, insitu_model** model) {
+  return reporting_errors([&] {
+    *present(model, "model") = nullptr;
+    insitu::load_model(insitu::InputFile(present(path, "path")).map(), path, threads, model);
   });
 }
 
@@ -282,6 +308,14 @@ const insitu_port* insitu_model_output(const insitu_model* model, size_t index) 
   return index < insitu_model_output_count(model) ? &model->outputs[index] : nullptr;
 }
 
+const char* insitu_model_metadata(const insitu_model* model, const char* key) {
+  if (model == nullptr || key == nullptr) return nullptr;
+  for (const auto& [known, value] : model->metadata) {
+    if (known == key) return value.c_str();
+  }
+  return nullptr;
+}
+
 insitu_status insitu_model_workspace_size(const insitu_model* model, const insitu_size* sizes,
                                           size_t size_count, size_t* bytes) {
   size_t most = 0;
@@ -295,9 +329,15 @@ insitu_status insitu_model_output_shape(const insitu_model* model, const insitu_
                                         size_t size_count, size_t index, int64_t* shape) {
   bool is_written = false;
   return insitu::at_sizes(model, sizes, size_count, [&](const insitu::Call& call) {
-    if (index >= model->outputs.size()) insitu::fail("the model has no output {}", index);
+    if (index >= model->outputs.size())
+      insitu::fail(ErrorCode::InvalidArgument, "the model has no output {}", index);
     if (std::exchange(is_written, true)) return;
     const std::span<const int64_t> found = call.output_shape(index);
+    if (std::ssize(found) > model->outputs[index].ndim)
+      insitu::fail(
+          "at these sizes output {} has more dimensions than the model lists; use "
+          "insitu_model_run_allocating",
+          index);
     if (!found.empty()) std::copy(found.begin(), found.end(), present(shape, "shape"));
   });
 }

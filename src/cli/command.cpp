@@ -14,6 +14,8 @@
 #include "emit/codegen.h"
 #include "report/report.h"
 #include "runtime/random.h"
+#include "session/assumptions.h"
+#include "session/save.h"
 #include "support/suggest.h"
 #include "tvm/requests.h"
 #include "tvm/rewrite.h"
@@ -33,29 +35,39 @@ void adapt_to_artifact(Request& request) {
 }
 
 /// For the commands that call nothing, inputs serve only to settle the model's structure.
-Graph read_for_request(const ModelSource& source, Request& request,
-                       ReadFor purpose = ReadFor::Running) {
+template <typename Work>
+auto with_given_inputs(const PinnedSource& source, Request& request, const Work& work) {
   NamedTensors given = read_input_files(request);
-  if (!given.empty() && source.format == ModelSource::Format::Onnx) {
-    convert_inputs(given, declared_signature(source).inputs);
-  }
+  convert_inputs(given, declared_signature(source.interface()).inputs);
   try {
-    return read_graph(source, request.options, arguments_of(given), purpose);
+    return with_needed_inputs(request.options.import, arguments_of(given), work);
   } catch (const NeedsInputValues& needs) {
     fail_at(needs.place(), "{}\n  give {} with --input NAME=FILE.npy or --inputs FILE.npz",
             needs.message(), list_names(needs.inputs));
   }
 }
 
-void run_or_bench(const ModelSource& source, Request& request, Progress& progress) {
+Graph read_for_request(const PinnedSource& source, Request& request,
+                       ReadFor purpose = ReadFor::Running) {
+  const ModelSource read = source.read();
+  return with_given_inputs(source, request,
+                           [&] { return read_graph(read, request.options, purpose); });
+}
+
+CacheSettings cache_for(const Request& request) {
+  return {choose_cache_folder(request.cache_use, request.cache_folder), request.mmap};
+}
+
+void run_or_bench(const PinnedSource& source, Request& request, Progress& progress,
+                  double open_seconds) {
   request.random_inputs = request.random_inputs || request.command == "bench";
   NamedTensors given = read_input_files(request);
   // A wrong name is told before a long compile.
-  if (!given.empty() && source.format == ModelSource::Format::Onnx)
-    keep_only_inputs(given, declared_signature(source).inputs);
+  if (!given.empty() && source.format() == ModelSource::Format::Onnx)
+    keep_only_inputs(given, declared_signature(source.interface()).inputs);
   const Stopwatch setup;
-  Model model(source, request.options, WeightCheck::Always);
-  const double setup_seconds = setup.seconds();
+  Session model(source, request.options, cache_for(request));
+  const double setup_seconds = open_seconds + setup.seconds();
   progress.finish();
   Caller caller(model, complete_inputs(std::move(given), model, request));
   if (request.seed) set_seed(*request.seed);
@@ -74,25 +86,26 @@ void run_or_bench(const ModelSource& source, Request& request, Progress& progres
   }
 }
 
-void compile_command(const ModelSource& source, Request& request) {
-  Graph graph = read_for_request(source, request);
-  if (request.bundle.empty()) {
-    const std::vector<Program> programs =
-        compile_variants(std::move(graph), source, request.options);
-    std::vector<const Program*> variants;
-    variants.reserve(programs.size());
-    for (const Program& program : programs) variants.push_back(&program);
-    return save_artifact(variants, request.output);
+void compile_command(const PinnedSource& source, Request& request) {
+  if (!request.bundle.empty()) {
+    Graph graph = read_for_request(source, request);
+    return write_bundle(std::move(graph), request.options, request.bundle,
+                        request.name.empty() ? "model" : request.name);
   }
-  write_bundle(std::move(graph), request.options, request.bundle,
-               request.name.empty() ? "model" : request.name);
+  const Compiler compiler(source, request.options, cache_for(request));
+  const ImportOptions& import = request.options.import;
+  Reading reading(source);
+  const std::vector<Program> programs =
+      with_given_inputs(source, request, [&] { return compiler.compile(import, reading); });
+  const CompiledImport root{import, programs.data()};
+  request.options.on_stage("save");
+  save_artifact(compiler, addresses_of(programs), {&root, 1}, reading, request.output);
 }
 
-void explain_command(const ModelSource& source, Request& request) {
+void explain_command(const PinnedSource& source, Request& request) {
   std::string description;
-  if (source.format == ModelSource::Format::Artifact) {
-    description =
-        read_artifact(source.bytes, source.name, WeightCheck::IfSmall)[0].description.view;
+  if (source.format() == ModelSource::Format::Artifact) {
+    description = source.parts().variants[0].description.view;
   } else {
     const Target target = target_of(request.options);
     description = describe(plan_graph(read_for_request(source, request), target, request.options));
@@ -134,13 +147,13 @@ std::string rewritten(const Request& request, PassPrinter& printer,
   return text;
 }
 
-std::string intermediate_form(const ModelSource& source, Request& request, PassPrinter& printer) {
+std::string intermediate_form(const PinnedSource& source, Request& request, PassPrinter& printer) {
   sort_passes(request);
   const CompileOptions& options = request.options;
-  if (request.emit == "relax" && source.format == ModelSource::Format::Relax &&
+  if (request.emit == "relax" && source.format() == ModelSource::Format::Relax &&
       options.passes == std::vector<std::string>()) {
     return rewritten(request, printer, [&](const RewriteOptions& rewrite) {
-      return rewrite_relax(source.bytes.view, source.name, options.import, rewrite);
+      return rewrite_relax(source.read().bytes.view, source.name(), options.import, rewrite);
     });
   }
   const Target target = target_of(options);
@@ -160,7 +173,7 @@ std::string intermediate_form(const ModelSource& source, Request& request, PassP
   return emit_assembly(*lowered.module, target);
 }
 
-void check_command(const ModelSource& source, Request& request) {
+void check_command(const PinnedSource& source, Request& request) {
   const Graph graph = read_for_request(source, request, ReadFor::Checking);
   const size_t calls = check_requests(graph);
   if (calls == 0) return print(fmt::format("{}: safe: it has no in-place call", request.model));
@@ -195,13 +208,15 @@ void carry_out(Request request) {
     };
   }
   if (request.verbose) request.options.on_note = print_note;
-  const ModelSource source = open_source(request.model);
-  if (source.format == ModelSource::Format::Artifact) adapt_to_artifact(request);
+  request.options.on_warning = [](std::string_view warning) { print_warning("", warning); };
+  const Stopwatch opening;
+  const PinnedSource source = PinnedSource::open(request.model, {.mmap = request.mmap});
+  if (source.format() == ModelSource::Format::Artifact) adapt_to_artifact(request);
 
   if (request.command == "compile") return compile_command(source, request);
   if (request.command == "explain") return explain_command(source, request);
   if (request.command == "check") return check_command(source, request);
-  if (request.command != "opt") return run_or_bench(source, request, progress);
+  if (request.command != "opt") return run_or_bench(source, request, progress, opening.seconds());
   const std::string text = intermediate_form(source, request, printer);
   request.output.empty() ? print(text) : write_file(request.output, text);
 }
@@ -221,7 +236,7 @@ int run_command(const std::vector<std::string>& arguments) {
     return Usage;
   } catch (const Error& error) {
     print_error(error.place().to_string(), error.message());
-    return dynamic_cast<const UnsafeError*>(&error) != nullptr ? Unsafe : Fault;
+    return error.code() == ErrorCode::Unsafe ? Unsafe : Fault;
   } catch (const std::bad_alloc&) {
     print_error("", "out of memory");
     return Fault;

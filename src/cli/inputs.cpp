@@ -25,7 +25,7 @@ size_t equals_before_file(const std::string& given) {
 }
 
 /// The value of each symbolic size of the inputs, where the user has chosen one.
-std::map<std::string, int64_t> chosen_sizes(NamedTensors& given, const Model& model,
+std::map<std::string, int64_t> chosen_sizes(NamedTensors& given, const Session& model,
                                             const Request& request) {
   std::map<std::string, int64_t> sizes = request.at;
   sizes.insert(request.options.import.dims.begin(), request.options.import.dims.end());
@@ -96,7 +96,7 @@ Tensor tensor_to_make_up(const Program::Port& input, std::vector<int64_t> shape,
   return convert(ones, input.dtype).value_or(ones);
 }
 
-std::vector<int64_t> shape_to_make_up(const Program::Port& input, const Model& model,
+std::vector<int64_t> shape_to_make_up(const Program::Port& input, const Session& model,
                                       std::map<std::string, int64_t>& sizes) {
   std::vector<int64_t> shape;
   for (const Program::Dimension& dimension : input.shape) {
@@ -121,12 +121,13 @@ NamedTensors read_input_files(const Request& request) {
     given.emplace_back(name, std::move(tensor));
   };
   for (const std::string& path : request.input_archives) {
-    for (auto& [name, tensor] : parse_npz(map_file(path).view, path)) add(name, std::move(tensor));
+    for (auto& [name, tensor] : parse_npz(InputFile(path).read().view, path))
+      add(name, std::move(tensor));
   }
   for (const std::string& pair : request.input_files) {
     const size_t equals = equals_before_file(pair);
     const std::string path = pair.substr(equals + 1);
-    add(pair.substr(0, equals), parse_npy(map_file(path).view, path));
+    add(pair.substr(0, equals), parse_npy(InputFile(path).read().view, path));
   }
   return given;
 }
@@ -161,7 +162,7 @@ void keep_only_inputs(NamedTensors& given, const std::vector<Program::Port>& inp
   });
 }
 
-NamedTensors complete_inputs(NamedTensors given, const Model& model, const Request& request) {
+NamedTensors complete_inputs(NamedTensors given, const Session& model, const Request& request) {
   const std::vector<Program::Port>& inputs = model.signature().inputs;
   keep_only_inputs(given, inputs);
   convert_inputs(given, inputs);
@@ -192,7 +193,7 @@ std::vector<Argument> arguments_of(const NamedTensors& tensors) {
   return arguments;
 }
 
-Caller::Caller(Model& model, NamedTensors inputs)
+Caller::Caller(Session& model, NamedTensors inputs)
     : model_(model), inputs_(std::move(inputs)), arguments_(arguments_of(inputs_)) {
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (!model.signature().inputs[i].donated) continue;

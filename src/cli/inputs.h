@@ -2,7 +2,7 @@
 
 #include "cli/npy.h"
 #include "cli/request.h"
-#include "driver/model.h"
+#include "session/session.h"
 
 namespace insitu::cli {
 
@@ -16,14 +16,14 @@ void convert_inputs(NamedTensors& given, const std::vector<Program::Port>& input
 void keep_only_inputs(NamedTensors& given, const std::vector<Program::Port>& inputs);
 
 /// One tensor for each input of the model, in order: given, or else random if that was asked for.
-NamedTensors complete_inputs(NamedTensors given, const Model& model, const Request& request);
+NamedTensors complete_inputs(NamedTensors given, const Session& model, const Request& request);
 
 std::vector<Argument> arguments_of(const NamedTensors& tensors);
 
 /// Calls a model again and again on the same buffers, refilling the donated ones.
 class Caller {
  public:
-  Caller(Model& model, NamedTensors inputs);
+  Caller(Session& model, NamedTensors inputs);
 
   /// Moves the carried inputs, if any, into a state. Each call is then a step from that length.
   void keep_state();
@@ -35,7 +35,7 @@ class Caller {
   std::vector<Argument> arguments() const { return arguments_of(inputs_); }
 
  private:
-  Model& model_;
+  Session& model_;
   NamedTensors inputs_;
   std::vector<std::pair<Tensor, Tensor>> refills_;  ///< From and to.
   std::vector<Argument> arguments_;

@@ -35,7 +35,7 @@ void read_npy_type(std::string_view header, Argument& array) {
   if (code.starts_with('O')) fail("the array holds pickled Python objects, which are never read");
   const auto* found = std::find(kNpyTypeCodes.begin(), kNpyTypeCodes.end(), code);
   if (found == kNpyTypeCodes.end())
-    fail("the array's type '{}' is not supported", code.substr(0, 16));
+    fail(ErrorCode::Unsupported, "the array's type '{}' is not supported", code.substr(0, 16));
   array.dtype = static_cast<DType>(found - kNpyTypeCodes.begin());
 }
 
@@ -107,7 +107,7 @@ Tensor parse_npy(std::string_view bytes, const std::string& file) {
   try {
     return read_npy_array(bytes);
   } catch (const Error& error) {
-    throw Error(error.message(), {.file = file});
+    throw error.at({.file = file});
   }
 }
 

@@ -6,7 +6,6 @@
 #include <charconv>
 
 #include "cli/command.h"
-#include "runtime/thread_pool.h"
 #include "support/suggest.h"
 
 namespace insitu::cli {
@@ -130,8 +129,16 @@ void Flags::compiling() {
   CompileOptions& options = request_.options;
   heading("Running");
   number<int64_t>("--threads", "Threads of a call (default: the cores that the process may use)",
-                  options.threads, 1, kMostThreads);
+                  options.threads, 1, INT32_MAX);
   toggle("-v,--verbose", "Print how long each stage of the compile takes", request_.verbose);
+  repeated("--cache", "DIR",
+           "Keep compiled models here (default: $INSITU_CACHE or ~/.cache/insitu)",
+           [&request = request_](const std::string& given) { request.cache_folder = given; });
+  command_
+      .add_flag_callback(
+          "--no-cache", [&use = request_.cache_use] { use = CacheUse::Never; }, "Use no cache")
+      ->group(heading_);
+  toggle("--mmap", "Map the weights, so that processes share them", request_.mmap);
   heading("Compiling");
   sizes("--dim", "Compile for one size; may repeat", options.import.dims);
   sizes("--max-dim", "Bound a size, so that a larger one is an error; may repeat",
@@ -276,6 +283,43 @@ std::optional<Request> parse_request(const std::vector<std::string>& arguments) 
     }
   }
   return request;
+}
+
+size_t parse_launch_flags(const std::vector<std::string>& words, Request& request) {
+  CLI::App app;
+  Flags flags(app, request, "exec", "");
+  flags.toggle("--flush-subnormals", "", request.flush_subnormals);
+  flags.compiling();
+  CLI::App& command = *app.get_subcommand("exec");
+  // These would change what the program's calls mean, or need the command to act on them.
+  for (const char* name : {"--donate", "--carry", "--state-dtype", "--last-position", "--target",
+                           "--entry", "--print-after", "--verbose", "--help"})
+    command.remove_option(command.get_option(name));
+
+  size_t count = 0;
+  while (count < words.size() && words[count].starts_with('-') && words[count] != "-m" &&
+         words[count] != "-c") {
+    const std::string& word = words[count++];
+    const std::string name = word.substr(0, word.starts_with("--") ? word.find('=') : 2);
+    const CLI::Option* flag = command.get_option_no_throw(name);
+    if (flag == nullptr) {
+      std::vector<std::string> known;
+      for (const CLI::Option* each : command.get_options()) known.push_back(each->get_name());
+      throw UsageError(
+          fmt::format("a program's sessions take no flag '{}'{}", name, did_you_mean(name, known)));
+    }
+    if (flag->get_expected_min() > 0 && name == word && count < words.size()) ++count;
+  }
+  // CLI11 takes the words last first.
+  std::vector<std::string> line(words.rend() - static_cast<ptrdiff_t>(count), words.rend());
+  line.insert(line.end(), {"MODEL", "exec"});
+  try {
+    app.parse(std::move(line));
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what());
+  }
+  check_number_formats(request.options);
+  return count;
 }
 
 }  // namespace insitu::cli

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "driver/options.h"
+#include "session/cache_folder.h"
 
 namespace insitu::cli {
 
@@ -23,6 +24,9 @@ struct Request {
   CompileOptions options;
   std::vector<std::string> compile_flags;  ///< Those given that only a compile can honour.
   std::map<std::string, int64_t> at;
+  CacheUse cache_use = CacheUse::Default;
+  std::string cache_folder;
+  bool mmap = false;
 
   std::vector<std::string> input_archives;
   std::vector<std::string> input_files;  ///< NAME=FILE.
@@ -48,5 +52,9 @@ struct Request {
 
 /// Gives nothing if it has printed the help or the version. Throws UsageError.
 std::optional<Request> parse_request(const std::vector<std::string>& arguments);
+
+/// Reads the flags that stand before a program which is to run with insitu in the place of ONNX
+/// Runtime, and gives how many words they are. Throws UsageError.
+size_t parse_launch_flags(const std::vector<std::string>& words, Request& request);
 
 }  // namespace insitu::cli

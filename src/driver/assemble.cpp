@@ -104,7 +104,9 @@ void add_tables(Program& program, const Graph& graph, const Lowered& lowered) {
                              at_most < 0 ? symbol.typical : std::min(symbol.typical, at_most)});
   }
   for (const FaultMessage& fault : lowered.faults) {
-    program.faults.push_back({fault.text, without_folder(fault.place), fault.assumed});
+    program.faults.push_back({fault.text, without_folder(fault.place), fault.assumed, fault.code});
+    for (const Index& size : fault.sizes)
+      program.faults.back().sizes.push_back(number_of_size(graph, size.name()));
   }
   IdVector<ValueId, const Node*> definitions(graph.values.size());
   for_each_node(graph.body, [&](const Node& node) {

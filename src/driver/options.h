@@ -13,6 +13,7 @@ namespace insitu {
 
 struct Graph;
 
+/// A field that can change the code belongs in the cache's key: see session/identity.cpp.
 struct CompileOptions {
   ImportOptions import;
   std::vector<std::string> donate;
@@ -37,14 +38,17 @@ struct CompileOptions {
   std::string weights;                ///< "int8" or "int4" rounds the weights of matrices.
   bool sanitize = false;
   bool trace = false;
-  /// A folder and the start of a name, which must stand for the source and all other options.
-  std::string cache_entry;
   /// Shown the graph before the first pass, with no name, and then after each pass.
   std::function<void(std::string_view pass, const Graph& graph)> on_graph;
   /// Told the name of each stage as it starts.
   std::function<void(std::string_view stage)> on_stage;
   /// Told of each kernel whose first schedule could not be proved.
   std::function<void(std::string_view note)> on_note;
+  /// Told of what the user should put right, such as a cache that cannot be used.
+  std::function<void(std::string_view warning)> on_warning;
 };
+
+/// Throws Error unless `precision` and `weights` name formats that exist.
+void check_number_formats(const CompileOptions& options);
 
 }  // namespace insitu

@@ -10,14 +10,11 @@
 #include "driver/decoding.h"
 #include "driver/memory_limit.h"
 #include "driver/tiles.h"
-#include "driver/variants.h"
 #include "emit/codegen.h"
 #include "emit/link.h"
 #include "emit/target.h"
-#include "graph/interpreter.h"
 #include "memory/planner.h"
 #include "relax/import.h"
-#include "runtime/constant_pool.h"
 #include "runtime/executable.h"
 #include "support/interruption.h"
 #include "support/residency.h"
@@ -96,10 +93,7 @@ std::vector<Pass> chosen_passes(const CompileOptions& options) {
 }
 
 OptimizeOptions optimize_options(const Target& target, const CompileOptions& options) {
-  if (options.precision != "float32" && options.precision != "bfloat16")
-    fail("the precision must be float32 or bfloat16, not '{}'", options.precision);
-  if (!options.weights.empty() && options.weights != "int8" && options.weights != "int4")
-    fail("weights can be rounded to int8 or int4, not to '{}'", options.weights);
+  check_number_formats(options);
   return {.target = target,
           .winograd = options.winograd,
           .precision = *dtype_named(options.precision),
@@ -163,17 +157,6 @@ Plan schedule_and_plan(Graph graph, const Target& target, const CompileOptions& 
   return plan;
 }
 
-std::vector<std::pair<std::string, Tensor>> interpret_graph(const Graph& graph,
-                                                            std::span<const Argument> arguments) {
-  std::vector<Tensor> inputs;
-  for (const Argument& argument : arguments) inputs.push_back(argument.to_tensor());
-  std::vector<std::pair<std::string, Tensor>> outputs;
-  for (const Tensor& result : interpret(graph, inputs)) {
-    outputs.emplace_back(graph.output_names.at(outputs.size()), result.clone());
-  }
-  return outputs;
-}
-
 }  // namespace
 
 Target target_of(const CompileOptions& options) {
@@ -197,19 +180,6 @@ Graph read_graph(const ModelSource& source, const CompileOptions& options, ReadF
     require_no_guess(graph);
   adapt_for_decoding(graph, options);
   return graph;
-}
-
-Graph read_graph(const ModelSource& source, CompileOptions& options,
-                 std::span<const Argument> arguments, ReadFor purpose) {
-  while (true) {
-    try {
-      return read_graph(source, options, purpose);
-    } catch (const NeedsInputValues& needs) {
-      std::optional<ImportOptions> informed = with_inputs(options.import, needs, arguments);
-      if (!informed) throw;
-      options.import = std::move(*informed);
-    }
-  }
 }
 
 void optimize_graph(Graph& graph, const Target& target, const CompileOptions& options) {
@@ -249,46 +219,6 @@ Program compile_graph(Graph graph, const CompileOptions& options,
   evict_code_generator(*lowered.module);
   announce(options, "assemble");
   return assemble_program(plan, lowered, std::move(code), target, options);
-}
-
-std::vector<Program> compile_variants(Graph graph, const ModelSource& source,
-                                      const CompileOptions& options) {
-  std::vector<std::map<std::string, int64_t>> wanted = options.variants;
-  if (options.carry_caches) wanted.push_back(single_step_dims(graph));
-  std::vector<Program> programs;
-  pool_constants(programs.emplace_back(compile_graph(std::move(graph), options)));
-  std::set<std::map<std::string, int64_t>> compiled = {options.import.dims};
-  for (const std::map<std::string, int64_t>& dims : wanted) {
-    CompileOptions fixed = options;
-    fixed.import.dims.insert(dims.begin(), dims.end());
-    if (!compiled.insert(fixed.import.dims).second) continue;
-    pool_constants(programs.emplace_back(compile_graph(read_graph(source, fixed), fixed)));
-  }
-  return programs;
-}
-
-std::vector<std::pair<std::string, Tensor>> interpret_source(const ModelSource& source,
-                                                             CompileOptions options,
-                                                             std::span<const Argument> arguments) {
-  while (true) {
-    Graph graph = read_graph(source, options, arguments);
-    const std::vector<Program::Port> ports = signature_of(graph).inputs;
-    const std::vector<Argument> ordered = in_order(ports, arguments);
-    std::optional<ImportOptions> revised;
-    if (source.format == ModelSource::Format::Onnx)
-      revised = with_sizes_apart(options.import, ports, ordered);
-    if (!revised) {
-      const Assumptions assumptions(graph);
-      optimize_graph(graph, target_of(options), options);
-      try {
-        return interpret_graph(graph, ordered);
-      } catch (const BrokenAssumption& broken) {
-        revised = assumptions.revise(options.import, broken);
-        if (!revised) throw;
-      }
-    }
-    options.import = std::move(*revised);
-  }
 }
 
 }  // namespace insitu

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <span>
-
 #include "driver/options.h"
 #include "driver/source.h"
 #include "loops/lower.h"
-#include "runtime/argument.h"
+#include "runtime/program.h"
 #include "schedule/machine.h"
 
 /// The stages of a compile, in order. A command that needs only the first few stops there.
@@ -20,9 +18,6 @@ enum class ReadFor : uint8_t { Running, Checking };
 /// Throws NeedsInputValues if its structure depends on inputs that `options` doesn't know.
 Graph read_graph(const ModelSource& source, const CompileOptions& options,
                  ReadFor purpose = ReadFor::Running);
-/// The same, but such inputs are taken from `arguments` and added to `options`.
-Graph read_graph(const ModelSource& source, CompileOptions& options,
-                 std::span<const Argument> arguments, ReadFor purpose = ReadFor::Running);
 
 /// Runs the pure passes.
 void optimize_graph(Graph& graph, const Target& target, const CompileOptions& options);
@@ -35,15 +30,5 @@ Lowered lower_plan(const Plan& plan, const CompileOptions& options);
 /// Every stage after reading. With a prefix for its entries, the code is a relocatable object.
 Program compile_graph(Graph graph, const CompileOptions& options,
                       const std::optional<std::string>& bundle_prefix = {});
-
-/// `graph`, which is the source as read with these options, and then each variant that they ask
-/// for. The constants are in the pool, so the programs no longer need the source.
-std::vector<Program> compile_variants(Graph graph, const ModelSource& source,
-                                      const CompileOptions& options);
-
-/// Runs the model in the interpreter, after the passes that `options` asks for.
-std::vector<std::pair<std::string, Tensor>> interpret_source(const ModelSource& source,
-                                                             CompileOptions options,
-                                                             std::span<const Argument> arguments);
 
 }  // namespace insitu

@@ -8,6 +8,7 @@
 #include "emit/link.h"
 #include "loops/ir.h"
 #include "schedule/machine.h"
+#include "support/fork.h"
 
 namespace insitu {
 
@@ -48,6 +49,8 @@ void throw_failure(const Backend::Failure& failure);
 
 template <typename Function, typename... Arguments>
 auto call_backend(Function Backend::* function, const Arguments&... arguments) {
+  // LLVM and lld have locks and global state of their own.
+  const ForkGuard guard;
   Backend::Failure failure;
   auto result = (backend().*function)(failure, arguments...);
   throw_failure(failure);

@@ -66,6 +66,7 @@ void evict_code_generator(const loops::Module& module) {
   for (const loops::Function* function : all_functions(module))
     total += count_instructions(function);
   if (total < kLargestBatch) return;
+  const ForkGuard guard;
   backend().evict();
   malloc_trim(0);
 }

@@ -169,8 +169,9 @@ void Builder::set_origin(std::string label, Place place) {
   state_->place = std::move(place);
 }
 
-Error Builder::error(const std::string& message) const {
-  return Error(state_->label.empty() ? message : state_->label + ": " + message, state_->place);
+Error Builder::error(const std::string& message, ErrorCode code) const {
+  return Error(state_->label.empty() ? message : state_->label + ": " + message, state_->place,
+               code);
 }
 
 Index Builder::input_size(const std::string& name) {

@@ -30,7 +30,11 @@ class Builder {
   [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) const {
     throw error(fmt::vformat(format, fmt::make_format_args(args...)));
   }
-  Error error(const std::string& message) const;
+  template <typename... Args>
+  [[noreturn]] void fail(ErrorCode code, fmt::format_string<Args...> format, Args&&... args) const {
+    throw error(fmt::vformat(format, fmt::make_format_args(args...)), code);
+  }
+  Error error(const std::string& message, ErrorCode code = ErrorCode::Failed) const;
 
   /// The size of this name that inputs bind, or the constant that the options fix it at.
   Index input_size(const std::string& name);

@@ -76,7 +76,7 @@ class GraphInterpreter {
             std::visit([&](const auto& op) { return this->run(op, node, operands); }, node.op));
       } catch (const Error& error) {
         if (!error.place().empty()) throw;
-        throw Error(error.message(), node.place);
+        throw error.at(node.place);
       }
     }
     return get(block.results);

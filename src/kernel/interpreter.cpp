@@ -5,9 +5,9 @@
 
 #include "kernel/lane_program.h"
 #include "kernel/stream_copy.h"
-#include "runtime/pages.h"
 #include "support/arithmetic.h"
 #include "support/interruption.h"
+#include "support/pages.h"
 
 namespace insitu {
 namespace {
@@ -79,7 +79,7 @@ class LaneMachine {
       if ((position >= 0 && position < step.number) || (mask != nullptr && mask[i] == 0)) continue;
       const std::string message =
           fmt::format("index {} is out of range for a dimension of size {}", position, step.number);
-      if (step.kind == Kind::CheckData) throw Error(message);
+      if (step.kind == Kind::CheckData) throw Error(message, {}, ErrorCode::InvalidArgument);
       throw InternalError("a kernel leaves its tensor: " + message);
     }
   }

@@ -143,8 +143,8 @@ class EntryWriter {
     }
   }
 
-  Register add_fault(std::string text, const Node& node, bool assumed = false) {
-    lowered_.faults.push_back({std::move(text), node.place, assumed});
+  Register add_fault(FaultMessage fault) {
+    lowered_.faults.push_back(std::move(fault));
     return writer_.integer(std::ssize(lowered_.faults));
   }
 
@@ -167,8 +167,10 @@ class EntryWriter {
     Register left = frame_.value(required.left);
     Register right = frame_.value(required.right);
     std::string text = required.message + (exact ? ": {0} is not {1}" : ": {0} is more than {1}");
-    fail_if(exact ? ~equal(left, right) : less(right, left),
-            add_fault(text, node, required.assumed), left, right);
+    FaultMessage fault{.text = text, .place = node.place, .assumed = required.assumed};
+    collect_sizes(required.left, fault.sizes);
+    collect_sizes(required.right, fault.sizes);
+    fail_if(exact ? ~equal(left, right) : less(right, left), add_fault(fault), left, right);
   }
 
   /// A late arena waits for the requirements that follow its size, which may refuse a wild one.
@@ -233,14 +235,15 @@ class EntryWriter {
   void bind_size(const Node& node, const Index& size) {
     Register value = scalar(node.operands[0]);
     Register zero = writer_.integer(0);
-    fail_if(less(value, zero), add_fault(node.label + ": a size is negative: {0}", node), value,
-            zero);
+    fail_if(less(value, zero), add_fault({node.label + ": a size is negative: {0}", node.place}),
+            value, zero);
     for (const Symbol& symbol : graph_.symbols) {
       if (symbol.size != size) continue;
       // Without a limit, a size read from data could overflow the count of a tensor's bytes.
       Register most = frame_.value(symbol.bound.value_or(kLargestSize));
       fail_if(less(most, value),
-              add_fault(node.label + ": a size is {0}, and may be at most {1}", node), value, most);
+              add_fault({node.label + ": a size is {0}, and may be at most {1}", node.place}),
+              value, most);
     }
     writer_.store(value, frame_.size_address(size));
     newly_bound_.push_back(size);
@@ -295,7 +298,8 @@ class EntryWriter {
     std::vector<Register> words(kFirstTensor);
     if (fallible)
       words[kLookupFault] =
-          add_fault(node.label + ": an index is out of range: {0}, in a dimension of {1}", node);
+          add_fault({node.label + ": an index is out of range: {0}, in a dimension of {1}",
+                     node.place, ErrorCode::InvalidArgument});
     if (planned.scratch) words[kScratch] = storage_.address(*planned.scratch);
     TaskRequest request{.schedule = planned.schedule.get(),
                         .piece = piece,

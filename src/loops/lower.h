@@ -22,7 +22,9 @@ struct LowerOptions {
 struct FaultMessage {
   std::string text;
   Place place;
+  ErrorCode code = ErrorCode::Failed;
   bool assumed = false;  ///< See Require::assumed.
+  Indices sizes;         ///< Those that a requirement speaks of.
 };
 
 /// What the `step` of abi::Context::launch refers to.

@@ -42,7 +42,7 @@ Items Call::inline_graph(const GraphProto& graph, const Items& arguments, const 
   restore_origin();
   for (const Item& output : outputs) {
     if (const NarrowType* type = narrow_type_of(surroundings_, output)) {
-      fail("the type {} is not supported for the result of a subgraph",
+      fail(ErrorCode::Unsupported, "the type {} is not supported for the result of a subgraph",
            element_type_name(type->element_type));
     }
   }
@@ -228,20 +228,23 @@ std::vector<std::string> Call::texts(const std::string& name) {
 Tensor Call::tensor(const std::string& name) {
   const TensorProto& stored = *find<TensorProto>(name, "a tensor", true);
   if (!stored.tensor || !dtype_of(stored.element_type)) {
-    fail("the type {} is not supported", element_type_name(stored.element_type));
+    fail(ErrorCode::Unsupported, "the type {} is not supported",
+         element_type_name(stored.element_type));
   }
   return *stored.tensor;
 }
 
 ValueId Call::constant(const std::string& name) {
   const TensorProto& stored = *find<TensorProto>(name, "a tensor", true);
-  if (!stored.tensor) fail("the type {} is not supported", element_type_name(stored.element_type));
+  if (!stored.tensor)
+    fail(ErrorCode::Unsupported, "the type {} is not supported",
+         element_type_name(stored.element_type));
   return as_narrow(stored_value(builder_, stored), find_narrow_type(stored.element_type));
 }
 
 void Call::require_default(const std::string& name, int64_t value) {
   if (const int64_t given = integer(name, value); given != value) {
-    fail("{}={} is not supported, only {}", name, given, value);
+    fail(ErrorCode::Unsupported, "{}={} is not supported, only {}", name, given, value);
   }
 }
 
@@ -252,7 +255,8 @@ const GraphProto& Call::graph(const std::string& name) {
 DType Call::dtype(const std::string& name, std::optional<DType> otherwise) {
   const int64_t element_type = otherwise ? integer(name, 0) : integer(name);
   const std::optional<DType> found = element_type == 0 ? otherwise : dtype_of(element_type);
-  if (!found) fail("the type {} is not supported", element_type_name(element_type));
+  if (!found)
+    fail(ErrorCode::Unsupported, "the type {} is not supported", element_type_name(element_type));
   return *found;
 }
 

@@ -76,6 +76,10 @@ class Call {
   [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) const {
     throw builder_.error(fmt::vformat(format, fmt::make_format_args(args...)));
   }
+  template <typename... Args>
+  [[noreturn]] void fail(ErrorCode code, fmt::format_string<Args...> format, Args&&... args) const {
+    throw builder_.error(fmt::vformat(format, fmt::make_format_args(args...)), code);
+  }
   /// Fails if an input or an attribute was never read.
   void require_all_read() const;
 

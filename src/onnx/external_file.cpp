@@ -39,18 +39,16 @@ std::vector<fs::path> blob_stores(fs::path folder) {
 
 }  // namespace
 
-fs::path find_external_file(const fs::path& model, const std::string& location) {
+fs::path find_external_file(const fs::path& folder, const fs::path& target_folder,
+                            const std::string& location) {
   const fs::path relative = fs::path(location).lexically_normal();
   if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
       location.find('\0') != std::string::npos) {
     fail("external data '{}' is not beneath the model's folder", location);
   }
-  const fs::path folder = fs::canonical(fs::absolute(model).parent_path());
-  // A model that is a link has two folders.
-  const fs::path real_folder = fs::canonical(model).parent_path();
   std::vector<fs::path> allowed = blob_stores(folder);
-  allowed.insert(allowed.end(), {folder, real_folder});
-  for (const fs::path& base : {folder, real_folder}) {
+  allowed.insert(allowed.end(), {folder, target_folder});
+  for (const fs::path& base : {folder, target_folder}) {
     std::error_code error;
     fs::path file = fs::canonical(base / relative, error);
     if (error) continue;

@@ -5,9 +5,11 @@
 
 namespace insitu::onnx {
 
-/// The real path of the external data that the model at `model` names by `location`. Fails unless
-/// that is beneath the model's folder, or in the Hugging Face cache that holds the model.
-std::filesystem::path find_external_file(const std::filesystem::path& model,
+/// The real path of the external data that a model names by `location`. Fails unless that is
+/// beneath the model's folder, or in the Hugging Face cache that holds the model. If the model is a
+/// link, `target_folder` is the one that it points into.
+std::filesystem::path find_external_file(const std::filesystem::path& folder,
+                                         const std::filesystem::path& target_folder,
                                          const std::string& location);
 
 }  // namespace insitu::onnx

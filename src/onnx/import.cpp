@@ -100,7 +100,7 @@ class Scope final : public Surroundings {
     if (stored == initializers_.end())
       return outer_ != nullptr ? outer_->find(name, place) : nullptr;
     if (!stored->second->tensor) {
-      fail_at(place, "'{}' has the type {}, which is not supported", name,
+      fail_at(place, ErrorCode::Unsupported, "'{}' has the type {}, which is not supported", name,
               element_type_name(stored->second->element_type));
     }
     const ValueId value = stored_value(session_.builder, *stored->second);
@@ -165,7 +165,8 @@ class Scope final : public Surroundings {
       fail_at(place, "the model names no opset for the domain of {}", qualified_name(node));
     }
     if (opset->second < definition.oldest_opset || opset->second > kNewestOpset) {
-      fail_at(place, "{} of opset {} is not supported, only of opsets {} to {}", node.op_type,
+      fail_at(place, ErrorCode::Unsupported,
+              "{} of opset {} is not supported, only of opsets {} to {}", node.op_type,
               opset->second, definition.oldest_opset, kNewestOpset);
     }
     Call call(session_.builder, *this, node, std::move(inputs), bind_attributes(node),
@@ -177,7 +178,7 @@ class Scope final : public Surroundings {
       return outputs;
     } catch (const Error& error) {
       if (!error.place().empty()) throw;
-      fail_at(place, "{}: {}", node.op_type, error.message());
+      fail_at(place, error.code(), "{}: {}", node.op_type, error.message());
     }
   }
 
@@ -401,33 +402,22 @@ Graph import_model(const ModelProto& model, const std::string& path, const Impor
   return graph;
 }
 
-Graph import_bytes(const Bytes& bytes, const std::string& path, const ImportOptions& options,
-                   const OnnxFeed& feed) {
-  try {
-    return import_model(read_model(bytes, path, Contents::Read), path, options, feed);
-  } catch (const NeedsInputValues&) {
-    throw;
-  } catch (const Error& error) {
-    if (!error.place().empty()) throw;
-    throw Error(error.message(), {.file = path});
-  }
-}
-
 }  // namespace
 }  // namespace insitu::onnx
 
 namespace insitu {
 
-Graph import_onnx_file(const std::string& path, const ImportOptions& options,
-                       const OnnxFeed& feed) {
-  return onnx::import_bytes(map_file(path), path, options, feed);
-}
-
-Graph import_onnx_bytes(std::span<const std::byte> bytes, const ImportOptions& options,
-                        std::shared_ptr<void> owner, const OnnxFeed& feed) {
-  const std::string_view view(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  return onnx::import_bytes(
-      owner ? Bytes{view, std::move(owner)} : Bytes::holding(std::string(view)), "", options, feed);
+Graph import_onnx(const Bytes& bytes, const onnx::ExternalFiles& external, const std::string& name,
+                  const ImportOptions& options, const OnnxFeed& feed) {
+  try {
+    return onnx::import_model(read_model(bytes, external, onnx::Contents::Read), name, options,
+                              feed);
+  } catch (const NeedsInputValues&) {
+    throw;
+  } catch (const Error& error) {
+    if (!error.place().empty()) throw;
+    throw error.at({.file = name});
+  }
 }
 
 std::vector<OnnxOperator> supported_onnx_operators() {

@@ -4,7 +4,6 @@
 
 #include "onnx/import.h"
 #include "onnx/narrow.h"
-#include "onnx/wire.h"
 
 namespace insitu::onnx {
 namespace {
@@ -15,24 +14,35 @@ std::optional<DType> passed_dtype(const ValueInfo& info) {
   return is_narrow ? DType::U8 : dtype_of(info.element_type);
 }
 
-OnnxInterface::Tensor declared_tensor(const ValueInfo& info) {
-  OnnxInterface::Tensor tensor{info.name, passed_dtype(info).value_or(DType::F32)};
-  for (const Dimension& dimension : info.shape.value_or(std::vector<Dimension>())) {
-    tensor.dim_names.push_back(dimension.value ? "" : size_name(info, tensor.shape.size()));
-    tensor.shape.push_back(dimension.value.value_or(-1));
+ModelInterface::Value declared_value(const ValueInfo& info) {
+  ModelInterface::Value value{
+      .name = info.name, .kind = info.kind, .has_shape = info.shape.has_value()};
+  if (const NarrowType* narrow = find_narrow_type(info.element_type)) {
+    value.dtype = narrow->numpy_name;
+  } else if (const std::optional<DType> dtype = dtype_of(info.element_type)) {
+    value.dtype = to_string(*dtype);
   }
-  return tensor;
+  for (const Dimension& dimension : info.shape.value_or(std::vector<Dimension>()))
+    value.shape.push_back({dimension.value.value_or(-1), dimension.name});
+  return value;
 }
 
-std::string graph_description(Message model) {
-  constexpr uint32_t kGraph = 7;
-  constexpr uint32_t kDocString = 10;
-  try {
-    if (!model.seek(kGraph)) return "";
-    Message graph = model.message();
-    return graph.seek(kDocString) ? graph.text() : "";
-  } catch (const protozero::exception&) {
-    fail("the file is damaged, or is not an ONNX model");
+/// Adds a port for each tensor that a call gives for the value, or one if `ranks` is null.
+void add_ports(const ModelInterface::Value& value, const std::vector<int64_t>* ranks,
+               std::vector<Program::Port>& ports) {
+  ValueInfo info{value.name, value.kind};
+  if (value.has_shape) info.shape.emplace();
+  for (const auto& [extent, name] : value.shape)
+    info.shape->push_back({extent < 0 ? std::nullopt : std::optional(extent), name});
+  // A type that has a name but no DType is a narrow one.
+  const DType dtype =
+      dtype_named(value.dtype).value_or(value.dtype.empty() ? DType::F32 : DType::U8);
+  for (const ValueInfo& tensor : ranks != nullptr ? fed_tensors(info, *ranks) : std::vector{info}) {
+    Program::Port& port = ports.emplace_back(Program::Port{tensor.name, dtype});
+    for (const Dimension& dimension : tensor.shape.value_or(std::vector<Dimension>())) {
+      port.shape.push_back({.extent = dimension.value.value_or(-1),
+                            .text = dimension.value ? "" : size_name(tensor, port.shape.size())});
+    }
   }
 }
 
@@ -44,8 +54,8 @@ DType declared_dtype(const ValueInfo& info, const char* role) {
                                               "optional sequence"};
   const std::optional<DType> dtype = passed_dtype(info);
   if (!dtype || !kinds.contains(info.kind)) {
-    fail("the {} '{}' has the type {}, which is not supported", role, info.name,
-         kinds.contains(info.kind) ? element_type_name(info.element_type) : info.kind);
+    fail(ErrorCode::Unsupported, "the {} '{}' has the type {}, which is not supported", role,
+         info.name, kinds.contains(info.kind) ? element_type_name(info.element_type) : info.kind);
   }
   return *dtype;
 }
@@ -81,38 +91,41 @@ std::vector<ValueInfo> fed_tensors(const ValueInfo& input, const std::vector<int
 
 namespace insitu {
 
-OnnxInterface read_onnx_interface(std::span<const std::byte> bytes, const OnnxFeed& feed) {
-  const Bytes borrowed{{reinterpret_cast<const char*>(bytes.data()), bytes.size()}};
-  const onnx::ModelProto model = onnx::read_model(borrowed, "", onnx::Contents::Skip);
-  OnnxInterface interface{.external_files = model.external_files,
-                          .producer = model.producer,
-                          .graph_name = model.graph.name,
-                          .graph_description = onnx::graph_description(
-                              onnx::Message({borrowed.view.data(), borrowed.view.size()})),
-                          .domain = model.domain,
-                          .description = model.description,
-                          .version = model.version,
-                          .metadata = model.metadata};
+ModelInterface interface_of(const onnx::ModelProto& model) {
+  ModelInterface interface{.producer = model.producer,
+                           .graph_name = model.graph.name,
+                           .domain = model.domain,
+                           .description = model.description,
+                           .version = model.version,
+                           .graph_description = model.graph.description};
+  for (const auto& [key, value] : model.metadata) interface.metadata.push_back({key, value});
   std::set<std::string> initializers;
   for (const onnx::TensorProto& tensor : model.graph.initializers) initializers.insert(tensor.name);
   for (const onnx::ValueInfo& input : model.graph.inputs) {
-    const bool has_default = initializers.contains(input.name);
-    (has_default ? interface.overridable : interface.listed_inputs).push_back(input);
-    const auto fed = feed.find(input.name);
-    if (fed == feed.end()) {
-      if (!has_default) interface.inputs.push_back(onnx::declared_tensor(input));
-    } else if (fed->second) {
-      for (const onnx::ValueInfo& tensor : onnx::fed_tensors(input, *fed->second)) {
-        interface.inputs.push_back(onnx::declared_tensor(tensor));
+    (initializers.contains(input.name) ? interface.overridable : interface.inputs)
+        .push_back(onnx::declared_value(input));
+  }
+  for (const onnx::ValueInfo& output : model.graph.outputs)
+    interface.outputs.push_back(onnx::declared_value(output));
+  return interface;
+}
+
+Program::Signature declared_signature(const ModelInterface& interface, const OnnxFeed& feed) {
+  Program::Signature signature;
+  for (const auto* inputs : {&interface.inputs, &interface.overridable}) {
+    for (const ModelInterface::Value& input : *inputs) {
+      if (const auto fed = feed.find(input.name); fed != feed.end()) {
+        if (fed->second) onnx::add_ports(input, &*fed->second, signature.inputs);
+      } else if (inputs == &interface.inputs) {
+        onnx::add_ports(input, nullptr, signature.inputs);
       }
     }
   }
   std::set<std::string> seen;
-  for (const onnx::ValueInfo& output : model.graph.outputs) {
-    interface.listed_outputs.push_back(output);
-    if (seen.insert(output.name).second) interface.outputs.push_back(onnx::declared_tensor(output));
+  for (const ModelInterface::Value& output : interface.outputs) {
+    if (seen.insert(output.name).second) onnx::add_ports(output, nullptr, signature.outputs);
   }
-  return interface;
+  return signature;
 }
 
 }  // namespace insitu

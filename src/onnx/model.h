@@ -70,6 +70,7 @@ struct NodeProto {
 
 struct GraphProto {
   std::string name;
+  std::string description;
   std::vector<NodeProto> nodes;
   std::vector<TensorProto> initializers;
   std::vector<ValueInfo> inputs;
@@ -103,7 +104,10 @@ struct ModelProto {
 
 enum class Contents : uint8_t { Read, Skip };
 
-/// `path` is where the bytes came from, for external data, or empty. Raw tensors are not copied.
-ModelProto read_model(const Bytes& bytes, const std::string& path, Contents contents);
+/// The contents of a model's external data files, by the locations that it gives them.
+using ExternalFiles = std::map<std::string, Bytes>;
+
+/// Raw tensors are not copied.
+ModelProto read_model(const Bytes& bytes, const ExternalFiles& external, Contents contents);
 
 }  // namespace insitu::onnx

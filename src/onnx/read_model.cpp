@@ -182,8 +182,11 @@ class ModelReader {
           message.skip();
       }
     }
-    if (!has_graph) fail("this is not an ONNX model, or it is cut short: it holds no graph");
-    if (model.opsets.empty()) fail("the model names no opset; the file may be cut short");
+    if (!has_graph)
+      fail(ErrorCode::InvalidFile,
+           "this is not an ONNX model, or it is cut short: it holds no graph");
+    if (model.opsets.empty())
+      fail(ErrorCode::InvalidFile, "the model names no opset; the file may be cut short");
     model.external_files = tensors_.external_locations();
     return model;
   }
@@ -202,6 +205,9 @@ class ModelReader {
           break;
         case 5:
           graph.initializers.push_back(tensors_.read(message.message()));
+          break;
+        case 10:
+          graph.description = message.text();
           break;
         case 11:
           graph.inputs.push_back(read_value_info(message.message()));
@@ -348,32 +354,13 @@ class ModelReader {
   int depth_ = 0;
 };
 
-/// Names the files that people most often have in place of a model.
-void refuse_lookalikes(std::string_view bytes) {
-  if (bytes.empty()) fail("the file is empty");
-  if (bytes.starts_with("version https://git-lfs")) {
-    fail("this is a Git LFS pointer, not the model; fetch the model with 'git lfs pull'");
-  }
-  if (bytes.starts_with("PK\x03\x04")) fail("this is a zip archive, not an ONNX model");
-  const size_t first = bytes.substr(0, 256).find_first_not_of(" \t\r\n\xEF\xBB\xBF");
-  if (first != std::string_view::npos && bytes[first] == '<') {
-    fail("this is a web page, not an ONNX model");
-  }
-}
-
 }  // namespace
 
-ModelProto read_model(const Bytes& bytes, const std::string& path, Contents contents) {
-  const std::string_view text = bytes.view;
-  refuse_lookalikes(text);
-  try {
-    return ModelReader(TensorReader(bytes.owner, path, contents))
-        .read(Message({text.data(), text.size()}));
-  } catch (const protozero::end_of_buffer_exception&) {
-    fail("the file is cut short, or is not an ONNX model");
-  } catch (const protozero::exception&) {
-    fail("the file is damaged, or is not an ONNX model");
-  }
+ModelProto read_model(const Bytes& bytes, const ExternalFiles& external, Contents contents) {
+  return decoding([&] {
+    return ModelReader(TensorReader(bytes.owner, external, contents))
+        .read(Message({bytes.view.data(), bytes.view.size()}));
+  });
 }
 
 }  // namespace insitu::onnx

@@ -6,7 +6,6 @@
 #include <cstring>
 #include <utility>
 
-#include "onnx/external_file.h"
 #include "onnx/narrow.h"
 #include "support/arithmetic.h"
 
@@ -79,7 +78,7 @@ TensorFields read_fields(Message message) {
         fields.element_type = message.integer();
         break;
       case 3:
-        fail("tensors stored in segments are not supported");
+        fail(ErrorCode::Unsupported, "tensors stored in segments are not supported");
       case 4:
         message.append_to(fields.floats);
         break;
@@ -202,12 +201,11 @@ Bytes TensorReader::external_bytes(const std::string& tensor,
                                    int64_t byte_count) {
   const auto location = entries.find("location");
   if (location == entries.end()) fail("tensor '{}' has external data with no location", tensor);
-  if (path_.empty()) {
+  if (!external_.contains(location->second)) {
     fail("tensor '{}' has its data in the external file '{}', so give the model as a path", tensor,
          location->second);
   }
-  Bytes& file = external_files_[location->second];
-  if (file.view.empty()) file = map_file(find_external_file(path_, location->second).string());
+  const Bytes& file = external_.at(location->second);
   const int64_t offset = number_entry(entries, "offset", 0);
   // Some writers give a length of 0 in place of none.
   const int64_t stated = number_entry(entries, "length", 0);
@@ -219,19 +217,13 @@ Bytes TensorReader::external_bytes(const std::string& tensor,
   return {file.view.substr(offset, length), file.owner};
 }
 
-std::vector<std::string> TensorReader::external_locations() const {
-  std::vector<std::string> locations;
-  for (const auto& entry : external_files_) locations.push_back(entry.first);
-  return locations;
-}
-
 TensorProto TensorReader::read(Message message) {
   TensorFields fields = read_fields(message);
   TensorProto result{fields.name, fields.element_type};
   const NarrowType* narrow = find_narrow_type(fields.element_type);
   const std::optional<DType> dtype = narrow != nullptr ? DType::U8 : dtype_of(fields.element_type);
   if (fields.external && fields.external_entries.contains("location")) {
-    external_files_.try_emplace(fields.external_entries.at("location"));
+    locations_.insert(fields.external_entries.at("location"));
   }
   if (!dtype || contents_ == Contents::Skip) return result;
   if (narrow != nullptr && narrow->per_byte() > 1) {
@@ -276,7 +268,7 @@ TensorProto TensorReader::read_sparse(Message message) {
   }
   if (!result.tensor) return result;
   if (!dtype_of(result.element_type)) {
-    fail("the type {} is not supported for sparse tensor '{}'",
+    fail(ErrorCode::Unsupported, "the type {} is not supported for sparse tensor '{}'",
          element_type_name(result.element_type), result.name);
   }
   const Tensor values = *result.tensor;

@@ -119,8 +119,10 @@ Items with_tensors(const Items& kinds, const ValueIds& tensors) {
     const ValueId first = *next++;
     if (const auto* joined = std::get_if<Joined>(&kind)) {
       items.emplace_back(Joined{first, *next++, joined->axis});
+    } else if (std::holds_alternative<Stack>(kind)) {
+      items.emplace_back(Stack{first});
     } else {
-      items.push_back(std::holds_alternative<Stack>(kind) ? Item(Stack{first}) : Item(first));
+      items.emplace_back(first);
     }
   }
   items.insert(items.end(), next, tensors.end());

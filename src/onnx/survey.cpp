@@ -65,7 +65,7 @@ class Survey {
           fmt::format("\n  {}, at node '{}'{}", name, node,
                       reason.empty() ? did_you_mean(name, known) : fmt::format(": {}", reason));
     }
-    fail("the model uses {} not supported:{}",
+    fail(ErrorCode::Unsupported, "the model uses {} not supported:{}",
          unsupported_.size() == 1 ? "an operator that is" : "operators that are", lines);
   }
 

@@ -23,7 +23,8 @@ Items Operator::import(Call& call) const {
   for (size_t i = 0; i < call.input_count() && narrow != Narrow::Reads; ++i) {
     const NarrowType* type = call.narrow_type(i);
     if (type == nullptr || (narrow == Narrow::Moves && i == 0)) continue;
-    call.fail("the type {} is not supported for input {}; cast it to a wider type first",
+    call.fail(ErrorCode::Unsupported,
+              "the type {} is not supported for input {}; cast it to a wider type first",
               element_type_name(type->element_type), i);
   }
   Items outputs = import_one != nullptr ? Items{import_one(call)} : import_many(call);

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "support/error.h"
+
 namespace insitu::onnx {
 
 /// Walks one protobuf message. Unlike protozero's own reader, it checks each field's wire type,
@@ -78,5 +80,17 @@ class Message {
 
   protozero::pbf_reader reader_;
 };
+
+/// Runs `work`, and turns what protozero throws into an Error.
+template <typename Work>
+auto decoding(const Work& work) {
+  try {
+    return work();
+  } catch (const protozero::end_of_buffer_exception&) {
+    fail(ErrorCode::InvalidFile, "the file is cut short, or is not an ONNX model");
+  } catch (const protozero::exception&) {
+    fail(ErrorCode::InvalidFile, "the file is damaged, or is not an ONNX model");
+  }
+}
 
 }  // namespace insitu::onnx

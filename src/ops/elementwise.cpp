@@ -83,7 +83,8 @@ ValueId elementwise(Builder& builder, const ValueIds& operands,
       return formula(elements);
     } catch (const Error& error) {
       if (!error.place().empty()) throw;
-      throw builder.error(error.message());  // A formula knows neither its operator nor its place.
+      // A formula knows neither its operator nor its place.
+      throw builder.error(error.message(), error.code());
     }
   });
 }

@@ -68,7 +68,8 @@ size_t sampled_rank(const Builder& builder, ValueId x) {
   require_min_rank(builder, x, 3, "the input");
   const size_t rank = builder.rank(x) - 2;
   if (rank > kMaxSampledRank) {
-    builder.fail("more than {} spatial dimensions are not supported", kMaxSampledRank);
+    builder.fail(ErrorCode::Unsupported, "more than {} spatial dimensions are not supported",
+                 kMaxSampledRank);
   }
   return rank;
 }

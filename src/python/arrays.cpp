@@ -5,6 +5,8 @@
 
 #include <array>
 
+#include "python/gil.h"
+
 namespace insitu::python {
 namespace {
 
@@ -13,13 +15,19 @@ constexpr std::array kNumpyTypes = {NPY_BOOL,   NPY_INT8,    NPY_INT16,  NPY_INT
                                     NPY_UINT8,  NPY_UINT16,  NPY_UINT32, NPY_UINT64, NPY_FLOAT16,
                                     NPY_NOTYPE, NPY_FLOAT32, NPY_FLOAT64};
 
-nb::object array_helper(const char* name) {
-  return nb::module_::import_("insitu._arrays").attr(name);
-}
-
 nb::object checked(PyObject* created) {
   if (created == nullptr) throw nb::python_error();
   return nb::steal(created);
+}
+
+/// Calls a function of `insitu._arrays` with up to two arguments.
+nb::object array_helper(const char* name, nb::handle first = {}, nb::handle second = {}) {
+  const nb::object function = nb::module_::import_("insitu._arrays").attr(name);
+  PyObject* result = nullptr;
+  call_python([&] {
+    result = PyObject_CallFunctionObjArgs(function.ptr(), first.ptr(), second.ptr(), nullptr);
+  });
+  return checked(result);
 }
 
 PyArrayObject* as_numpy(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
@@ -28,13 +36,15 @@ DType dtype_of(nb::handle array, std::string_view name) {
   for (size_t i = 0; i < kNumpyTypes.size(); ++i) {
     if (kNumpyTypes[i] == PyArray_TYPE(as_numpy(array))) return static_cast<DType>(i);
   }
-  const std::string spelt = from_str(array.attr("dtype").attr("name"));
+  const std::string spelt = from_str(array_helper("dtype_name", array));
   if (const std::optional<DType> dtype = dtype_named(spelt)) return *dtype;
-  fail("input '{}' is {}, a type that insitu does not support", name, spelt);
+  fail(ErrorCode::InvalidArgument, "input '{}' is {}, a type that insitu does not support", name,
+       spelt);
 }
 
 nb::object bytes_of_str(nb::handle text) {
-  if (!PyUnicode_Check(text.ptr())) fail("{} is not a string", nb::repr(text).c_str());
+  if (!PyUnicode_Check(text.ptr()))
+    fail(ErrorCode::InvalidArgument, "{} is not a string", nb::repr(text).c_str());
   return checked(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
 }
 
@@ -55,7 +65,7 @@ Arguments::Arguments(const nb::dict& arrays) {
   for (const auto [name, value] : arrays) {
     held_.push_back(bytes_of_str(name));
     held_.push_back(PyArray_Check(value.ptr()) ? nb::borrow(value)
-                                               : array_helper("as_array")(name, value));
+                                               : array_helper("as_array", name, value));
     ranks += PyArray_NDIM(as_numpy(held_.back()));
   }
   // Another thread could reshape an array during the call, so its layout is copied.
@@ -86,7 +96,7 @@ Tensor tensor_from(nb::handle array) {
 nb::object to_array(const Tensor& tensor) {
   PyArray_Descr* type =
       tensor.dtype == DType::BF16
-          ? reinterpret_cast<PyArray_Descr*>(array_helper("bfloat16")().release().ptr())
+          ? reinterpret_cast<PyArray_Descr*>(array_helper("bfloat16").release().ptr())
           : PyArray_DescrFromType(kNumpyTypes.at(static_cast<size_t>(tensor.dtype)));
   nb::object array = checked(PyArray_NewFromDescr(
       &PyArray_Type, type, static_cast<int>(tensor.shape.size()), tensor.shape.data(),

@@ -1,32 +1,33 @@
-#include <unistd.h>
-
 #include "cli/command.h"
+#include "cli/request.h"
 #include "onnx/import.h"
 #include "python/bindings.h"
-#include "runtime/host.h"
 #include "support/suggest.h"
 
 namespace insitu::python {
 namespace {
 
-void raise_as(const char* type, const std::string& message) {
-  PyErr_SetObject(nb::module_::import_("insitu._errors").attr(type).ptr(),
-                  to_str(printable(message, true)).ptr());
+void raise_error(ErrorCode code, const std::string& message) {
+  const char* type = code == ErrorCode::Unsafe     ? "UnsafeError"
+                     : code == ErrorCode::Internal ? "InternalError"
+                                                   : "Error";
+  const nb::object error =
+      nb::module_::import_("insitu._errors").attr(type)(to_str(printable(message, true)));
+  error.attr("code") = to_str(to_string(code));
+  PyErr_SetObject(error.type().ptr(), error.ptr());
 }
 
 void translate_exception(const std::exception_ptr& thrown, void* /*unused*/) {
   try {
     std::rethrow_exception(thrown);
-  } catch (const UnsafeError& error) {
-    raise_as("UnsafeError", error.what());
   } catch (const Error& error) {
-    raise_as("Error", error.what());
+    raise_error(error.code(), error.what());
   } catch (const std::bad_alloc&) {
-    raise_as("Error", "out of memory");
+    raise_error(ErrorCode::OutOfMemory, "out of memory");
   } catch (const InternalError& error) {
-    raise_as("InternalError", error.what());
+    raise_error(ErrorCode::Internal, error.what());
   } catch (const std::exception& error) {
-    raise_as("InternalError", InternalError(error.what()).what());
+    raise_error(ErrorCode::Internal, InternalError(error.what()).what());
   }
 }
 
@@ -45,20 +46,63 @@ std::map<std::string, int64_t> sizes_from(nb::handle dict) {
   return sizes;
 }
 
-int run_command_from_python(const nb::list& arguments) {
+nb::dict dict_of_sizes(const std::map<std::string, int64_t>& sizes) {
+  nb::dict dict;
+  for (const auto& [name, extent] : sizes) dict[to_str(name)] = extent;
+  return dict;
+}
+
+std::vector<std::string> words_from(const nb::list& arguments) {
   std::vector<std::string> words;
   for (const nb::handle argument : arguments) words.push_back(from_str(argument));
-  return cli::run_command(words);
+  return words;
+}
+
+/// The keywords of `insitu.compile` for the flags at the start, and how many words those are.
+nb::tuple parse_launch(const nb::list& arguments) {
+  cli::Request request;
+  size_t count = 0;
+  try {
+    count = parse_launch_flags(words_from(arguments), request);
+  } catch (const cli::UsageError& error) {
+    fail(ErrorCode::InvalidArgument, "{}", error.what());
+  }
+  const CompileOptions& options = request.options;
+  nb::list variants;
+  for (const auto& sizes : options.variants) variants.append(dict_of_sizes(sizes));
+  nb::dict keywords;
+  keywords["dims"] = dict_of_sizes(options.import.dims);
+  keywords["max_dims"] = dict_of_sizes(options.import.max_dims);
+  keywords["typical_dims"] = dict_of_sizes(options.typical_dims);
+  keywords["variants"] = variants;
+  keywords["max_memory"] = options.max_memory ? nb::cast(*options.max_memory) : nb::none();
+  keywords["threads"] = options.threads;
+  keywords["cpu"] = to_str(options.cpu);
+  keywords["opt_level"] = options.opt_level;
+  keywords["reuse"] = options.reuse;
+  keywords["winograd"] = options.winograd;
+  keywords["precision"] = to_str(options.precision);
+  keywords["weights"] = to_str(options.weights);
+  keywords["sanitize"] = options.sanitize;
+  keywords["flush_subnormals"] = request.flush_subnormals;
+  keywords["mmap"] = request.mmap;
+  keywords["cache"] = request.cache_use == CacheUse::Never ? nb::object(nb::bool_(false))
+                      : request.cache_folder.empty()       ? nb::none()
+                                                     : nb::object(to_str(request.cache_folder));
+  return nb::make_tuple(keywords, count);
 }
 
 }  // namespace
 
-void attend_to_user() {
-  show_progress();
-  // Python handles signals on its main thread alone, so the others need not wait for the GIL.
-  if (gettid() != getpid()) return;
-  const nb::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+OnnxFeed feed_from(nb::handle rows) {
+  OnnxFeed feed;
+  for (const nb::handle row : rows) {
+    auto& ranks = feed[from_str(row[0])];
+    if (row[1].is_none()) continue;
+    ranks.emplace();
+    for (const nb::handle rank : row[1]) ranks->push_back(nb::cast<int64_t>(rank));
+  }
+  return feed;
 }
 
 CompileOptions options_from(nb::handle options) {
@@ -73,6 +117,7 @@ CompileOptions options_from(nb::handle options) {
   if (!options.attr("max_memory").is_none())
     read.max_memory = nb::cast<int64_t>(options.attr("max_memory"));
   read.on_stage = start_stage;
+  read.on_warning = warn;
   read.import.entry = from_str(options.attr("entry"));
   read.import.dims = sizes_from(options.attr("dims"));
   read.import.max_dims = sizes_from(options.attr("max_dims"));
@@ -100,15 +145,17 @@ CompileOptions options_from(nb::handle options) {
 
 NB_MODULE(_core, module) {
   import_numpy();
+  watch_process();
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_exception);
   module.attr("version") = cli::version();
 
-  module.def("describe_host", [] { return to_str(describe_host()); });
   module.def("onnx_operators", onnx_operators);
-  module.def("run_command", run_command_from_python);
+  module.def("parse_launch", parse_launch);
+  module.def("run_command",
+             [](const nb::list& words) { return cli::run_command(words_from(words)); });
   bind_source(module);
-  bind_model(module);
+  bind_session(module);
   bind_dlpack(module);
   bind_relax(module);
   bind_tape(module);

@@ -7,10 +7,10 @@
 namespace insitu::python {
 
 void bind_relax(nb::module_& module) {
-  module.def("check_requests", [](const ModelSource& source, nb::handle options) {
+  module.def("check_requests", [](const PinnedSource& source, nb::handle options) {
     const CompileOptions read = options_from(options);
     const auto [calls, caveats] = without_gil([&] {
-      const Graph graph = read_graph(source, read, ReadFor::Checking);
+      const Graph graph = read_graph(source.read(), read, ReadFor::Checking);
       const size_t count = check_requests(graph);
       return std::pair(count, count > 0 ? find_caveats(graph) : std::vector<Caveat>());
     });
@@ -24,11 +24,12 @@ void bind_relax(nb::module_& module) {
     for (const std::string& name : relax::operator_table().names()) names.append(to_str(name));
     return names;
   });
-  module.def("rewrite_relax", [](const ModelSource& source, nb::handle options) {
+  module.def("rewrite_relax", [](const PinnedSource& source, nb::handle options) {
     const CompileOptions read = options_from(options);
     const RewriteOptions rewrite{read.passes.value_or(std::vector<std::string>()), read.donate};
     return to_str(without_gil([&] {
-      return rewrite_relax(source.bytes.view, source.name, read.import, rewrite, source.constants);
+      const ModelSource text = source.read();
+      return rewrite_relax(text.bytes.view, text.name, read.import, rewrite, text.constants);
     }));
   });
 }

@@ -3,7 +3,6 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "driver/source.h"
 #include "python/bindings.h"
 #include "runtime/thread_pool.h"
 #include "tape/file_watch.h"
@@ -30,11 +29,11 @@ Tensor borrow_array(nb::handle array) {
                       owner_of(array));
 }
 
-ModelSource tape_source(const nb::bytes& text, nb::handle name, const nb::list& arrays) {
-  ModelSource source{ModelSource::Format::Tape, from_str(name),
-                     Bytes::holding(std::string(text.c_str(), text.size()))};
+PinnedSource tape_source(const nb::bytes& text, nb::handle name, const nb::list& arrays) {
+  PinnedSource::Parts source{PinnedSource::Format::Tape, from_str(name),
+                             PinnedFile(Bytes::holding(std::string(text.c_str(), text.size())))};
   for (const nb::handle array : arrays) source.constants.push_back(borrow_array(array));
-  return source;
+  return PinnedSource(std::move(source));
 }
 
 /// A row-major array over memory that `owner` keeps alive.

@@ -90,8 +90,9 @@ std::string ExpressionParser::identifier() {
   return std::string(take().text);
 }
 
-void ExpressionParser::fail_here(Position position, const std::string& message) const {
-  throw Error(message, {file_, position.line, position.column});
+void ExpressionParser::fail_here(Position position, const std::string& message,
+                                 ErrorCode code) const {
+  throw Error(message, {file_, position.line, position.column}, code);
 }
 
 void ExpressionParser::expected(std::string_view what) const {
@@ -284,7 +285,7 @@ Expr parse_expression(std::string_view text, Position at) {
     move_to(expr, at);
     return expr;
   } catch (const Error& error) {
-    fail("in \"{}\": {}", text, error.message());
+    fail(error.code(), "in \"{}\": {}", text, error.message());
   }
 }
 

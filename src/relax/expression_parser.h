@@ -7,6 +7,7 @@
 
 #include "relax/lexer.h"
 #include "relax/syntax.h"
+#include "support/error.h"
 
 namespace insitu::relax {
 
@@ -39,7 +40,8 @@ class ExpressionParser {
   size_t cursor() const { return next_; }
   void rewind(size_t cursor) { next_ = cursor; }
 
-  [[noreturn]] void fail_here(Position position, const std::string& message) const;
+  [[noreturn]] void fail_here(Position position, const std::string& message,
+                              ErrorCode code = ErrorCode::Failed) const;
   [[noreturn]] void expected(std::string_view what) const;
   const std::string& file() const { return file_; }
 

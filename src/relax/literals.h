@@ -36,7 +36,7 @@ decltype(auto) located(const Module& module, Position at, const Work& work) {
     return work();
   } catch (const Error& error) {
     if (!error.place().empty()) throw;
-    throw Error(error.message(), place_in(module, at));
+    throw error.at(place_in(module, at));
   }
 }
 

@@ -179,9 +179,10 @@ class ModuleParser : ExpressionParser {
 
   void statement(Statements& statements) {
     if (at("@") || at("def")) {
-      fail_here(peek().at, "closures are not supported; define the function in the module");
+      fail_here(peek().at, "closures are not supported; define the function in the module",
+                ErrorCode::Unsupported);
     }
-    if (at("while")) fail_here(peek().at, "a while loop is not supported");
+    if (at("while")) fail_here(peek().at, "a while loop is not supported", ErrorCode::Unsupported);
     if (at("if") || at("for") || at("with")) {
       statements.push_back(compound_statement());
       return;

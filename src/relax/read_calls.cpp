@@ -57,7 +57,7 @@ Object number_from_call(std::string_view name, const std::vector<GivenArgument>&
     if (const auto* size = argument.value.as<Index>()) sizes.push_back(*size);
   }
   const auto size = sizes.size() == given.size() ? apply_to_sizes(name, sizes) : std::nullopt;
-  if (!size) fail("{} is not supported here", name);
+  if (!size) fail(ErrorCode::Unsupported, "{} is not supported here", name);
   return *size;
 }
 
@@ -144,7 +144,7 @@ Object Reader::call_operator(const Expr& site, const std::string& name,
                              std::vector<GivenArgument> given) {
   const Operator* op = operator_table().find(name);
   if (op == nullptr) {
-    if (name.ends_with("_closure")) fail("closures are not supported");
+    if (name.ends_with("_closure")) fail(ErrorCode::Unsupported, "closures are not supported");
     fail("unknown operator {}{}", name, did_you_mean(name, operator_table().names()));
   }
   set_origin(name.substr(2), site.at);
@@ -156,7 +156,7 @@ Object Reader::call_function(const Expr& call, const Function& function) {
     fail("call the loop-level function {} with R.call_tir", function.name);
   for (const InlinedCall& outer : frames_) {
     if (outer.function == &function)
-      fail("recursion is not supported: {} calls itself", function.name);
+      fail(ErrorCode::Unsupported, "recursion is not supported: {} calls itself", function.name);
   }
   if (++inlined_calls_ > kMaxInlinedCalls)
     fail("more than {} calls would be inlined", kMaxInlinedCalls);

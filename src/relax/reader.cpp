@@ -154,7 +154,7 @@ void Reader::run(const Statement& statement) {
       case Statement::Kind::Return:
         fail("a return must be the last statement of its function, outside any block");
       case Statement::Kind::Assert:
-        fail("assert is not supported in a Relax function");
+        fail(ErrorCode::Unsupported, "assert is not supported in a Relax function");
       case Statement::Kind::For:
         fail("a Relax function has no loops; they belong in a @T.prim_func");
     }
@@ -317,7 +317,8 @@ void Reader::run_if(const Statement& statement) {
   for (size_t i = 0; i < a.size(); ++i) {
     // A trace holds each binding once, with one type.
     if (trace_ == nullptr ? a[i].dtype == b[i].dtype : a[i] == b[i]) continue;
-    fail("branches of different types are not supported: one gives {}, and the other {}",
+    fail(ErrorCode::Unsupported,
+         "branches of different types are not supported: one gives {}, and the other {}",
          to_string(a[i]), to_string(b[i]));
   }
   // A branch that is taken not to run stays in the graph, so that its in-place calls are judged.

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "runtime/pages.h"
+#include "support/pages.h"
 
 namespace insitu {
 namespace {

@@ -47,15 +47,16 @@ bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
 
 void check_argument(const Program::Port& input, const Argument& argument) {
   if (argument.dtype != input.dtype) {
-    fail("input '{}' is {}, but the model takes {}", input.name, to_string(argument.dtype),
-         to_string(input.dtype));
+    fail(ErrorCode::InvalidArgument, "input '{}' is {}, but the model takes {}", input.name,
+         to_string(argument.dtype), to_string(input.dtype));
   }
   const auto fits = [](int64_t extent, const Program::Dimension& dimension) {
     return extent >= 0 && (dimension.extent < 0 || dimension.extent == extent);
   };
   if (!std::equal(argument.shape.begin(), argument.shape.end(), input.shape.begin(),
                   input.shape.end(), fits)) {
-    fail("input '{}' has the wrong shape: it is {}, but the model takes {}", input.name,
+    fail(ErrorCode::InvalidArgument,
+         "input '{}' has the wrong shape: it is {}, but the model takes {}", input.name,
          type_text(argument.dtype, argument.shape), type_text(input));
   }
 }
@@ -76,7 +77,8 @@ std::vector<Argument> in_order(const std::vector<Program::Port>& inputs,
 }
 
 void fail_missing(const Program::Port& input) {
-  fail("input '{}' is missing; the model takes it as {}", input.name, type_text(input));
+  fail(ErrorCode::MissingInput, "input '{}' is missing; the model takes it as {}", input.name,
+       type_text(input));
 }
 
 }  // namespace insitu

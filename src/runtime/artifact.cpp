@@ -10,7 +10,6 @@
 
 #include "runtime/abi.h"
 #include "runtime/constant_pool.h"
-#include "runtime/program_table.h"
 #include "support/arithmetic.h"
 #include "support/residency.h"
 
@@ -21,7 +20,6 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kArtifactMagic = "\x89INSITU\n";
 constexpr int64_t kWeightsAlignment = 4096;
-constexpr size_t kSmallWeightBytes = size_t{16} << 20;
 
 struct ArtifactHeader {
   std::array<char, 8> magic{};
@@ -53,55 +51,67 @@ uint64_t checksum_of_header(const ArtifactHeader& header) {
 }
 
 ArtifactHeader read_artifact_header(std::string_view bytes) {
-  if (!looks_like_artifact(bytes)) fail("this is not an insitu artifact");
+  if (!looks_like_artifact(bytes)) fail(ErrorCode::InvalidFile, "this is not an insitu artifact");
   ArtifactHeader header;
-  if (bytes.size() < sizeof header) fail("the artifact is cut short, within its header");
+  if (bytes.size() < sizeof header)
+    fail(ErrorCode::InvalidFile, "the artifact is cut short, within its header");
   std::memcpy(&header, bytes.data(), sizeof header);
   if (header.version > kArtifactVersion || header.abi_version > abi::kVersion) {
-    fail(
-        "the artifact is newer than this insitu: its versions are {} and {} (format and code), "
-        "and the newest known are {} and {}",
-        header.version, header.abi_version, kArtifactVersion, abi::kVersion);
+    fail(ErrorCode::Unsupported,
+         "the artifact is newer than this insitu: its versions are {} and {} (format and code), "
+         "and the newest known are {} and {}",
+         header.version, header.abi_version, kArtifactVersion, abi::kVersion);
   }
   if (header.header_checksum != checksum_of_header(header) || header.version < 1 ||
       header.abi_version < 1 || header.weights_offset % kWeightsAlignment != 0 ||
       header.weights_offset < sizeof header ||
       header.table_bytes > header.weights_offset - sizeof header) {
-    fail("the artifact is damaged: its header does not match its checksum");
+    fail(ErrorCode::InvalidFile, "the artifact is damaged: its header does not match its checksum");
   }
   if (header.weights_offset > bytes.size() ||
       header.weights_bytes > bytes.size() - header.weights_offset) {
-    fail("the artifact is cut short: it has {} of {} bytes", bytes.size(),
+    fail(ErrorCode::InvalidFile, "the artifact is cut short: it has {} of {} bytes", bytes.size(),
          header.weights_offset + header.weights_bytes);
   }
   return header;
 }
 
-std::vector<Program> read_sections(const Bytes& bytes, WeightCheck check) {
+CompiledModel read_sections(const Bytes& bytes) {
   const ArtifactHeader header = read_artifact_header(bytes.view);
   const std::string_view table = bytes.view.substr(sizeof header, header.table_bytes);
-  const std::string_view weights = bytes.view.substr(header.weights_offset, header.weights_bytes);
+  std::string_view weights = bytes.view.substr(header.weights_offset, header.weights_bytes);
   if (checksum(table) != header.table_checksum) {
-    fail("the artifact is damaged: its code or tables do not match their checksum");
+    fail(ErrorCode::InvalidFile,
+         "the artifact is damaged: its code or tables do not match their checksum");
   }
-  if ((check == WeightCheck::Always || weights.size() <= kSmallWeightBytes) &&
-      checksum_of_weights({weights, bytes.owner}) != header.weights_checksum) {
-    fail("the artifact is damaged: its weights do not match their checksum");
+  if (checksum_of_weights({weights, bytes.owner}) != header.weights_checksum) {
+    fail(ErrorCode::InvalidFile,
+         "the artifact is damaged: its weights do not match their checksum");
   }
-  std::vector<Program> variants = decode_programs({table, bytes.owner}, weights, header.version);
-  if (reinterpret_cast<uintptr_t>(weights.data()) % abi::kArenaAlignment != 0) {
-    for (Program& variant : variants) pool_constants(variant);
+  const bool is_own = maps_pages(bytes.owner);
+  const bool is_aligned = reinterpret_cast<uintptr_t>(weights.data()) % abi::kArenaAlignment == 0;
+  CompiledModel model = decode_programs(table, header.version, [&](int64_t size) {
+    const Bytes constant{weights.substr(0, size), bytes.owner};
+    weights.remove_prefix(std::min<size_t>(padded_size(constant), weights.size()));
+    return is_own ? part_of_pages(constant) : constant;
+  });
+  if (!weights.empty())
+    fail(ErrorCode::InvalidFile, "the artifact is damaged: it has weights that nothing uses");
+  // The table has been copied, so its pages go back to the system.
+  if (is_own) part_of_pages({bytes.view.substr(0, header.weights_offset), bytes.owner});
+  if (is_own || !is_aligned) {
+    for (Program& variant : model.variants) pool_constants(variant.constants);
   }
-  return variants;
+  return model;
 }
 
 }  // namespace
 
 bool looks_like_artifact(std::string_view bytes) { return bytes.starts_with(kArtifactMagic); }
 
-void write_artifact(std::span<const Program* const> variants,
+void write_artifact(const ModelInterface& interface, std::span<const Program* const> variants,
                     const std::function<void(std::string_view)>& write) {
-  const auto [table, constants] = encode_programs(variants);
+  const auto [table, constants] = encode_programs(interface, variants);
   ArtifactHeader header{.table_bytes = table.size(), .table_checksum = checksum(table)};
   std::copy(kArtifactMagic.begin(), kArtifactMagic.end(), header.magic.begin());
   header.weights_offset =
@@ -121,17 +131,11 @@ void write_artifact(std::span<const Program* const> variants,
   write_weights(constants, write);
 }
 
-void save_artifact(std::span<const Program* const> variants, const std::string& path) {
-  AtomicFile file(path);
-  write_artifact(variants, [&](std::string_view piece) { file.write(piece); });
-  file.commit();
-}
-
-std::vector<Program> read_artifact(const Bytes& bytes, const std::string& file, WeightCheck check) {
+CompiledModel read_artifact(const Bytes& bytes, const std::string& file) {
   try {
-    return read_sections(bytes, check);
+    return read_sections(bytes);
   } catch (const Error& error) {
-    throw Error(error.message(), {.file = file});
+    throw error.at({.file = file});
   }
 }
 

@@ -4,26 +4,23 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/program.h"
+#include "runtime/program_table.h"
 
 namespace insitu {
 
 /// The `.insitu` format, which docs/artifacts.md lays out. Every earlier version is read too.
-constexpr uint32_t kArtifactVersion = 2;
+constexpr uint32_t kArtifactVersion = 3;
 
 bool looks_like_artifact(std::string_view bytes);
 
 /// Gives the artifact to `write` a piece at a time. The same variants give the same bytes.
-void write_artifact(std::span<const Program* const> variants,
+void write_artifact(const ModelInterface& interface, std::span<const Program* const> variants,
                     const std::function<void(std::string_view)>& write);
-/// Replaces the file whole, or not at all.
-void save_artifact(std::span<const Program* const> variants, const std::string& path);
 
-/// Testing the weights' checksum reads them all, which a quick load cannot afford if they are
-/// large.
-enum class WeightCheck : uint8_t { IfSmall, Always };
-
-/// The variants point into `bytes` and share their owner. `file` names them in messages.
-std::vector<Program> read_artifact(const Bytes& bytes, const std::string& file, WeightCheck check);
+/// Tests every checksum. `file` names the artifact in messages.
+///
+/// Weights that `InputFile::read` gave join the pool of constants where they lie, so `bytes` must
+/// not be read again. Others stay where they are if they are aligned, and are copied otherwise.
+CompiledModel read_artifact(const Bytes& bytes, const std::string& file);
 
 }  // namespace insitu

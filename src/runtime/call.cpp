@@ -7,10 +7,10 @@
 
 #include "runtime/float_mode.h"
 #include "runtime/frame.h"
-#include "runtime/pages.h"
 #include "runtime/sanitizer.h"
 #include "runtime/thread_pool.h"
 #include "support/interruption.h"
+#include "support/pages.h"
 #include "support/text.h"
 
 namespace insitu {
@@ -70,7 +70,8 @@ bool mutates_in_place(const Program& program, std::span<const Argument> argument
     }
     const auto meets = [own = given->footprint()](auto other) { return overlap(own, other); };
     if (std::ranges::count_if(footprints, meets) > 1)
-      fail("the model mutates input '{}', which overlaps another; pass a copy", input.name);
+      fail(ErrorCode::InvalidArgument,
+           "the model mutates input '{}', which overlaps another; pass a copy", input.name);
     in_place = in_place && given->writable && given->is_native() &&
                std::ranges::none_of(input.shape, is_bounded);
   }
@@ -112,7 +113,8 @@ Call::~Call() {
 
 void Call::bind(size_t input, const Argument& argument) {
   const Program::Port& port = program_.signature.inputs[input];
-  if (frame_->arguments[input]) fail("input '{}' is given twice", port.name);
+  if (frame_->arguments[input])
+    fail(ErrorCode::InvalidArgument, "input '{}' is given twice", port.name);
   check_argument(port, argument);
   for (size_t axis = 0; axis < port.shape.size(); ++axis) {
     if (port.shape[axis].size < 0) continue;
@@ -125,7 +127,7 @@ void Call::bind(size_t input, const Argument& argument) {
 void Call::bind_size(size_t size, int64_t value) {
   const Program::Size& symbol = program_.sizes[size];
   if (value < 0 || (symbol.at_most >= 0 && value > symbol.at_most)) {
-    fail("{} is out of range for size '{}'", value, symbol.name);
+    fail(ErrorCode::InvalidArgument, "{} is out of range for size '{}'", value, symbol.name);
   }
   bind_dimension(size, value, -1);
 }
@@ -151,7 +153,7 @@ void Call::bind_state() {
   };
   if (&owner != &program_ && !std::equal(program_.carries.begin(), program_.carries.end(),
                                          owner.carries.begin(), owner.carries.end(), same_input)) {
-    fail("the state belongs to a model that carries other tensors");
+    fail(ErrorCode::InvalidArgument, "the state belongs to a model that carries other tensors");
   }
   for (const bool settled : {true, false}) {
     for (size_t carry = 0; carry < program_.carries.size(); ++carry) {
@@ -159,7 +161,8 @@ void Call::bind_state() {
       if (slot.open_form.has_value() == settled) continue;
       const auto input = static_cast<size_t>(program_.carries[carry].input);
       const std::string& name = program_.signature.inputs[input].name;
-      if (frame_->arguments[input]) fail("input '{}' is carried, so the state supplies it", name);
+      if (frame_->arguments[input])
+        fail(ErrorCode::InvalidArgument, "input '{}' is carried, so the state supplies it", name);
       if (!settled) state_->settle(carry, program_, frame_->sizes);
       bind(input, Argument::of(name, slot.tensor));
     }
@@ -220,7 +223,7 @@ void Call::check_buffers_are_apart(std::span<const std::byte> workspace) const {
   for (size_t i = 0; i <= outputs.size(); ++i) {
     const std::span<const std::byte> written = i < outputs.size() ? output_bytes(i) : workspace;
     const auto refuse = [&](const char* kind, const std::string& name) {
-      fail("{} overlaps {} '{}'",
+      fail(ErrorCode::InvalidArgument, "{} overlaps {} '{}'",
            i < outputs.size() ? fmt::format("output '{}'", outputs[i].name) : "the workspace", kind,
            name);
     };
@@ -241,7 +244,9 @@ void* Call::address_of_input(size_t input) {
   if (port.carry >= 0) {
     const Program::Carry& carry = program_.carries[port.carry];
     if (!state_ && port.donated) return frame_->outputs[carry.output] = argument->data;
-    if (!state_) fail("input '{}' is carried, so the call needs a state", port.name);
+    if (!state_)
+      fail(ErrorCode::InvalidArgument, "input '{}' is carried, so the call needs a state",
+           port.name);
     State::Slot& slot = state_->slots_[port.carry];
     State::lay_out(carry, slot, frame_->sizes);
     return frame_->outputs[carry.output] = slot.tensor.owner.get();
@@ -256,7 +261,9 @@ void* Call::address_of_input(size_t input) {
     data = frame_->copies.emplace_back(argument->to_tensor()).data;
   }
   if (port.known && std::memcmp(data, port.known_bytes.data(), port.known_bytes.size()) != 0) {
-    fail("the model was compiled for other values of input '{}', which decide its structure",
+    fail(ErrorCode::NeedsVariant,
+         "the model was compiled for other values of input '{}', which decide its structure; "
+         "compile it for these, or make this call before you save it",
          port.name);
   }
   return data;
@@ -299,7 +306,8 @@ int64_t Call::run_code() {
 }
 
 void Call::throw_if_stopped() const {
-  if (options_.terminate != nullptr && *options_.terminate) fail("the call was told to terminate");
+  if (options_.terminate != nullptr && *options_.terminate)
+    fail(ErrorCode::Terminated, "the call was told to terminate");
   allow_interruption();
 }
 
@@ -350,10 +358,11 @@ void Call::throw_fault(bool preparing) const {
   std::string text = fault.text;
   replace_all(text, "{0}", std::to_string(context_.fault_left));
   replace_all(text, "{1}", std::to_string(context_.fault_right));
-  if (!fault.assumed) throw Error(text, fault.place);
+  if (!fault.assumed) throw Error(text, fault.place, fault.code);
   BrokenAssumption broken(text, fault.place);
   for (size_t i = 0; i < program_.sizes.size(); ++i)
     broken.sizes[program_.sizes[i].name] = frame_->sizes[i];
+  for (const int64_t size : fault.sizes) broken.tested.push_back(program_.sizes[size].name);
   broken.has_run = !preparing;
   if (broken.has_run) broken.random = builtin_context_.random;
   for (size_t i = 0; broken.has_run && i < frame_->inputs.size(); ++i) {

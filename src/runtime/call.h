@@ -23,6 +23,7 @@ class BrokenAssumption : public Error {
   using Error::Error;
 
   std::map<std::string, int64_t> sizes;  ///< By name. One that was not bound yet is 0.
+  std::vector<std::string> tested;       ///< The sizes in the assumption, if the code tells.
   bool has_run = false;                  ///< Kernels ran first, and may have written.
   bool overwrote_input = false;          ///< They may have written a donated argument.
   std::optional<RandomState> random;     ///< What those kernels drew from.

@@ -10,8 +10,9 @@
 #include <unordered_map>
 
 #include "runtime/abi.h"
-#include "runtime/pages.h"
 #include "support/arithmetic.h"
+#include "support/fork.h"
+#include "support/pages.h"
 #include "support/residency.h"
 
 namespace insitu {
@@ -24,38 +25,43 @@ struct PooledConstant {
   std::weak_ptr<void> owner;
 };
 
-std::mutex pool_mutex;
-std::unordered_multimap<size_t, PooledConstant> pool;  ///< By SampleHash.
+constinit std::mutex pool_mutex;
+/// By SampleHash. It is never destroyed, since other threads may go on while the process exits.
+auto& pool = *new std::unordered_multimap<size_t, PooledConstant>;
 
 /// A constant of the pool that has these bytes, and starts at none of the addresses `taken`.
 std::optional<Bytes> find_equal(std::string_view bytes, const std::set<const char*>& taken) {
   for (auto [entry, end] = pool.equal_range(SampleHash()(bytes)); entry != end; ++entry) {
     Bytes pooled{entry->second.bytes, entry->second.owner.lock()};
-    if (pooled.owner && !taken.contains(pooled.view.data()) && pooled.view == bytes) return pooled;
+    if (!pooled.owner || taken.contains(pooled.view.data()) || pooled.view.size() != bytes.size())
+      continue;
+    if (pooled.view.data() == bytes.data() || pooled.view == bytes) return pooled;
   }
   return std::nullopt;
 }
 
-/// Another program may keep the block for long, so a constant gives back its own pages.
-std::shared_ptr<void> owner_within(const std::shared_ptr<void>& block, char* start, int64_t size) {
-  return {start, [held = block, start, size](void*) mutable {
-            const int64_t page = sysconf(_SC_PAGESIZE);
-            const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(start) % page);
-            if (size >= lead + page)
-              madvise(start + lead, (size - lead) / page * page, MADV_DONTNEED);
-            // The pool's weak pointer keeps this function alive.
-            held.reset();
-          }};
-}
+/// The deleter of `part_of_pages`.
+struct PartOfPages {
+  std::shared_ptr<void> block;
+  int64_t size = 0;
+
+  void operator()(void* start) {
+    const int64_t page = sysconf(_SC_PAGESIZE);
+    const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(start) % page);
+    // The last part frees the whole block, which is quicker.
+    if (size >= lead + page && block.use_count() > 1)
+      madvise(static_cast<char*>(start) + lead, (size - lead) / page * page, MADV_DONTNEED);
+    // The pool's weak pointer keeps this object alive.
+    block.reset();
+  }
+};
 
 /// Smaller ones are gathered, so that they share huge pages.
-bool stays_in_place(const Bytes& constant, FilePages files) {
-  constexpr size_t kLeastMappedBytes = 64 << 10;
+bool stays_in_place(const Bytes& constant) {
   constexpr size_t kLeastOwnBytes = 8 << 20;
   if (reinterpret_cast<uintptr_t>(constant.view.data()) % abi::kArenaAlignment != 0) return false;
-  if (maps_file(constant.owner))
-    return files == FilePages::Lasting && constant.view.size() >= kLeastMappedBytes;
-  return maps_pages(constant.owner) && constant.view.size() >= kLeastOwnBytes;
+  return std::get_deleter<PartOfPages>(constant.owner) != nullptr ||
+         (maps_pages(constant.owner) && constant.view.size() >= kLeastOwnBytes);
 }
 
 }  // namespace
@@ -71,25 +77,29 @@ size_t SampleHash::operator()(std::string_view bytes) const {
 }
 
 std::optional<Bytes> find_pooled(std::string_view bytes) {
-  const std::lock_guard lock(pool_mutex);
+  const ForkSafeLock lock(pool_mutex);
   return find_equal(bytes, {});
 }
 
-void pool_constants(Program& program, FilePages files) {
-  const std::lock_guard lock(pool_mutex);
+Bytes part_of_pages(const Bytes& part) {
+  return {part.view,
+          {const_cast<char*>(part.view.data()), PartOfPages{part.owner, std::ssize(part.view)}}};
+}
+
+void pool_constants(std::span<Bytes> constants) {
+  const ForkSafeLock lock(pool_mutex);
   std::erase_if(pool, [](const auto& entry) { return entry.second.owner.expired(); });
 
   // The sanitizer tells a program's constants apart by their addresses.
   std::set<const char*> taken;
   std::vector<Bytes*> fresh;
   int64_t total = 0;
-  for (Bytes& constant : program.constants) {
+  for (Bytes& constant : constants) {
     const Bytes given = constant;
     if (const std::optional<Bytes> pooled = find_equal(given.view, taken)) {
       constant = *pooled;
       taken.insert(constant.view.data());
-    } else if (stays_in_place(constant, files)) {
-      taken.insert(constant.view.data());
+    } else if (stays_in_place(constant) && taken.insert(constant.view.data()).second) {
       pool.emplace(SampleHash()(constant.view), PooledConstant{constant.view, constant.owner});
     } else {
       fresh.push_back(&constant);
@@ -105,8 +115,7 @@ void pool_constants(Program& program, FilePages files) {
     char* end = next;
     stream_bytes(constant->view, constant->owner,
                  [&](std::string_view piece) { end = std::ranges::copy(piece, end).out; });
-    *constant = {{next, constant->view.size()},
-                 owner_within(block, next, std::ssize(constant->view))};
+    *constant = part_of_pages({{next, constant->view.size()}, block});
     pool.emplace(SampleHash()(constant->view), PooledConstant{constant->view, constant->owner});
     next += padded_size(*constant);
     // The heap would keep what the old copies have freed, and with it a second copy's pages.
@@ -115,12 +124,6 @@ void pool_constants(Program& program, FilePages files) {
     malloc_trim(0);
     untrimmed = 0;
   }
-}
-
-void detach_from_file(Program& program, FilePages files) {
-  program.code = Bytes::holding(std::string(program.code.view));
-  program.description = Bytes::holding(std::string(program.description.view));
-  pool_constants(program, files);
 }
 
 }  // namespace insitu

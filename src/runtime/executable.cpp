@@ -23,8 +23,11 @@ Executable::Executable(Program program, int64_t threads)
   return_frame(take_frame());
 }
 
-Executable::~Executable() {
-  for (std::atomic<Frame*>& idle : idle_frames_) delete idle.load();
+Executable::~Executable() { release_memory(); }
+
+void Executable::release_memory() const {
+  for (std::atomic<Frame*>& idle : idle_frames_) delete idle.exchange(nullptr);
+  for (const std::shared_ptr<SpareOutput>& spare : spare_outputs_) spare->release();
 }
 
 Tensor Executable::allocate_output(size_t output, std::vector<int64_t> shape) const {
@@ -60,10 +63,8 @@ void Executable::return_frame(std::unique_ptr<Frame> frame) const {
 }
 
 int64_t resolve_threads(int64_t threads) {
-  if (threads < 0 || threads > kMostThreads) {
-    fail("cannot use {} threads; the count must be from 1 to {}", threads, kMostThreads);
-  }
-  return threads > 0 ? threads : std::min(available_cores(), kMostThreads);
+  if (threads < 0) fail(ErrorCode::InvalidArgument, "cannot use {} threads", threads);
+  return std::min(threads > 0 ? threads : available_cores(), kMostThreads);
 }
 
 }  // namespace insitu

@@ -29,6 +29,8 @@ class Executable {
   Tensor allocate_output(size_t output, std::vector<int64_t> shape) const;
   /// Where its calls take their random numbers from, unless CallOptions::random says otherwise.
   RandomSequence& random() const { return random_; }
+  /// Gives back the arenas and the outputs' memory that earlier calls left for later ones.
+  void release_memory() const;
 
  private:
   friend class Call;
@@ -49,7 +51,7 @@ class Executable {
   mutable std::array<std::atomic<Frame*>, 64> idle_frames_{};
 };
 
-/// Turns zero into the cores that the process may use. Throws Error for a count out of range.
+/// Turns zero into the cores that the process may use. A count past the pool's is lowered.
 int64_t resolve_threads(int64_t threads);
 
 }  // namespace insitu

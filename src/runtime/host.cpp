@@ -7,6 +7,7 @@
 #include <array>
 
 #include "runtime/cpu_quota.h"
+#include "support/fork.h"
 #include "support/suggest.h"
 
 #if defined(__x86_64__)
@@ -127,17 +128,20 @@ std::string describe_host() {
 
 void check_host_can_run(const Program& program) {
   if (!program.triple.starts_with(kHostArchitecture)) {
-    fail("the model was compiled for {}, but this machine is {}", program.triple,
-         kHostArchitecture);
+    fail(ErrorCode::Unsupported, "the model was compiled for {}, but this machine is {}",
+         program.triple, kHostArchitecture);
   }
-  static const std::vector<std::string> lacking = features_the_host_lacks();
+  // It is never destroyed, since other threads may go on while the process exits.
+  const ForkGuard guard;
+  static const auto& lacking = *new std::vector(features_the_host_lacks());
   const std::string used = program.features + ",";
   std::vector<std::string> missing;
   for (const std::string& feature : lacking) {
     if (used.find("+" + feature + ",") != std::string::npos) missing.push_back(feature);
   }
   if (!missing.empty()) {
-    fail("the model was compiled for the CPU '{}', but this CPU lacks {}; compile it again here",
+    fail(ErrorCode::Unsupported,
+         "the model was compiled for the CPU '{}', but this CPU lacks {}; compile it again here",
          program.cpu, list_names(missing));
   }
 }

@@ -12,6 +12,7 @@
 
 #include "support/error.h"
 #include "support/file.h"
+#include "support/fork.h"
 
 namespace insitu {
 namespace {
@@ -27,9 +28,15 @@ std::string unique_path_of(int descriptor, uint64_t inode) {
   return path + std::to_string(descriptor);
 }
 
+void unload(void* handle) {
+  const ForkGuard guard;
+  dlclose(handle);
+}
+
 }  // namespace
 
 Library load_library(std::string_view shared_object) {
+  const ForkGuard guard;
   // The code names no library, so libm must be in the global scope.
   [[maybe_unused]] static void* const libm = dlopen(LIBM_SO, RTLD_NOW | RTLD_GLOBAL);
 
@@ -44,7 +51,7 @@ Library load_library(std::string_view shared_object) {
 
   Library library{reinterpret_cast<abi::Entry>(dlsym(handle, abi::kPrepareSymbol)),
                   reinterpret_cast<abi::Entry>(dlsym(handle, abi::kRunSymbol)),
-                  {handle, dlclose}};
+                  {handle, unload}};
   if (library.prepare == nullptr || library.run == nullptr) fail("the compiled code has no entry");
   return library;
 }

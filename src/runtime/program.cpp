@@ -8,6 +8,13 @@
 
 namespace insitu {
 
+std::vector<const Program*> addresses_of(std::span<const Program> programs) {
+  std::vector<const Program*> addresses;
+  addresses.reserve(programs.size());
+  for (const Program& program : programs) addresses.push_back(&program);
+  return addresses;
+}
+
 bool grows(const Program& program, const Program::Carry& carry, size_t axis) {
   const Program::Dimension& before = program.signature.inputs[carry.input].shape[axis];
   const Program::Dimension& after = program.signature.outputs[carry.output].shape[axis];
@@ -25,7 +32,7 @@ size_t find_port(const std::vector<Program::Port>& ports, std::string_view name,
   }
   const std::vector<std::string> names = names_of(ports);
   const std::string hint = did_you_mean(name, names);
-  fail("the model has no {} named '{}'{}", kind, name,
+  fail(ErrorCode::InvalidArgument, "the model has no {} named '{}'{}", kind, name,
        hint.empty() ? "; it has " + list_names(names) : hint);
 }
 

@@ -13,7 +13,7 @@
 
 namespace insitu {
 
-/// A compiled program as plain data: all that the runtime needs, and all that an artifact holds.
+/// A compiled program as plain data: all that the runtime needs of one variant.
 struct Program {
   struct Dimension {
     int64_t extent = -1;  ///< If it is a constant.
@@ -64,6 +64,8 @@ struct Program {
     std::string text;
     Place place;
     bool assumed = false;  ///< Compiling for fixed sizes may remove it.
+    ErrorCode code = ErrorCode::Failed;
+    std::vector<int64_t> sizes;  ///< The positions in `sizes` of those that it tests.
   };
 
   struct Step {
@@ -96,6 +98,8 @@ struct Program {
   Bytes description;  ///< Of the plan, for `explain`.
   std::vector<Bytes> constants;
 };
+
+std::vector<const Program*> addresses_of(std::span<const Program> programs);
 
 /// Whether a carried tensor's dimension may differ from one call to the next.
 bool grows(const Program& program, const Program::Carry& carry, size_t axis);

@@ -33,7 +33,16 @@ auto stored_fields(Record& r) {
   } else if constexpr (std::same_as<T, Program::Carry>) {
     return std::tie(r.input, r.output, r.bytes, r.before, r.after, r.shape_after);
   } else if constexpr (std::same_as<T, Program::Fault>) {
-    return std::tie(r.text, r.place, r.assumed);
+    return std::tie(r.text, r.place, r.assumed, r.code, r.sizes);
+  } else if constexpr (std::same_as<T, ModelInterface::Dimension>) {
+    return std::tie(r.extent, r.name);
+  } else if constexpr (std::same_as<T, ModelInterface::Value>) {
+    return std::tie(r.name, r.kind, r.dtype, r.has_shape, r.shape);
+  } else if constexpr (std::same_as<T, ModelInterface::Property>) {
+    return std::tie(r.key, r.value);
+  } else if constexpr (std::same_as<T, ModelInterface>) {
+    return std::tie(r.inputs, r.overridable, r.outputs, r.producer, r.graph_name, r.domain,
+                    r.description, r.version, r.metadata, r.graph_description);
   } else if constexpr (std::same_as<T, Program::Step>) {
     return std::tie(r.name, r.label, r.flops, r.bytes, r.sources);
   } else if constexpr (std::same_as<T, Program::Value>) {
@@ -46,7 +55,7 @@ auto stored_fields(Record& r) {
 }
 
 void expect_whole(bool holds) {
-  if (!holds) fail("the artifact is damaged: its tables are inconsistent");
+  if (!holds) fail(ErrorCode::InvalidFile, "the artifact is damaged: its tables are inconsistent");
 }
 
 struct TableWriter {
@@ -74,13 +83,13 @@ struct TableWriter {
 };
 
 struct TableReader {
-  Bytes rest;
+  std::string_view rest;
   uint32_t version = 0;
 
   std::string_view take(size_t count) {
-    expect_whole(count <= rest.view.size());
-    const std::string_view taken = rest.view.substr(0, count);
-    rest.view.remove_prefix(count);
+    expect_whole(count <= rest.size());
+    const std::string_view taken = rest.substr(0, count);
+    rest.remove_prefix(count);
     return taken;
   }
   int64_t number() {
@@ -90,11 +99,27 @@ struct TableReader {
   }
 
   void get(std::string& text) { text = take(number()); }
-  void get(Bytes& blob) { blob = {take(number()), rest.owner}; }
+  void get(Bytes& blob) { blob = Bytes::holding(std::string(take(number()))); }
   void get(DType& dtype) {
     const int64_t code = number();
     expect_whole(code >= 0 && code <= static_cast<int64_t>(DType::F64));
     dtype = static_cast<DType>(code);
+  }
+  void get(ErrorCode& code) {
+    const int64_t stored = number();
+    expect_whole(stored > 0 && stored <= static_cast<int64_t>(ErrorCode::Internal));
+    code = static_cast<ErrorCode>(stored);
+  }
+  void get(Program::Fault& fault) {
+    get(fault.text);
+    get(fault.place);
+    get(fault.assumed);
+    if (version >= 3) {
+      get(fault.code);
+      get(fault.sizes);
+    } else if (fault.text.ends_with("an index is out of range: {0}, in a dimension of {1}")) {
+      fault.code = ErrorCode::InvalidArgument;
+    }
   }
   void get(Program::Step& step) {
     get(step.name);
@@ -141,6 +166,9 @@ void check_positions(const Program& program) {
     expect_whole(outputs[carry.output].shape.size() == rank && carry.shape_after.size() == rank &&
                  carry.before.strides.size() == rank && carry.after.strides.size() == rank);
   }
+  for (const Program::Fault& fault : program.faults) {
+    for (const size_t size : fault.sizes) expect_whole(size < program.sizes.size());
+  }
   expect_whole(program.allocation_slots >= 0 &&
                program.allocation_slots <= std::ssize(outputs) + std::ssize(program.code.view));
 }
@@ -156,8 +184,10 @@ void check_same_interface(const Program& first, const Program& variant) {
 
 }  // namespace
 
-EncodedPrograms encode_programs(std::span<const Program* const> programs) {
+EncodedPrograms encode_programs(const ModelInterface& interface,
+                                std::span<const Program* const> programs) {
   TableWriter writer;
+  writer.put(interface);
   std::vector<Bytes> constants;
   std::unordered_map<std::string_view, std::vector<int64_t>, SampleHash> positions;
   for (const Program* program : programs) {
@@ -188,13 +218,14 @@ void write_weights(std::span<const Bytes> constants,
   }
 }
 
-std::vector<Program> decode_programs(const Bytes& table, std::string_view weights,
-                                     uint32_t version) {
+CompiledModel decode_programs(std::string_view table, uint32_t version,
+                              const std::function<Bytes(int64_t size)>& next_constant) {
   TableReader reader{table, version};
-  TableReader weight_reader{{weights, table.owner}};
-  std::vector<Program> programs;
+  CompiledModel model;
+  if (version >= 3) reader.get(model.interface);
+  std::vector<Program>& programs = model.variants;
   std::vector<Bytes> constants;
-  while (programs.empty() || !reader.rest.view.empty()) {
+  while (programs.empty() || !reader.rest.empty()) {
     Program& program = programs.emplace_back();
     reader.get(program);
     for (int64_t count = reader.number(); count > 0; --count) {
@@ -204,10 +235,8 @@ std::vector<Program> decode_programs(const Bytes& table, std::string_view weight
         program.constants.push_back(constants[-1 - length]);
         continue;
       }
-      const Bytes& constant =
-          constants.emplace_back(Bytes{weight_reader.take(length), table.owner});
-      weight_reader.take(padded_size(constant) - constant.view.size());
-      program.constants.push_back(constant);
+      program.constants.push_back(constants.emplace_back(next_constant(length)));
+      expect_whole(std::ssize(constants.back().view) == length);
     }
     check_positions(program);
     // Format 1 has no mutated inputs, and its carried ones ignore being donated.
@@ -215,8 +244,7 @@ std::vector<Program> decode_programs(const Bytes& table, std::string_view weight
       input.donated = input.donated && (version >= 2 || input.carry < 0);
     check_same_interface(programs[0], program);
   }
-  expect_whole(weight_reader.rest.view.empty());
-  return programs;
+  return model;
 }
 
 }  // namespace insitu

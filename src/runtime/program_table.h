@@ -4,24 +4,33 @@
 #include <string>
 #include <string_view>
 
+#include "runtime/model_interface.h"
 #include "runtime/program.h"
 
 namespace insitu {
+
+/// All that an artifact holds.
+struct CompiledModel {
+  ModelInterface interface;
+  std::vector<Program> variants;
+};
 
 /// The variants of a model as an artifact has them.
 struct EncodedPrograms {
   std::string table;             ///< All but the bytes of the constants.
   std::vector<Bytes> constants;  ///< One that several variants use is here once.
 };
-EncodedPrograms encode_programs(std::span<const Program* const> programs);
+EncodedPrograms encode_programs(const ModelInterface& interface,
+                                std::span<const Program* const> programs);
 
 /// The constants in order, each padded with zeros.
 void write_weights(std::span<const Bytes> constants,
                    const std::function<void(std::string_view)>& write);
 
-/// The inverse of the two, for a table of this version of the format. `table.owner` keeps `weights`
-/// alive too. Throws Error unless every position in the table is in range.
-std::vector<Program> decode_programs(const Bytes& table, std::string_view weights,
-                                     uint32_t version);
+/// Reads a table of this version of the format, and asks `next_constant` for each of its constants
+/// in turn. Nothing points into the table afterwards. Throws Error unless every position in it is
+/// in range.
+CompiledModel decode_programs(std::string_view table, uint32_t version,
+                              const std::function<Bytes(int64_t size)>& next_constant);
 
 }  // namespace insitu

@@ -1,11 +1,11 @@
 #include "runtime/spare_output.h"
 
-#include "runtime/pages.h"
 #include "support/arithmetic.h"
+#include "support/pages.h"
 
 namespace insitu {
 
-SpareOutput::~SpareOutput() { exchange(nullptr); }
+SpareOutput::~SpareOutput() { release(); }
 
 std::unique_ptr<SpareOutput::Block> SpareOutput::exchange(std::unique_ptr<Block> block) {
   return std::unique_ptr<Block>(spare_.exchange(block.release()));

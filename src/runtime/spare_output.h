@@ -20,6 +20,8 @@ class SpareOutput : public std::enable_shared_from_this<SpareOutput> {
 
   /// As allocate_bytes.
   std::shared_ptr<void> allocate(int64_t bytes);
+  /// Frees what it keeps, if anything.
+  void release() { exchange(nullptr); }
 
  private:
   struct Block {

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <utility>
 
-#include "runtime/pages.h"
+#include "support/pages.h"
 
 namespace insitu {
 
@@ -60,7 +60,8 @@ int64_t State::length() const {
 void State::rewind(int64_t length) {
   const Claim claimed = claim();
   if (length < 0 || length > this->length()) {
-    fail("cannot rewind the state to length {}: its length is {}", length, this->length());
+    fail(ErrorCode::InvalidArgument, "cannot rewind the state to length {}: its length is {}",
+         length, this->length());
   }
   for (size_t carry = 0; carry < slots_.size(); ++carry) {
     std::vector<int64_t>& shape = slots_[carry].tensor.shape;
@@ -94,14 +95,15 @@ bool State::fits(const Program& variant) {
 }
 
 State::Claim State::claim() {
-  if (in_use_.exchange(true)) fail("another thread is using this state; give each its own");
+  if (in_use_.exchange(true))
+    fail(ErrorCode::InvalidArgument, "another thread is using this state; give each its own");
   return Claim(this);
 }
 
 size_t State::find(std::string_view name) const {
   const std::vector<Program::Port>& inputs = program().signature.inputs;
   const int64_t carry = inputs[find_port(inputs, name, "input")].carry;
-  if (carry < 0) fail("input '{}' is not carried", name);
+  if (carry < 0) fail(ErrorCode::InvalidArgument, "input '{}' is not carried", name);
   return carry;
 }
 
@@ -145,7 +147,8 @@ void State::settle(size_t carry, const Program& caller, std::span<const int64_t>
     if (size < 0) shape[axis] = input.shape[axis].extent;
     if (size < 0 || grows(caller, caller.carries[carry], axis)) continue;
     if (sizes[size] < 0 && !slot.given) {
-      fail("no input gives the shape of '{}'; put it in the new state", input.name);
+      fail(ErrorCode::InvalidArgument, "no input gives the shape of '{}'; put it in the new state",
+           input.name);
     }
     shape[axis] = std::max<int64_t>(sizes[size], 0);
   }

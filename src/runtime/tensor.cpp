@@ -5,8 +5,8 @@
 #include <cstring>
 #include <span>
 
-#include "runtime/pages.h"
 #include "support/arithmetic.h"
+#include "support/pages.h"
 
 namespace insitu {
 namespace {

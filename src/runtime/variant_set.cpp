@@ -15,6 +15,18 @@ int64_t count_fixed(const VariantSet::Variant& variant) {
   return count;
 }
 
+auto takes(std::span<const Argument> arguments) {
+  return [arguments](const Program& program) {
+    const std::vector<Program::Port>& inputs = program.signature.inputs;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const bool in_place = i < inputs.size() && inputs[i].name == arguments[i].name;
+      const size_t input = in_place ? i : find_port(inputs, arguments[i].name, "input");
+      if (!fits_input(inputs[input], arguments[i])) return false;
+    }
+    return true;
+  };
+}
+
 }  // namespace
 
 VariantSet::VariantSet(std::vector<Variant> variants)
@@ -37,19 +49,24 @@ std::vector<const Program*> VariantSet::programs() const {
   return programs;
 }
 
-VariantSet::Variant VariantSet::run(std::span<const Argument> arguments,
-                                    std::vector<Tensor>& outputs, CallOptions& options) const {
-  const auto fits = [&](const Program& program) {
-    const std::vector<Program::Port>& inputs = program.signature.inputs;
-    for (size_t i = 0; i < arguments.size(); ++i) {
-      const bool in_place = i < inputs.size() && inputs[i].name == arguments[i].name;
-      const size_t input = in_place ? i : find_port(inputs, arguments[i].name, "input");
-      if (!fits_input(inputs[input], arguments[i])) return false;
-    }
-    return true;
-  };
-  return dispatch(options, fits,
+VariantSet::Variant VariantSet::dispatch(std::span<const Argument> arguments,
+                                         std::vector<Tensor>& outputs, CallOptions& options) const {
+  return dispatch(options, takes(arguments),
                   [&](const Variant& variant) { call(variant, arguments, outputs, options); });
+}
+
+VariantSet::Variant VariantSet::serve(std::span<const Argument> arguments,
+                                      std::vector<Tensor>& outputs, CallOptions& options) const {
+  return serve(options, takes(arguments),
+               [&](const Variant& variant) { call(variant, arguments, outputs, options); });
+}
+
+void VariantSet::refuse(const Miss& miss) const {
+  try {
+    std::rethrow_exception(miss.cause);
+  } catch (const BrokenAssumption& broken) {
+    refuse_for_want_of_variant(broken, miss.variant->program(), variants_[0]->program());
+  }
 }
 
 bool fits_input(const Program::Port& input, const Argument& argument) {

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/advice.h"
 #include "runtime/call.h"
 
 namespace insitu {
@@ -27,9 +28,40 @@ class VariantSet {
   std::vector<const Program*> programs() const;
 
   /// Calls `attempt` on each variant that `fits` until one serves, and gives it, or else null.
-  /// Throws BrokenAssumption if an attempt has left the call's inputs unfit for another.
+  /// Throws Error if an attempt has left the call's inputs unfit for another.
   template <typename Fits, typename Attempt>
   Variant dispatch(CallOptions& options, const Fits& fits, const Attempt& attempt) const {
+    Miss ignored;
+    return dispatch(options, fits, attempt, ignored);
+  }
+  /// The same where no more can be compiled. If none serves, it throws an Error that says why, with
+  /// the least that would cure it.
+  template <typename Fits, typename Attempt>
+  Variant serve(CallOptions& options, const Fits& fits, const Attempt& attempt) const {
+    Miss miss;
+    if (Variant served = dispatch(options, fits, attempt, miss)) return served;
+    if (miss.variant) refuse(miss);
+    // None takes such arguments, and the first says why.
+    attempt(variants_[0]);
+    return variants_[0];
+  }
+
+  /// `dispatch` and `serve` for a whole `call`.
+  Variant dispatch(std::span<const Argument> arguments, std::vector<Tensor>& outputs,
+                   CallOptions& options) const;
+  Variant serve(std::span<const Argument> arguments, std::vector<Tensor>& outputs,
+                CallOptions& options) const;
+
+ private:
+  /// The first variant that took a call's arguments, and why it did not serve them.
+  struct Miss {
+    Variant variant;
+    std::exception_ptr cause;
+  };
+
+  template <typename Fits, typename Attempt>
+  Variant dispatch(CallOptions& options, const Fits& fits, const Attempt& attempt,
+                   Miss& miss) const {
     for (const Variant& variant : preferred_) {
       const Program& program = variant->program();
       if (!fits(program) || (options.state != nullptr && !options.state->fits(program))) continue;
@@ -37,20 +69,17 @@ class VariantSet {
         attempt(variant);
         return variant;
       } catch (const BrokenAssumption& broken) {
-        if (broken.overwrote_input) throw;
+        if (broken.overwrote_input) refuse_to_start_again(broken);
         if (broken.random) options.random_state = broken.random;
+        if (!miss.variant) miss = {variant, std::current_exception()};
       } catch (const SizeConflict&) {
-        continue;
+        if (!miss.variant) miss = {variant, std::current_exception()};
       }
     }
     return nullptr;
   }
+  [[noreturn]] void refuse(const Miss& miss) const;
 
-  /// As `call`, in the variant that serves the arguments. Gives null if there is none.
-  Variant run(std::span<const Argument> arguments, std::vector<Tensor>& outputs,
-              CallOptions& options) const;
-
- private:
   std::vector<Variant> variants_;
   std::vector<Variant> preferred_;
 };

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
@@ -14,26 +15,12 @@
 #include <cstring>
 
 #include "support/error.h"
+#include "support/pages.h"
+#include "support/parallel.h"
 #include "support/residency.h"
 
 namespace insitu {
 namespace {
-
-[[noreturn]] void fail_to_read(const std::string& path) {
-  fail_at({.file = path}, "cannot read the file: {}", std::strerror(errno));
-}
-
-Bytes read_to_end(int descriptor, const std::string& path) {
-  constexpr size_t kMostPipedBytes = size_t{1} << 31;
-  std::string contents;
-  std::array<char, 1 << 16> buffer{};
-  while (const ssize_t count = read(descriptor, buffer.data(), buffer.size())) {
-    if (count < 0 && errno != EINTR) fail_to_read(path);
-    if (count > 0) contents.append(buffer.data(), static_cast<size_t>(count));
-    if (contents.size() > kMostPipedBytes) fail_at({.file = path}, "a stream may hold 2 GiB");
-  }
-  return Bytes::holding(std::move(contents));
-}
 
 std::string name_beside(const std::string& path) {
   uint64_t random = 0;
@@ -61,19 +48,76 @@ bool write_all(int descriptor, std::string_view bytes) {
   return true;
 }
 
-Bytes map_file(const std::string& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) fail_to_read(path);
-  const Descriptor closer(descriptor);
-  struct stat status = {};
-  if (fstat(descriptor, &status) != 0) fail_to_read(path);
-  if (!S_ISREG(status.st_mode) || status.st_size == 0) return read_to_end(descriptor, path);
+bool read_at(int descriptor, int64_t offset, std::span<char> into) {
+  while (!into.empty()) {
+    errno = 0;
+    const ssize_t count = pread(descriptor, into.data(), into.size(), offset);
+    if (count <= 0 && errno != EINTR) return false;
+    offset += std::max<ssize_t>(count, 0);
+    into = into.subspan(std::max<ssize_t>(count, 0));
+  }
+  return true;
+}
 
-  const auto size = static_cast<size_t>(status.st_size);
-  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (start == MAP_FAILED) fail_to_read(path);
-  return {{static_cast<const char*>(start), size},
-          std::shared_ptr<void>(start, Mapping{start, size, true})};
+InputFile::InputFile(std::string path)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
+  if (descriptor_.number < 0) fail_with_errno();
+}
+
+int64_t InputFile::size() const {
+  struct stat status = {};
+  if (fstat(descriptor(), &status) != 0) fail_with_errno();
+  return S_ISREG(status.st_mode) ? status.st_size : 0;
+}
+
+void InputFile::read_at(int64_t offset, std::span<char> into) const {
+  if (!insitu::read_at(descriptor(), offset, into)) fail_with_errno();
+}
+
+Bytes InputFile::read() const {
+  const int64_t length = size();
+  if (length == 0) return read_to_end();
+  const std::shared_ptr<void> pages = allocate_pages(length, true);
+  char* start = static_cast<char*>(pages.get());
+  constexpr int64_t kPieceBytes = 4 << 20;
+  in_parallel((length - 1) / kPieceBytes + 1, 1, [&](size_t piece) {
+    const int64_t offset = static_cast<int64_t>(piece) * kPieceBytes;
+    const auto count = static_cast<size_t>(std::min(kPieceBytes, length - offset));
+    read_at(offset, {start + offset, count});
+  });
+  return {{start, static_cast<size_t>(length)}, pages};
+}
+
+Bytes InputFile::map() const {
+  const auto length = static_cast<size_t>(size());
+  if (length == 0) return read_to_end();
+  void* start = mmap(nullptr, length, PROT_READ, MAP_PRIVATE, descriptor(), 0);
+  if (start == MAP_FAILED) fail_with_errno();
+  return {{static_cast<const char*>(start), length},
+          std::shared_ptr<void>(start, Mapping{start, length, true})};
+}
+
+Bytes InputFile::read_to_end() const {
+  constexpr size_t kMostPipedBytes = size_t{1} << 31;
+  std::string contents;
+  std::array<char, 1 << 16> buffer{};
+  while (const ssize_t count = ::read(descriptor(), buffer.data(), buffer.size())) {
+    if (count < 0 && errno != EINTR) fail_with_errno();
+    if (count > 0) contents.append(buffer.data(), static_cast<size_t>(count));
+    if (contents.size() > kMostPipedBytes) fail_at({.file = path_}, "a stream may hold 2 GiB");
+  }
+  return Bytes::holding(std::move(contents));
+}
+
+void InputFile::fail_with_errno() const {
+  const int cause = errno;
+  const Place place{.file = path_};
+  if (cause == 0)
+    fail_at(place, ErrorCode::InvalidFile, "the file was cut short while it was read");
+  const ErrorCode code = cause == ENOENT || cause == ENOTDIR ? ErrorCode::NoSuchFile
+                         : cause == ENOMEM                   ? ErrorCode::OutOfMemory
+                                                             : ErrorCode::FileAccess;
+  fail_at(place, code, "cannot read the file: {}", std::strerror(cause));
 }
 
 AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
@@ -109,9 +153,9 @@ void AtomicFile::write(std::string_view bytes) {
   if (!write_all(descriptor_, bytes)) fail_with_errno();
 }
 
-void AtomicFile::commit() {
+void AtomicFile::commit(bool durable) {
   if (target_.empty()) return;
-  if (fdatasync(descriptor_) != 0) fail_with_errno();
+  if (durable && fdatasync(descriptor_) != 0) fail_with_errno();
   if (temporary_.empty()) {
     temporary_ = name_beside(target_);
     const std::string self = fmt::format("/proc/self/fd/{}", descriptor_);
@@ -124,7 +168,8 @@ void AtomicFile::commit() {
 }
 
 void AtomicFile::fail_with_errno() const {
-  fail_at({.file = path_}, "cannot write the file: {}", std::strerror(errno));
+  fail_at({.file = path_}, ErrorCode::FileAccess, "cannot write the file: {}",
+          std::strerror(errno));
 }
 
 void write_file(const std::string& path, std::string_view contents) {

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace insitu {
 
@@ -17,8 +20,7 @@ struct Bytes {
 /// Closes a file descriptor when it goes.
 struct Descriptor {
   explicit Descriptor(int opened) : number(opened) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
+  Descriptor(Descriptor&& other) noexcept : number(std::exchange(other.number, -1)) {}
   ~Descriptor();
 
   int number;
@@ -27,9 +29,34 @@ struct Descriptor {
 /// Returns false, with `errno` set, if not every byte could be written.
 bool write_all(int descriptor, std::string_view bytes);
 
-/// Maps a file read-only and page-aligned; a pipe is read to its end instead. Throws an Error that
-/// names the file and the cause.
-Bytes map_file(const std::string& path);
+/// Fills `into` from `offset` on. Returns false if it cannot, with `errno` zero at the file's end.
+bool read_at(int descriptor, int64_t offset, std::span<char> into);
+
+/// A file that is open for reading. Its functions throw an Error that names it and the cause.
+class InputFile {
+ public:
+  explicit InputFile(std::string path);
+
+  const std::string& path() const { return path_; }
+  int descriptor() const { return descriptor_.number; }
+  /// As it is now. It is zero for a pipe, and for any other file that cannot tell.
+  int64_t size() const;
+
+  void read_at(int64_t offset, std::span<char> into) const;
+  /// Copies the file into page-aligned memory of the process's own, so that nothing which happens
+  /// to it later matters.
+  Bytes read() const;
+  /// Maps the file read-only, so that processes share its pages. A later write to it changes the
+  /// bytes, and cutting it short ends the process when it reads them. A pipe is read instead.
+  Bytes map() const;
+
+ private:
+  [[noreturn]] void fail_with_errno() const;
+  Bytes read_to_end() const;
+
+  std::string path_;
+  Descriptor descriptor_;
+};
 
 /// A file that takes the place of `path` whole, at `commit`, or not at all. A path that is a
 /// device or a pipe is written directly.
@@ -41,7 +68,8 @@ class AtomicFile {
   ~AtomicFile();
 
   void write(std::string_view bytes);
-  void commit();
+  /// Unless `durable`, it does not wait for the disk, so a crash of the system may damage the file.
+  void commit(bool durable = true);
 
  private:
   [[noreturn]] void fail_with_errno() const;

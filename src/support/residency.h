@@ -8,7 +8,7 @@
 /// Keeping down what the process holds in memory.
 namespace insitu {
 
-/// The deleter of what `map_file` and `allocate_pages` map.
+/// The deleter of what `InputFile::map` and `allocate_pages` map.
 struct Mapping {
   void* start = nullptr;
   size_t bytes = 0;

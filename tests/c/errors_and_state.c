@@ -1,6 +1,7 @@
 /* Calls an artifact of `growing_cache` in tests/python/small_models.py, rightly and wrongly. */
 #include <assert.h>
 #include <insitu/runtime.h>
+#include <stdio.h>
 #include <string.h>
 
 static int fails_with(insitu_status status, const char* text) {
@@ -10,9 +11,17 @@ static int fails_with(insitu_status status, const char* text) {
 int main(int argc, char** argv) {
   insitu_model* model = NULL;
   assert(fails_with(insitu_model_load("absent.insitu", 1, &model), "absent.insitu"));
+  assert(insitu_last_error_code() == INSITU_CODE_NO_SUCH_FILE);
   assert(fails_with(insitu_model_load_memory("nonsense", 8, 1, &model), "not an insitu artifact"));
+  assert(insitu_last_error_code() == INSITU_CODE_INVALID_FILE);
   assert(fails_with(insitu_model_load(NULL, 1, &model), "'path' is NULL"));
-  assert(argc == 2 && insitu_model_load(argv[1], 2, &model) == INSITU_OK);
+  assert(argc == 2 && insitu_model_load_mmap(argv[1], 2, &model) == INSITU_OK);
+  assert(strcmp(insitu_model_metadata(model, "labels"), "a,b") == 0);
+  assert(insitu_model_metadata(model, "absent") == NULL);
+  insitu_model_free(model);
+  assert(insitu_model_load(argv[1], 2, &model) == INSITU_OK);
+  /* This empties the file, which the model must not need any more. */
+  assert(fclose(fopen(argv[1], "w")) == 0);
   assert(insitu_model_input(model, 1)->carried && insitu_model_input(model, 2) == NULL);
   size_t bytes = 0;
   const insitu_size one_size = {"batch", 1};
@@ -33,6 +42,7 @@ int main(int argc, char** argv) {
 
   total_shape[1] = 2;
   assert(fails_with(insitu_model_run(model, inputs, outputs, NULL, 0, state), "float32[2, 2]"));
+  assert(insitu_last_error_code() == INSITU_CODE_INVALID_ARGUMENT);
   total_shape[1] = 3;
   outputs[0].data = ids;
   assert(fails_with(insitu_model_run(model, inputs, outputs, NULL, 0, state), "overlaps input"));

@@ -6,9 +6,11 @@
 /// Checksums would stop almost every mutation, so what is no artifact is read as a bare table.
 void fuzz(std::string_view bytes) {
   using namespace insitu;
-  for (const Program& program : looks_like_artifact(bytes)
-                                    ? read_artifact({bytes}, "fuzz", WeightCheck::Always)
-                                    : decode_programs({bytes}, {}, kArtifactVersion)) {
+  const auto no_constant = [](int64_t /*size*/) { return Bytes(); };
+  const CompiledModel model = looks_like_artifact(bytes)
+                                  ? read_artifact({bytes}, "fuzz")
+                                  : decode_programs(bytes, kArtifactVersion, no_constant);
+  for (const Program& program : model.variants) {
     const std::vector<int64_t> sizes(program.sizes.size(), 3);
     for (const Program::Step& step : program.steps) step.flops.evaluate(sizes);
     for (const Program::Carry& carry : program.carries) carry.bytes.evaluate(sizes);

@@ -75,3 +75,10 @@ def sum_along_given_axes():
 
 def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+def biased_product(weight):
+    """It needs a variant where either input has one row and the other has more."""
+    nodes = [("MatMul", ["x", "w"], ["product"]), ("Add", ["product", "bias"], ["y"])]
+    inputs = {"x": ("float32", ["n", len(weight)]), "bias": ("float32", ["m", len(weight)])}
+    return onnx_model(nodes, inputs, ["y"], {"w": weight})

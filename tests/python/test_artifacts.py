@@ -1,4 +1,4 @@
-"""Saving, loading, pickling and caching compiled models."""
+"""Saving, loading and pickling compiled models."""
 
 import os
 import pickle
@@ -6,12 +6,12 @@ import platform
 import resource
 import shutil
 import struct
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from onnx_models import parse
 from small_models import dense_layer, pattern, resident_bytes, sum_along_given_axes
 
 import insitu
@@ -51,22 +51,61 @@ def test_the_same_model_gives_the_same_bytes(command, source, artifact, tmp_path
     assert (tmp_path / "again.insitu").read_bytes() == artifact.read_bytes()
 
 
-def test_weights_are_mapped_read_only_from_a_page(artifact):
-    model = insitu.load(artifact)
-    lines = Path("/proc/self/maps").read_text().splitlines()
-    assert {line.split()[1] for line in lines if line.endswith(str(artifact))} == {"r--p"}
+def test_weights_are_mapped_only_if_that_is_asked(artifact):
+    def permissions():
+        lines = Path("/proc/self/maps").read_text().splitlines()
+        return {line.split()[1] for line in lines if line.endswith(str(artifact))}
+
+    models = [insitu.load(artifact)]
+    assert permissions() == set()
+    models.append(insitu.load(artifact, mmap=True))
+    assert permissions() == {"r--p"}
     offset, size = struct.unpack_from("<QQ", artifact.read_bytes(), 32)
     assert offset % 4096 == 0 and size >= WEIGHT.nbytes
-    assert_works(model)
+    for model in models:
+        assert_works(model)
 
 
-def test_a_compiled_model_no_longer_needs_its_file(source, tmp_path):
-    path = Path(shutil.copy(source, tmp_path))
-    model = insitu.compile(path, opt_level=0)
-    path.write_bytes(b"")
-    assert_works(model)
-    with pytest.raises(insitu.Error, match="changed"):
-        model.trace({"x": X})
+@pytest.mark.parametrize("mmap", [False, True])
+def test_damage_to_large_weights_is_found(tmp_path, mmap):
+    insitu.compile(dense_layer(pattern(2048, 2304))).save(tmp_path / "m.insitu")
+    whole = (tmp_path / "m.insitu").read_bytes()
+    for damaged in (flipped(whole, len(whole) // 2), whole[: -(4 << 20)] + bytes(4 << 20)):
+        (tmp_path / "m.insitu").write_bytes(damaged)
+        for given in (tmp_path / "m.insitu", damaged):
+            with pytest.raises(insitu.Error, match="damaged: its weights"):
+                insitu.load(given, mmap=mmap)
+
+
+def test_a_session_over_an_artifact_declares_what_the_model_does(command, tmp_path):
+    model = parse(
+        "g (float[batch,?] x) => (float[batch,?] y, float[batch,?] y, seq(float[batch,1]) s) { y = Neg(x)  s = SequenceConstruct(y) }"
+    )
+    onnx.helper.set_model_props(model, {"labels": "cat\ndog"})
+    model.producer_name, model.model_version, model.graph.doc_string = "maker", 7, "negates"
+    onnx.save(model, tmp_path / "m.onnx")
+    command("compile", tmp_path / "m.onnx", "-o", tmp_path / "first.insitu")
+    pickle.loads(pickle.dumps(insitu.load(tmp_path / "first.insitu"))).save(tmp_path / "m.insitu")
+    assert insitu.load(tmp_path / "m.insitu").metadata == {"labels": "cat\ndog"}
+    ours, original = (insitu.InferenceSession(tmp_path / name) for name in ("m.insitu", "m.onnx"))
+    for query in ("get_modelmeta", "get_inputs", "get_outputs"):
+        assert getattr(ours, query)() == getattr(original, query)()
+    np.testing.assert_equal(ours.run(None, {"x": X}), [-X, -X, [-X]])
+
+
+@pytest.mark.skipif(not ON_X86, reason="the file holds x86-64 code")
+def test_an_artifact_of_version_3_keeps_its_metadata_variants_and_codes():
+    """The file holds `y = Squeeze(Gather(x, i, axis=1))`, for x of [batch, 4] and i of [count]."""
+    path = DATA / "declared-version-3.insitu"
+    assert struct.unpack_from("<II", path.read_bytes(), 8) == (3, 3)
+    model = insitu.load(path)
+    assert model.metadata == {"labels": "cat\ndog"}
+    for batch, i in ((3, [2, 0]), (1, [2, 0]), (3, [1]), (1, [1])):
+        y = model.run({"x": pattern(batch, 4), "i": np.array(i)})["y"]
+        np.testing.assert_array_equal(y, pattern(batch, 4)[:, i].squeeze(), strict=True)
+    with pytest.raises(insitu.Error, match="out of range") as refusal:
+        model.run({"x": pattern(2, 4), "i": np.array([0, 4])})
+    assert refusal.value.code == "invalid_argument"
 
 
 @pytest.mark.skipif(not ON_X86, reason="the file holds x86-64 code")
@@ -110,8 +149,8 @@ def flipped(data, at):
         (lambda data: flipped(data, 17), "damaged: its header"),
         (lambda data: flipped(data, 700), "damaged: its code"),
         (lambda data: flipped(data, len(data) - 100), "damaged: its weights"),
-        (lambda data: data[:8] + b"\3" + data[9:], "newer"),
         (lambda data: data[:12] + b"\4" + data[13:], "newer"),
+        (lambda data: data[:8] + b"\4" + data[9:], "newer"),
     ],
 )
 def test_a_broken_artifact_is_refused(command, artifact, tmp_path, damage, cause):
@@ -177,36 +216,3 @@ def test_every_kind_of_model_pickles(source, artifact):
         assert_works(pickle.loads(pickle.dumps(model)))
     deferred = pickle.loads(pickle.dumps(insitu.compile(sum_along_given_axes())))
     assert deferred.run({"x": pattern(2, 3), "axes": np.array([0])})["y"].shape == (3,)
-
-
-def test_the_cache_is_keyed_by_contents_and_options(tmp_path):
-    cache, path = tmp_path / "cache", tmp_path / "dense.onnx"
-
-    def entries_after(weight, **options):
-        (tmp_path / "weights").unlink(missing_ok=True)
-        onnx.save(dense_layer(weight), path, save_as_external_data=True, location="weights")
-        assert_works(insitu.compile(path, cache=cache, **options), weight)
-        return {entry.stat().st_ino for entry in cache.iterdir()}
-
-    assert len(first := entries_after(WEIGHT)) == 1
-    assert entries_after(WEIGHT) == first
-    assert len(entries_after(-WEIGHT)) == 2
-    assert len(entries_after(WEIGHT, dims={"rows": 3})) == 3
-
-
-def test_the_cache_is_bounded_and_outlives_damage_and_races(source, tmp_path, monkeypatch):
-    insitu.compile(source, cache=tmp_path)
-    (entry,) = tmp_path.iterdir()
-    whole = entry.read_bytes()
-    entry.write_bytes(whole[:-9])
-    assert_works(insitu.compile(source, cache=tmp_path))
-    assert entry.read_bytes() == whole
-
-    limit = 2 * len(whole)
-    monkeypatch.setenv("INSITU_CACHE_BYTES", str(limit))
-    with ThreadPoolExecutor(4) as pool:
-        for model in pool.map(
-            lambda n: insitu.compile(source, threads=n, cache=tmp_path), [1, 3, 4, 4]
-        ):
-            assert_works(model)
-    assert 0 < sum(entry.stat().st_size for entry in tmp_path.iterdir()) <= limit

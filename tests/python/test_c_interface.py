@@ -87,7 +87,9 @@ def test_errors_and_state_through_pkg_config(prefix, tmp_path):
     environment = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
     flags = run("pkg-config", "--cflags", "--libs", "insitu", env=environment).split()
     run("cc", *STRICT, PROGRAMS / "errors_and_state.c", *flags, "-o", tmp_path / "test")
-    model = insitu.compile(growing_cache(), carry={"cache": "grown"}, max_dims={"past": 2})
+    source = growing_cache()
+    source.metadata_props.add(key="labels", value="a,b")
+    model = insitu.compile(source, carry={"cache": "grown"}, max_dims={"past": 2})
     model.save(tmp_path / "m.insitu")
     run(tmp_path / "test", tmp_path / "m.insitu", env={"LD_LIBRARY_PATH": str(prefix / "lib")})
 

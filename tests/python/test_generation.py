@@ -272,6 +272,19 @@ def test_a_generous_bound_costs_no_memory(folders):
     assert state.nbytes > 48 << 20 and resident_bytes() - before < 2 << 20
 
 
+def test_the_first_batch_is_of_the_model_that_was_loaded(folders, logits, tmp_path, monkeypatch):
+    shutil.copytree(folders["genai"], tmp_path / "lm")
+    monkeypatch.chdir(tmp_path)
+    lm = insitu.Generator("lm", cache="cache")
+    shutil.rmtree("lm")
+    weights = {path.name for path in (tmp_path / "cache").glob("*.weights.insitu")}
+    monkeypatch.chdir("cache")
+    prompts = [LONG[:3], LONG[3:6]]
+    assert lm.generate(prompts, 6) == [greedy(logits, prompt, 6) for prompt in prompts]
+    assert len([*(tmp_path / "cache").glob("*.code.insitu")]) == 2
+    assert {path.name for path in (tmp_path / "cache").glob("*.weights.insitu")} == weights
+
+
 def test_a_model_with_no_caches_has_nothing_to_carry(folders):
     with pytest.raises(insitu.Error, match="no input is named as a cache is"):
         insitu.compile(folders["merged"] / "encoder_model.onnx", carry="auto")

@@ -94,3 +94,43 @@ def test_bfloat16_passes_through_dlpack_with_no_copy():
     assert (back.data_ptr(), back.data_type()) == (address, "tensor(bfloat16)")
     model = insitu.compile(parse("g (bfloat16[2,3] x) => (float[2,3] y) { y = Cast<to = 1>(x) }"))
     np.testing.assert_array_equal(model.run({"x": back})["y"], X.T)
+
+
+@either
+def test_an_output_that_a_call_allocated_is_written_again(ort):
+    session = ort.InferenceSession(TWO_OUTPUTS)
+    binding, x = session.io_binding(), ort.OrtValue.ortvalue_from_numpy(X.copy())
+    binding.bind_ortvalue_input("x", x)
+    binding.bind_output("y")
+    binding.bind_output("z")
+    session.run_with_iobinding(binding)
+    y, z = binding.get_outputs()
+    x.update_inplace(X[::-1].copy())
+    session.run_with_iobinding(binding)
+    np.testing.assert_equal([y.numpy(), z.numpy()], [X[::-1].T, np.array(np.nonzero(X[::-1]))])
+    binding.bind_output("y")
+    x.update_inplace(X)
+    session.run_with_iobinding(binding)
+    np.testing.assert_equal([y.numpy(), binding.get_outputs()[0].numpy()], [X[::-1].T, X.T])
+
+
+def test_an_allocated_output_follows_a_new_shape():
+    session = insitu.InferenceSession(TWO_OUTPUTS)
+    binding = session.io_binding()
+    binding.bind_output("y")
+    for x in (X, X[:2], X):
+        binding.bind_cpu_input("x", x)
+        session.run_with_iobinding(binding)
+        np.testing.assert_array_equal(binding.get_outputs()[0].numpy(), x.T)
+
+
+@either
+def test_vectors_of_values(ort):
+    native = ort.capi._pybind_state
+    feeds, fetches = native.OrtValueVector(), native.OrtValueVector()
+    feeds.push_back(ort.OrtValue.ortvalue_from_numpy(X)._get_c_value())
+    cpu = native.OrtDevice(native.OrtDevice.cpu(), native.OrtDevice.default_memory(), 0)
+    ort.InferenceSession(TWO_OUTPUTS).run_with_ortvaluevector(
+        ort.RunOptions(), ["x"], feeds, ["y"], fetches, [cpu]
+    )
+    np.testing.assert_array_equal(fetches[0].numpy(), X.T)

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 
@@ -22,15 +21,15 @@ import numpy as np, insitu
 def status(name):
     return next(int(l.split()[1]) for l in open("/proc/self/status") if l.startswith(name)) << 10
 before = status("VmRSS")
-model = insitu.compile(sys.argv[1], cache=sys.argv[2], threads=2)
+model = insitu.compile(sys.argv[1], cache=sys.argv[2], threads=2, mmap="mmap" in sys.argv)
 y = model.run({"x": np.ones((1, model.inputs[0].shape[1]), np.float32)})["y"]
 print(json.dumps({"peak": status("VmHWM") - before, "own": status("RssAnon"), "y": float(y.sum()),
                   "has_llvm": "insitu_backend" in open("/proc/self/maps").read()}))
 """
 
 
-def in_fresh_process(path, cache):
-    return json.loads(subprocess.check_output([sys.executable, "-c", MEASURE, path, cache]))
+def in_fresh_process(*arguments):
+    return json.loads(subprocess.check_output([sys.executable, "-c", MEASURE, *arguments]))
 
 
 def expect_right(model, inputs, **options):
@@ -54,45 +53,10 @@ def test_weights_are_held_once_and_a_cached_model_loads_no_compiler(tmp_path):
     assert cold["peak"] < 1.6 * weight.nbytes
     assert not cached["has_llvm"]
     assert cached["peak"] < 1.1 * weight.nbytes
-    assert cached["own"] < weight.nbytes / 2
-
-
-def entries(folder):
-    return {entry.stat().st_ino for entry in folder.iterdir()}
-
-
-def test_the_same_contents_find_their_entry_under_any_name(tmp_path):
-    cache, table = tmp_path / "cache", {"table": normal(4, 3)}
-    model = onnx_model([("Gather", ["table", "i"], ["y"])], {"i": ("int64", [1])}, ["y"], table)
-    onnx.save(model, tmp_path / "first.onnx")
-    shutil.copy(tmp_path / "first.onnx", tmp_path / "second.onnx")
-    insitu.compile(tmp_path / "first.onnx", cache=cache)
-    first = entries(cache)
-    for source in (model, model.SerializeToString(), tmp_path / "second.onnx"):
-        compiled = insitu.compile(source, cache=cache)
-        np.testing.assert_array_equal(compiled.run({"i": np.array([2])})["y"], table["table"][2:3])
-        assert entries(cache) == first
-    with pytest.raises(insitu.Error, match=r"second\.onnx.*out of range"):
-        compiled.run({"i": np.array([9])})
-
-
-def test_variants_are_cached(tmp_path):
-    model = parse("g (float[2, 3] x, int64[1] axes) => (y) { y = ReduceSum(x, axes) }")
-    x, seen = normal(2, 3), []
-    for axis in (0, 1, 0, 1):
-        y = insitu.compile(model, cache=tmp_path).run({"x": x, "axes": np.array([axis])})["y"]
-        np.testing.assert_allclose(y, x.sum(axis, keepdims=True), atol=1e-6)
-        seen.append(entries(tmp_path))
-    assert [len(each) for each in seen] == [1, 2, 2, 2]
-    assert seen[1] == seen[3]
-
-
-def test_a_damaged_weight_in_the_cache_is_compiled_again(tmp_path):
-    model, x = dense_layer(np.ones((256, 256), np.float32)), np.ones((1, 256), np.float32)
-    insitu.compile(model, cache=tmp_path)
-    (entry,) = tmp_path.iterdir()
-    entry.write_bytes(entry.read_bytes()[:-4096] + bytes(4096))
-    assert (insitu.compile(model, cache=tmp_path).run({"x": x})["y"] == 256).all()
+    assert (
+        in_fresh_process(tmp_path / "large.onnx", tmp_path / "cache", "mmap")["own"]
+        < weight.nbytes / 2
+    )
 
 
 def repeated_rows(layers):

@@ -106,6 +106,68 @@ def test_what_libraries_ask_of_a_session(ort, tmp_path):
     np.testing.assert_array_equal(session.run(None, {"x": x, "s": np.float32([2])})[0], 2 * x)
 
 
+@pytest.mark.parametrize("ort", [insitu, onnxruntime])
+@pytest.mark.parametrize("way", ["folder", "memory", "values", "shared"])
+def test_weights_that_the_options_give(ort, way, tmp_path):
+    weight, x, options = pattern(32, 16), pattern(3, 32), ort.SessionOptions()
+    onnx.save(
+        dense_layer(weight), tmp_path / "m.onnx", save_as_external_data=True, location="w.bin"
+    )
+    (name,) = [tensor.name for tensor in dense_layer(weight).graph.initializer]
+    data, other = (tmp_path / "m.onnx").read_bytes(), -weight
+    value, contents = ort.OrtValue.ortvalue_from_numpy(other), other.tobytes()
+    if way == "folder":
+        (tmp_path / "w.bin").write_bytes(contents)
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", str(tmp_path)
+        )
+    elif way == "memory":
+        options.add_external_initializers_from_files_in_memory(
+            ["w.bin"], [contents], [len(contents)]
+        )
+    elif way == "values":
+        options.add_external_initializers([name], [value])
+    else:
+        data = dense_layer(weight).SerializeToString()
+        options.add_initializer(name, value)
+    (y,) = ort.InferenceSession(data, options).run(None, {"x": x})
+    np.testing.assert_array_equal(y, np.maximum(x @ other, 0))
+
+
+def test_a_weight_of_another_shape_or_name_is_refused():
+    model = dense_layer(pattern(4, 2))
+    for name, message in (
+        (model.graph.initializer[0].name, r"is float32\[4, 2\], but"),
+        ("absent", "no init"),
+    ):
+        options = insitu.SessionOptions()
+        options.add_external_initializers([name], [insitu.OrtValue(pattern(2, 4))])
+        with pytest.raises(insitu.Error, match=message):
+            insitu.InferenceSession(model.SerializeToString(), options)
+
+
+def test_the_optimised_file_is_a_whole_model(tmp_path):
+    weight, x, options = pattern(32, 16), pattern(3, 32), insitu.SessionOptions()
+    onnx.save(dense_layer(weight), tmp_path / "m.onnx", save_as_external_data=True)
+    (tmp_path / "out").mkdir()
+    options.optimized_model_filepath = str(tmp_path / "out/m.onnx")
+    insitu.InferenceSession(tmp_path / "m.onnx", options)
+    (y,) = onnxruntime.InferenceSession(tmp_path / "out/m.onnx").run(None, {"x": x})
+    np.testing.assert_array_equal(y, np.maximum(x @ weight, 0))
+
+
+def test_options_that_onnx_runtime_takes_change_nothing_for_the_worse():
+    data, options = dense_layer(pattern(32, 16)).SerializeToString(), insitu.SessionOptions()
+    options.graph_optimization_level = insitu.GraphOptimizationLevel.ORT_DISABLE_ALL
+    with pytest.warns(UserWarning, match="ignores the keyword 'session_options'"):
+        session = insitu.InferenceSession(data, options, session_options=options)
+    assert session.model.explain().json() == insitu.explain(data).json()
+    assert (
+        len({options, insitu.RunOptions(), session.get_inputs()[0], session.get_modelmeta()}) == 4
+    )
+    assert insitu.explain(data, threads=384).json() == insitu.explain(data, threads=256).json()
+
+
 def test_a_call_in_the_background_reports_its_result_or_its_error():
     reports = queue.Queue()
     session = insitu.InferenceSession(ADD)

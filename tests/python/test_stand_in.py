@@ -63,6 +63,26 @@ def test_a_program_is_run_unedited_with_its_children(tmp_path):
     assert "cannot run './absent'" in python("-m", "insitu", "exec", "./absent", status=1).stderr
 
 
+def test_a_program_gets_the_flags_of_a_compile(tmp_path):
+    script = """
+import sys, numpy, onnx, onnxruntime
+model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 18]> g (float[n, 64] x) => (float[n, 64] y) { y = MatMul(x, w) }')
+model.graph.initializer.append(onnx.numpy_helper.from_array(numpy.eye(64, dtype="f") * 257, "w"))
+session = onnxruntime.InferenceSession(model.SerializeToString())
+print(session.run(None, {"x": numpy.ones((2, 64), "f")})[0].max(), session.get_inputs()[0].shape, *sys.argv[1:])"""
+    flags = ["--precision", "bfloat16", "--dim=n=2", "--dim", "absent=3", "-O2", "--cache", "kept"]
+    assert python("-m", "insitu", "-c", script).stdout == "257.0 ['n', 64]\n"
+    for start in (flags, ["exec", *flags, sys.executable]):
+        said = python("-m", "insitu", *start, "-c", script, "--threads", cwd=tmp_path).stdout
+        assert said == "256.0 [2, 64] --threads\n" and os.listdir(tmp_path / "kept")
+    for flag, message in (
+        ("--precison=x", "did you mean '--precision'"),
+        ("--precision=x", "float32 or"),
+        ("--carry=auto", "no flag"),
+    ):
+        assert message in python("-m", "insitu", flag, "-c", "pass", status=2).stderr
+
+
 def test_the_tools_of_an_installed_onnx_runtime_still_import():
     script = """
 import onnxruntime.tools, onnxruntime.datasets

@@ -1,6 +1,7 @@
 """Structure that only a call decides: ranks, branches, sizes of 1, and loops that grow."""
 
 import pickle
+import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,7 +18,7 @@ from onnx_models import (
     normal,
     parse,
 )
-from small_models import onnx_model, pattern, resident_bytes, sum_along_given_axes
+from small_models import biased_product, onnx_model, pattern, resident_bytes, sum_along_given_axes
 
 import insitu
 
@@ -282,16 +283,28 @@ def test_a_refusal_names_the_size_to_fix():
     assert_one_artifact_serves(loop_model(text), {"x": normal(3, 2)}, dims={"rows": 3})
 
 
-def test_an_artifact_names_the_sizes_to_fix():
-    model = parse("g (float[n] x, float[m] z) => (y) { y = Add(x, z) }")
-    with pytest.raises(insitu.Error, match=r"compile with dims=\{'m': 1, 'n': 3\}"):
-        artifact_of(model).run({"x": normal(3), "z": normal(1)})
+def test_an_artifact_is_ready_for_sizes_of_one():
+    pooled = parse("""g (float[batch, frames, 4] x) => (y) <int64[1] axis = {1}> {
+        mean = ReduceMean(x, axis)  y = Squeeze(mean) }""")
+    shapes = [(1, 50), (1, 80), (3, 1), (1, 1), (2, 9)]
+    assert_one_artifact_serves(pooled, *({"x": normal(*shape, 4)} for shape in shapes))
+    added = parse("g (float[n] x, float[m] z) => (y) { y = Add(x, z) }")
+    sizes = [(3, 1), (1, 3), (1, 1), (2, 2)]
+    assert_one_artifact_serves(added, *({"x": normal(n), "z": normal(m)} for n, m in sizes))
 
 
-def biased_product(weight):
-    nodes = [("MatMul", ["x", "w"], ["product"]), ("Add", ["product", "bias"], ["y"])]
-    inputs = {"x": ("float32", ["n", len(weight)]), "bias": ("float32", ["m", len(weight)])}
-    return onnx_model(nodes, inputs, ["y"], {"w": weight})
+def test_an_artifact_advises_the_least_variant_that_serves():
+    model = parse("""g (float[batch, ?] x, float[batch, ?] z, float[k] c) => (y, d) {
+        sum = Add(x, z)  y = Squeeze(sum)  d = Neg(c) }""")
+    loaded = artifact_of(model)
+    for batch, advice in ((2, {"z_dim1": 1}), (1, {"batch": 1, "z_dim1": 1})):
+        calls = [{"x": normal(batch, n), "z": normal(batch, 1), "c": normal(1)} for n in (5, 9)]
+        with pytest.raises(insitu.Error, match=re.escape(f"variants=[{advice}]")) as refusal:
+            loaded.run(calls[0])
+        assert refusal.value.code == "needs_variant"
+        assert_one_artifact_serves(model, *calls, variants=[advice])
+    with pytest.raises(insitu.Error, match="no source; make this call from Python before you save"):
+        artifact_of(parse(SQUEEZED_MATCHES)).run({"x": floats([1, -1]), "z": normal(1)})
 
 
 def assert_serves(model, weight, *sizes):

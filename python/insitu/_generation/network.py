@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from insitu import _core
 from insitu._arrays import Array, as_array
 from insitu._compile import compile
 from insitu._errors import Error
 from insitu._generation.export import Export
-from insitu._interface import Declared, Interface
+from insitu._interface import Interface
 from insitu._model import Model, Port, State
-from insitu._source import open_source
+from insitu._source import cache_folder, open_source
 
 Arrays = dict[str, Array]
 
@@ -23,10 +22,6 @@ Arrays = dict[str, Array]
 CHUNK_TOKENS = 128
 _TYPICAL_BATCH = 8
 _BRANCH = "use_cache_branch"
-
-
-def _declared_inputs(path: Path) -> dict[str, Declared]:
-    return {value.name: value for value in Interface.of(open_source(path)).inputs}
 
 
 def _as_inputs(outputs: Mapping[str, Array]) -> Arrays:
@@ -97,14 +92,19 @@ class Network:
     def __init__(self, export: Export, max_length: int, options: dict[str, Any]) -> None:
         self._export = export
         self._max_length = max_length
-        self._options = options
-        self._inputs = _declared_inputs(export.step)
+        # A later compile must find the same bytes and the same cache, wherever the process is then.
+        self._options: dict[str, Any] = options | {
+            "cache": cache_folder(options.get("cache")) or False
+        }
+        self._step = open_source(export.step)
+        self._batched: Model | None = None
+        self._inputs = {value.name: value for value in Interface.of(self._step).inputs}
         self._batch, self._count = _token_port(self._inputs.values()).shape
         self._is_merged = _BRANCH in self._inputs
         self._context: Arrays = {_BRANCH: np.array([True])} if self._is_merged else {}
         self._single = self._compile_step(batched=False)
         self._first = self._compile_first()
-        self._encoder = self._compile(export.encoder) if export.encoder else None
+        self._encoder = self._compile(open_source(export.encoder)) if export.encoder else None
         self.vocabulary = next(p.shape[-1] for p in self._single.outputs if p.name == "logits")
         self.takes_batches = self._batch != 1
         self.has_encoder = self._encoder is not None
@@ -115,11 +115,15 @@ class Network:
             if port.carried
         )
 
-    def _compile(self, path: Path, **own: Any) -> Model:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 2 kept the decoder's path alone, and `_batched` only once it was compiled."""
+        self.__dict__.update({"_batched": None, "_step": state["_single"]._source} | state)
+
+    def _compile(self, source: _core.Source, **own: Any) -> Model:
         options = self._options | own
         for name in own.keys() & self._options.keys() & {"dims", "max_dims", "typical_dims"}:
             options[name] = {**own[name], **(self._options[name] or {})}
-        return compile(path, **options)
+        return compile(source, **options)
 
     def _compile_step(self, batched: bool) -> Model:
         dims = {} if batched else {self._batch: 1}
@@ -133,7 +137,7 @@ class Network:
             for size in (value.shape or ())[-2:-1]
         }
         return self._compile(
-            self._export.step,
+            self._step,
             carry="auto",
             dims={size: n for size, n in dims.items() if isinstance(size, str)},
             # A text's last token is never read, so each step has a row of a table of positions.
@@ -146,21 +150,24 @@ class Network:
     def _compile_first(self) -> Model | None:
         if self._is_merged:
             known = {_BRANCH: np.array([False])}
-            return self._compile(self._export.step, last_position=["logits"], known_inputs=known)
+            return self._compile(self._step, last_position=["logits"], known_inputs=known)
         if self._export.first:
-            return self._compile(self._export.first, last_position=["logits"])
+            return self._compile(open_source(self._export.first), last_position=["logits"])
         return None
 
-    @functools.cached_property
-    def _batched(self) -> Model:
-        return self._compile_step(batched=True)
+    def _step_for(self, batch: int) -> Model:
+        if batch == 1:
+            return self._single
+        # It takes no lock, which a child of `fork` could find held.
+        self._batched = self._batched or self._compile_step(batched=True)
+        return self._batched
 
     @property
     def reads_in_chunks(self) -> bool:
         return self._first is None
 
     def resume(self, batch: int, caches: Arrays, context: Arrays) -> Texts:
-        return Texts(self._single if batch == 1 else self._batched, context | self._context, caches)
+        return Texts(self._step_for(batch), context | self._context, caches)
 
     def start(self, tokens: Array, context: Arrays) -> tuple[Texts, Array]:
         """New texts of these [batch, count] tokens, and the logits that follow them."""

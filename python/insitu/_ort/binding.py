@@ -12,9 +12,10 @@ import numpy as np
 
 from insitu._arrays import Array
 from insitu._errors import Error
+from insitu._ort.devices import require_cpu
 from insitu._ort.errors import Misuse
 from insitu._ort.types import numpy_type
-from insitu._ort.value import OrtValue, require_cpu
+from insitu._ort.value import OrtValue, OrtValueVector
 
 if TYPE_CHECKING:
     from insitu._ort.options import RunOptions
@@ -73,7 +74,7 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        """With no `buffer_ptr`, each call allocates the output."""
+        """With no `buffer_ptr`, one call allocates the output, and later ones write it again."""
         require_cpu(device_type)
         if buffer_ptr is None:
             self._bind_buffer(name, None)
@@ -96,6 +97,9 @@ class IOBinding:
         """In the order in which they were first bound."""
         return [OrtValue(result) for result in self._results.values()]
 
+    def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
+        return OrtValueVector(self.get_outputs())
+
     def copy_outputs_to_cpu(self) -> list[Any]:
         return [copy.deepcopy(result) for result in self._results.values()]
 
@@ -114,20 +118,22 @@ class IOBinding:
     def _run(self, session: InferenceSession, run_options: RunOptions | None) -> None:
         if not self._buffers:
             raise Misuse("no output is bound; call bind_output first")
-        buffers = {name: buffer for name, buffer in self._buffers.items() if buffer is not None}
+        buffers = {name: x for name, x in self._results.items() if isinstance(x, np.ndarray)}
         try:
             results = session._call(self._inputs, run_options, buffers)
         except Error as error:
-            raise Misuse(str(error)) from error
-        # These could not be written directly, as when a buffer is an input's too.
-        for name, buffer in buffers.items():
-            result = results[name]
+            raise Misuse(str(error), code=error.code) from error
+        for name, bound in self._buffers.items():
+            result, buffer = results[name], buffers.get(name)
             if result is buffer:
                 continue
-            if (result.dtype, result.shape) != (buffer.dtype, buffer.shape):
+            if buffer is not None and (result.dtype, result.shape) == (buffer.dtype, buffer.shape):
+                # It could not be written directly, as when the buffer is an input's too.
+                buffer[...] = result
+            elif bound is None:
+                self._results[name] = result
+            else:
                 raise Misuse(
                     f"output {name!r} is {result.dtype}{list(result.shape)}, but is bound to "
-                    f"{buffer.dtype}{list(buffer.shape)}"
+                    f"{bound.dtype}{list(bound.shape)}"
                 )
-            buffer[...] = result
-        self._results = {name: buffers.get(name, results[name]) for name in self._buffers}

@@ -10,6 +10,8 @@ class Fail(Error):
 class InvalidArgument(Error):
     """An input or an output of the wrong name, type or shape, or an index out of range."""
 
+    code = "invalid_argument"
+
 
 class NoSuchFile(Error):
     """The model's file does not exist."""
@@ -30,6 +32,8 @@ class NotImplemented(Error):
 class Unsupported(NotImplemented, InvalidGraph, Fail):
     """For what it lacks, ONNX Runtime raises any of the three, so callers catch any."""
 
+    code = "unsupported"
+
 
 class MissingInput(InvalidArgument, ValueError):
     """ONNX Runtime raises a ValueError here."""
@@ -37,6 +41,29 @@ class MissingInput(InvalidArgument, ValueError):
 
 class Misuse(Error, RuntimeError):
     """For options, values and I/O binding, ONNX Runtime raises a RuntimeError."""
+
+    code = "invalid_argument"
+
+
+class ModelLoadCanceled(Error):
+    """The session's options have their flag for cancelling set."""
+
+
+_BY_CODE: dict[str, type[Error]] = {
+    "invalid_argument": InvalidArgument,
+    "missing_input": MissingInput,
+    "no_such_file": NoSuchFile,
+    "invalid_file": InvalidProtobuf,
+    "unsupported": Unsupported,
+}
+
+
+def _translated(error: Error, code: str | None = None) -> Error:
+    """The same error, of the type that ONNX Runtime has for its code."""
+    if type(error) is not Error:
+        return error
+    code = code or error.code
+    return _BY_CODE.get(code, Fail)(str(error), code=code)
 
 
 # Callers name these in `except` clauses, but insitu has no cause to raise them.
@@ -47,9 +74,6 @@ class EngineError(Error): ...
 
 
 class EPFail(Error): ...
-
-
-class ModelLoadCanceled(Error): ...
 
 
 class ModelLoaded(Error): ...

@@ -2,39 +2,32 @@
 
 import dataclasses
 import os
-import re
 import threading
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from insitu._arrays import Array, listed
-from insitu._compile import compile
 from insitu._errors import Error
-from insitu._interface import Declared, Interface
+from insitu._interface import Declared
 from insitu._model import Port
 from insitu._ort import errors
+from insitu._ort.absent import refusing
 from insitu._ort.binding import IOBinding
+from insitu._ort.devices import OrtEpDevice, OrtMemoryInfo, cpu_memory
+from insitu._ort.loading import load_model, warn_of_what_is_ignored
 from insitu._ort.options import RunOptions, SessionOptions
 from insitu._ort.process import PROVIDER
 from insitu._ort.types import numpy_type, type_text
-from insitu._ort.value import OrtValue
-from insitu._source import open_source
-
-# Keywords that tune ONNX Runtime's own optimiser and providers.
-_IGNORED_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
-# The runtime has one type for all of these, so only its words tell them apart.
-_BAD_ARGUMENT = re.compile(r"^input '|no input named|an index is out of range")
-_UNSUPPORTED = re.compile(r"(is|are) not supported")
+from insitu._ort.value import OrtValue, OrtValueVector, copy_tensors
 
 
 @dataclasses.dataclass(frozen=True)
 class NodeArg:
     name: str
     type: str
-    shape: list[int | str | None]
+    shape: list[int | str | None] = dataclasses.field(hash=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,40 +37,8 @@ class ModelMetadata:
     domain: str
     description: str
     version: int
-    custom_metadata_map: dict[str, str]
+    custom_metadata_map: dict[str, str] = dataclasses.field(hash=False)
     graph_description: str = ""
-
-
-def _warn_of_what_is_ignored(options: SessionOptions, providers: Sequence[Any]) -> None:
-    names = [provider if isinstance(provider, str) else provider[0] for provider in providers]
-    ignored = [name for name in names if name != PROVIDER]
-    ignored += [f for f in ("enable_profiling", "optimized_model_filepath") if getattr(options, f)]
-    if ignored:
-        warnings.warn(f"insitu runs on the CPU and ignores {', '.join(ignored)}", stacklevel=3)
-
-
-def _overrides_that_apply(dims: Mapping[str, int], model: Any) -> dict[str, int]:
-    """ONNX Runtime passes over a name that the model lacks, where `compile` refuses it."""
-    inputs = Interface.of(open_source(model)).inputs if dims else ()
-    names = {
-        name
-        for value in inputs
-        for axis, size in enumerate(value.shape or ())
-        for name in (size, f"{value.name}_dim{axis}" if size is None else size)
-    }
-    return {name: size for name, size in dims.items() if name in names or not inputs}
-
-
-def _type_of_load_error(error: Error, model: Any) -> type[Error]:
-    if _UNSUPPORTED.search(str(error)):
-        return errors.Unsupported
-    if isinstance(model, str | os.PathLike) and not os.path.exists(model):
-        return errors.NoSuchFile
-    try:
-        is_onnx = bool(Interface.of(open_source(model)).outputs)
-    except Error:
-        is_onnx = False
-    return errors.Fail if is_onnx else errors.InvalidProtobuf
 
 
 def _node_arg(port: Port, declared: Declared | None, input_sizes: set[Any]) -> NodeArg:
@@ -118,24 +79,11 @@ class InferenceSession:
         **compile_options: Any,
     ) -> None:
         options = self._sess_options = sess_options or SessionOptions()
-        _warn_of_what_is_ignored(options, providers or ())
         is_path = isinstance(path_or_bytes, str | os.PathLike)
         self._model_path = os.fspath(path_or_bytes) if is_path else None
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         self._providers = [PROVIDER]
-        given = {k: v for k, v in compile_options.items() if k not in _IGNORED_KEYWORDS}
-        try:
-            implied: dict[str, Any] = {
-                "threads": max(options.intra_op_num_threads, 0),
-                "opt_level": 2 if options.graph_optimization_level else 0,
-                "dims": _overrides_that_apply(options._dims, path_or_bytes),
-                "flush_subnormals": options._entries.get("session.set_denormal_as_zero") == "1",
-            }
-            self.model = compile(path_or_bytes, **(implied | given))
-        except Error as error:
-            if type(error) is not Error:
-                raise
-            raise _type_of_load_error(error, path_or_bytes)(str(error)) from None
+        self.model = load_model(path_or_bytes, options, providers or (), compile_options)
         interface = self.model._interface
         self._output_names = [value.name for value in interface.outputs] or self.model.output_names
         self._dtypes = {value.name: value.dtype or "" for value in interface.overridable}
@@ -169,17 +117,10 @@ class InferenceSession:
         try:
             return self.model._run(feed, None, options._terminate if options else None, buffers)
         except Error as error:
-            if type(error) is not Error:
-                raise
-            raise self._type_of_run_error(error, feed)(str(error)) from None
-
-    def _type_of_run_error(self, error: Error, feed: Mapping[str, Any]) -> type[Error]:
-        required = (port for port in self.model.inputs if not port.dtype.startswith("optional"))
-        if any(port.name not in feed for port in required):
-            return errors.MissingInput
-        if _BAD_ARGUMENT.search(str(error)):
-            return errors.InvalidArgument
-        return errors.Unsupported if _UNSUPPORTED.search(str(error)) else errors.Fail
+            # ONNX Runtime looks for missing inputs before anything else.
+            required = (port for port in self.model.inputs if not port.dtype.startswith("optional"))
+            is_missing = any(port.name not in feed for port in required)
+            raise errors._translated(error, "missing_input" if is_missing else None) from None
 
     def run_with_ort_values(
         self,
@@ -188,6 +129,23 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
         return [OrtValue(x) for x in self.run(output_names, input_dict_ort_values, run_options)]
+
+    def run_with_ortvaluevector(
+        self,
+        run_options: RunOptions | None,
+        feed_names: Sequence[str],
+        feeds: OrtValueVector,
+        fetch_names: Sequence[str],
+        fetches: OrtValueVector,
+        fetch_devices: Any,
+    ) -> None:
+        """Writes into `fetches`, or fills it if it is empty."""
+        feed = dict(zip(feed_names, feeds, strict=True))
+        results = self.run_with_ort_values(fetch_names, feed, run_options)
+        if fetches:
+            copy_tensors(results, fetches)
+        else:
+            fetches.extend(results)
 
     def run_async(
         self,
@@ -217,6 +175,8 @@ class InferenceSession:
     ) -> None:
         iobinding._run(self, run_options)
 
+    create_ortvalue_from_shape_and_type = OrtValue.ortvalue_from_shape_and_type
+
     def _node_args(self, ports: Sequence[Port], declared: Sequence[Declared]) -> list[NodeArg]:
         sizes = {size for value in self.model._interface.inputs for size in value.shape or ()}
         by_name = {value.name: value for value in declared}
@@ -240,6 +200,15 @@ class InferenceSession:
     def get_modelmeta(self) -> ModelMetadata:
         return ModelMetadata(*self.model._interface.metadata)
 
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [cpu_memory() for _ in self.model.inputs]
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [cpu_memory() for _ in self._output_names]
+
+    def get_input_epdevices(self) -> list[OrtEpDevice]:
+        return [OrtEpDevice() for _ in self.model.inputs]
+
     def get_providers(self) -> list[str]:
         return [PROVIDER]
 
@@ -249,7 +218,7 @@ class InferenceSession:
     def set_providers(
         self, providers: Sequence[Any] | None = None, provider_options: Any = None
     ) -> None:
-        _warn_of_what_is_ignored(SessionOptions(), providers or ())
+        warn_of_what_is_ignored(providers or ())
 
     def get_session_options(self) -> SessionOptions:
         return self._sess_options
@@ -262,3 +231,21 @@ class InferenceSession:
     def end_profiling(self) -> str:
         """No file's name, as when profiling is off. `insitu bench` gives a profile."""
         return ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return 0
+
+    def get_tuning_results(self) -> list[Any]:
+        """None, as for ONNX Runtime's own CPU provider."""
+        return []
+
+    def set_tuning_results(self, results: Sequence[Any], *, error_on_invalid: bool = False) -> None:
+        if results and error_on_invalid:
+            raise errors.Misuse("insitu has no provider that takes results of tuning")
+
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """Of no effect: the CPU's provider has none."""
+
+    get_provider_graph_assignment_info = refusing(
+        "list of each provider's nodes", "it runs them all, and `session.model.explain()` shows how"
+    )

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from insitu import _core
 from insitu._arrays import Array, as_array
+from insitu._ort.absent import refuse_sparse
+from insitu._ort.devices import require_cpu
 from insitu._ort.errors import Misuse
 from insitu._ort.types import ELEMENT_TYPES, numpy_type, type_text
-
-
-def require_cpu(device_type: str) -> None:
-    if device_type.lower() != "cpu":
-        raise Misuse(f"insitu runs on the CPU, so it has no memory on the device {device_type!r}")
 
 
 class OrtValue:
@@ -111,3 +108,38 @@ class OrtValue:
 
     def is_sparse_tensor(self) -> bool:
         return False
+
+    as_sparse_tensor = ort_value_from_sparse_tensor = refuse_sparse
+
+    def _get_c_value(self) -> OrtValue:
+        """Callers fill an OrtValueVector with this."""
+        return self
+
+    _ortvalue = property(_get_c_value)
+
+
+class OrtValueVector(list[OrtValue]):
+    def push_back(self, value: Any) -> None:
+        self.append(value if isinstance(value, OrtValue) else OrtValue.from_dlpack(value))
+
+    def reserve(self, count: int = 0) -> None:
+        """Of no effect: a list manages its own room."""
+
+    shrink_to_fit = reserve
+
+    def element_type_at(self, position: int) -> int:
+        return self[position].element_type()
+
+    def dlpack_at(self, position: int) -> Any:
+        return self[position].__dlpack__()
+
+    def to_dlpacks(self, to_tensor: Callable[[Any], Any] | None) -> list[Any]:
+        capsules = [value.__dlpack__() for value in self]
+        return capsules if to_tensor is None else [*map(to_tensor, capsules)]
+
+
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: Any = None) -> None:
+    if len(src) != len(dst):
+        raise Misuse(f"there are {len(src)} tensors to copy, but {len(dst)} to fill")
+    for source, target in zip(src, dst, strict=True):
+        target.update_inplace(source)

@@ -1,3 +1,5 @@
+#include <llvm/IR/DiagnosticInfo.h>
+#include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
@@ -23,10 +25,21 @@ namespace {
 constexpr size_t kBytesForBatch = size_t{16} << 20;
 constexpr size_t kBytesForInstruction = 2048;
 
+/// By default LLVM prints an error and ends the process.
+void throw_if_error(const llvm::DiagnosticInfo* diagnostic, void* /*unused*/) {
+  if (diagnostic->getSeverity() != llvm::DS_Error) return;
+  std::string text = "LLVM failed: ";
+  llvm::raw_string_ostream stream(text);
+  llvm::DiagnosticPrinterRawOStream printer(stream);
+  diagnostic->print(printer);
+  throw InternalError(text);
+}
+
 /// One LLVM module, with the machine that it is for.
 class Unit {
  public:
   void build(const Backend::Batch& batch) {
+    context_.setDiagnosticHandlerCallBack(throw_if_error);
     const Target& target = batch.target;
     std::string problem;
     const llvm::Target* kind = llvm::TargetRegistry::lookupTarget(target.triple, problem);
@@ -95,7 +108,7 @@ std::string compile(const Backend::Batch& batch) {
     if (batch.form == Backend::Form::LlvmIr) return unit->text();
     return unit->compile(batch.form == Backend::Form::Object ? llvm::CodeGenFileType::ObjectFile
                                                              : llvm::CodeGenFileType::AssemblyFile);
-  } catch (const std::bad_alloc&) {
+  } catch (...) {
     // LLVM does not clean up as an exception passes, so what it was changing cannot be destroyed.
     [[maybe_unused]] const Unit* abandoned = unit.release();
     throw;

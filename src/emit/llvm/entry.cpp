@@ -40,7 +40,10 @@ void evict() {
 }
 
 void set_up_llvm() {
-  // The default handler aborts.
+  // The default handlers end the process.
+  llvm::install_fatal_error_handler([](void*, const char* reason, bool) {
+    throw InternalError(fmt::format("LLVM failed: {}", reason));
+  });
   llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
   LLVMInitializeX86TargetInfo();
   LLVMInitializeX86Target();

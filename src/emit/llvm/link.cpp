@@ -1,14 +1,17 @@
+#include <fcntl.h>
+#include <lld/Common/CommonLinkerContext.h>
 #include <lld/Common/Driver.h>
 #include <llvm/Support/raw_ostream.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
-#include <cstdlib>
 #include <cstring>
-#include <list>
+#include <future>
 #include <mutex>
 #include <new>
+#include <optional>
 
 #include "emit/llvm/parts.h"
 #include "support/error.h"
@@ -23,47 +26,80 @@ namespace {
 /// More than lld takes, beside a few copies of the objects. It could not recover from a shortage.
 constexpr size_t kBytesToLink = size_t{32} << 20;
 
-/// A private place for lld's output, which it insists on renaming into a real folder.
-class LinkFolder {
+/// Collects lld's output in memory. lld would make a temporary file beside any regular one, but
+/// writes straight into a pipe.
+class OutputPipe {
  public:
-  LinkFolder() {
-    for (const char* parent :
-         {const_cast<const char*>(std::getenv("TMPDIR")), "/tmp", "/dev/shm"}) {
-      if (parent == nullptr) continue;
-      path_ = std::string(parent) + "/insitu-XXXXXX";
-      if (mkdtemp(path_.data()) != nullptr) return;
+  OutputPipe() {
+    std::array<int, 2> ends{};
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot link: {}", std::strerror(errno));
+    read_end_.emplace(ends[0]);
+    write_end_.emplace(ends[1]);
+    try {
+      contents_ = std::async(std::launch::async, drain, ends[0]);
+    } catch (const std::system_error& error) {
+      fail("cannot start a thread to link with: {}", error.what());
     }
-    fail("cannot make a temporary folder to link in: {}", std::strerror(errno));
-  }
-  LinkFolder(const LinkFolder&) = delete;
-  LinkFolder& operator=(const LinkFolder&) = delete;
-  ~LinkFolder() {
-    unlink(output().c_str());
-    rmdir(path_.c_str());
   }
 
-  std::string output() const { return path_ + "/linked"; }
+  std::string path() const { return fmt::format("/proc/self/fd/{}", write_end_->number); }
+
+  std::string finish() {
+    write_end_.reset();
+    return contents_.get();
+  }
 
  private:
-  std::string path_;
+  static std::string drain(int descriptor) {
+    std::string contents;
+    std::array<char, 1 << 16> buffer{};
+    bool is_whole = true;
+    while (const ssize_t count = read(descriptor, buffer.data(), buffer.size())) {
+      try {
+        if (count > 0) contents.append(buffer.data(), count);
+      } catch (const std::bad_alloc&) {
+        is_whole = false;  // lld would wait for ever if nothing read the rest.
+      }
+    }
+    if (!is_whole) throw std::bad_alloc();
+    return contents;
+  }
+
+  // The write end closes first, which ends the thread that the future then waits for.
+  std::optional<Descriptor> read_end_;
+  std::future<std::string> contents_;
+  std::optional<Descriptor> write_end_;
+};
+
+/// lld ends the process after some errors, once it has printed them. So the first one throws.
+class ThrowingStream : public llvm::raw_ostream {
+ public:
+  ThrowingStream() : raw_ostream(/*unbuffered=*/true) {}
+
+ private:
+  void write_impl(const char* start, size_t size) override {
+    const std::string_view text(start, size);
+    if (text.find("error: ") != std::string_view::npos)
+      throw InternalError(fmt::format("linking failed: {}", text));
+  }
+  uint64_t current_pos() const override { return 0; }
 };
 
 void run_lld(const std::vector<std::string>& arguments) {
   std::vector<const char*> argv;
   argv.reserve(arguments.size());
   for (const std::string& argument : arguments) argv.push_back(argument.c_str());
-  std::string messages;
-  llvm::raw_string_ostream stream(messages);
+  ThrowingStream stream;
 
   static std::mutex lld_has_global_state;
   const std::lock_guard lock(lld_has_global_state);
-  if (lld::lldMain(argv, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode == 0) return;
-  for (const int cause : {ENOSPC, EDQUOT, EFBIG}) {
-    if (messages.find(std::strerror(cause)) != std::string::npos) {
-      fail("cannot write the linked code to a temporary file: {}", std::strerror(cause));
-    }
+  try {
+    ensure(lld::lldMain(argv, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode == 0,
+           "lld says why it fails");
+  } catch (const InternalError&) {
+    lld::CommonLinkerContext::destroy();
+    throw;
   }
-  throw InternalError("linking failed: " + messages);
 }
 
 }  // namespace
@@ -72,23 +108,23 @@ std::string link(const std::vector<std::string>& objects, LinkOutput output) {
   size_t bytes = kBytesToLink;
   for (const std::string& object : objects) bytes += 4 * object.size();
   if (!has_address_space(bytes)) throw std::bad_alloc();
-  const LinkFolder folder;
+  OutputPipe pipe;
   // With one thread lld starts none, so the process can still fork.
   std::vector<std::string> arguments = {"ld.lld", "--threads=1", "--no-mmap-output-file", "-o",
-                                        folder.output()};
+                                        pipe.path()};
   if (output == LinkOutput::SharedObject) {
     arguments.insert(arguments.end(), {"-shared", "-Bsymbolic", "-z", "now", "-z", "noexecstack"});
   } else {
     arguments.emplace_back("--relocatable");
   }
-  std::list<Descriptor> files;
+  std::vector<Descriptor> files;
   for (const std::string& object : objects) {
     const int file = files.emplace_back(memfd_create("object", MFD_CLOEXEC)).number;
     if (file < 0 || !write_all(file, object)) fail("cannot link: {}", std::strerror(errno));
     arguments.push_back(fmt::format("/proc/self/fd/{}", file));
   }
   run_lld(arguments);
-  return std::string(map_file(folder.output()).view);
+  return pipe.finish();
 }
 
 }  // namespace insitu::llvm_backend

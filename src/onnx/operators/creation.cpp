@@ -14,7 +14,7 @@ namespace {
 ValueId import_constant(Call& call) {
   Builder& builder = call.builder();
   if (call.has("value_string") || call.has("value_strings")) {
-    call.fail("the type string is not supported");
+    call.fail(ErrorCode::Unsupported, "the type string is not supported");
   }
   if (call.has("value_int")) {
     return builder.constant(tensor_of(Integers{call.integer("value_int")}, true));

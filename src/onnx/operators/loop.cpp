@@ -84,7 +84,8 @@ class LoopDraft {
     for (const ValueId row : rows_) {
       Indices shape = builder_.shape(row);
       if (ops::uses_inner_size(loop_.body, shape)) {
-        call_.fail("a stacked output whose shape depends on data is not supported");
+        call_.fail(ErrorCode::Unsupported,
+                   "a stacked output whose shape depends on data is not supported");
       }
       for (Index& size : shape) size = substitute(size, {loop_.trip}, {0});
       stacks.push_back(
@@ -219,7 +220,7 @@ class LoopImporter {
     } catch (const Error& error) {
       if (std::optional<Items> unrolled = unroll(Ask::ForInputs)) return *unrolled;
       if (std::optional<Items> rolled = roll_testing_shapes()) return *rolled;
-      throw Error(error.message() + builder_.remedy_for(most_trips_), error.place());
+      throw Error(error.message() + builder_.remedy_for(most_trips_), error.place(), error.code());
     }
   }
 
@@ -427,7 +428,7 @@ Items import_scan(Call& call) {
   if (call.opset() >= 9) {
     results = scan_one(call, call.all_inputs());
   } else {  // Every input and output had a batch dimension first.
-    if (call.has_input(0)) call.fail("sequence_lens is not supported");
+    if (call.has_input(0)) call.fail(ErrorCode::Unsupported, "sequence_lens is not supported");
     std::vector<ScanInput> batches;
     for (size_t i = 1; i < std::max<size_t>(call.input_count(), 2); ++i) {
       ops::require_min_rank(call.builder(), call.input(i), 1, "each input");

@@ -32,7 +32,7 @@ ValueId import_contributed_rotary(Call& call) {
     ops::same_size(builder, turned, stated, "the rotated depth and twice the width of the cache");
   }
   if (call.flag("is_packed_batching") || call.real("scale", 1) != 1) {
-    call.fail("is_packed_batching and scale are not supported");
+    call.fail(ErrorCode::Unsupported, "is_packed_batching and scale are not supported");
   }
   const bool merged = builder.rank(x) == 3;
   if (merged)
@@ -218,7 +218,8 @@ ValueId query_positions(Call& call, const Index& first, const Index& count) {
 
 /// Exporters write out the attributes of GroupQueryAttention that they leave at their defaults.
 void require_plain_options(Call& call) {
-  if (call.integer("smooth_softmax", 0) > 0) call.fail("smooth_softmax is not supported");
+  if (call.integer("smooth_softmax", 0) > 0)
+    call.fail(ErrorCode::Unsupported, "smooth_softmax is not supported");
   call.require_default("causal", 1);
   for (const char* name : {"qk_output", "sliding_window_cache"}) call.require_default(name, 0);
   for (const char* name : {"k_quant_type", "v_quant_type"}) call.choice(name, {"NONE"});

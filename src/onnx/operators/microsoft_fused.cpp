@@ -34,7 +34,8 @@ Items import_skip_norm(Call& call) {
   Builder& builder = call.builder();
   const ValueId skipped = ops::binary(builder, ScalarOp::Add, call.float_input(0), call.input(1));
   const ValueId sum = plus_optional(call, skipped, centres ? 4 : 3);
-  if (call.wants_output(1) || call.wants_output(2)) call.fail("its statistics are not supported");
+  if (call.wants_output(1) || call.wants_output(2))
+    call.fail(ErrorCode::Unsupported, "its statistics are not supported");
   const ops::Norm norm{call.input(2), centres ? call.optional_input(3) : std::nullopt,
                        call.real("epsilon", 1e-12)};
   return {centres ? ops::layer_norm(builder, sum, {-1}, norm).result

@@ -71,7 +71,7 @@ ValueId import_matmul_n_bits(Call& call) {
   const int64_t block = call.positive("block_size");
   const int64_t bits = call.positive("bits", 4);
   if (8 % bits != 0 || block % 8 != 0)
-    call.fail("{} bits in blocks of {} are not supported", bits, block);
+    call.fail(ErrorCode::Unsupported, "{} bits in blocks of {} are not supported", bits, block);
   constexpr int64_t kLevelOfBytes = 4;
   constexpr int64_t kDataBlock = 32;
   const bool allows_bytes = call.integer("accuracy_level", 0) == kLevelOfBytes;
@@ -131,7 +131,8 @@ ValueId import_gather_blocks(Call& call) {
   const int64_t bits = call.positive("bits", 4);
   const bool packed = call.narrow_type(0) == nullptr;
   if (packed && (builder.dtype(table) != DType::U8 || 8 % bits != 0)) {
-    call.fail("{} bits in a table of {} are not supported", bits, to_string(builder.dtype(table)));
+    call.fail(ErrorCode::Unsupported, "{} bits in a table of {} are not supported", bits,
+              to_string(builder.dtype(table)));
   }
   const int64_t per_entry = packed ? 8 / bits : 1;
   Indices shape = builder.shape(table);

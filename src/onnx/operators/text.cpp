@@ -35,7 +35,8 @@ ValueId count_grams(Builder& builder, ValueId tokens, ValueId grams, int64_t mos
 /// float32[batch, every gram of the pool].
 ValueId count_pool(Call& call, ValueId tokens) {
   Builder& builder = call.builder();
-  if (call.has("pool_strings")) call.fail("the type string is not supported");
+  if (call.has("pool_strings"))
+    call.fail(ErrorCode::Unsupported, "the type string is not supported");
   const Integers pool = call.integers("pool_int64s");
   const int64_t shortest = call.positive("min_gram_length");
   const int64_t longest = call.positive("max_gram_length");

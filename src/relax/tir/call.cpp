@@ -69,7 +69,7 @@ class KernelMaker {
 
   [[noreturn]] void refuse(const Store& store) const {
     fail_at(
-        place_in(module_, store.at),
+        place_in(module_, store.at), ErrorCode::Unsupported,
         "this store to {} is interleaved with its other uses in one loop, which is not supported: "
         "insitu reads unscheduled loops, as LegalizeOps and FuseTIR make them",
         buffer_of(store.version).name);

@@ -147,7 +147,8 @@ Element apply_unary(std::string_view operation, const Element& a) {
     return {unary(operation == "-" ? ScalarOp::Neg : ScalarOp::Abs, a.scalar), {}, a.is_literal};
   }
   const auto found = float_functions().find(operation);
-  if (found == float_functions().end()) fail("{} of one argument is not supported", operation);
+  if (found == float_functions().end())
+    fail(ErrorCode::Unsupported, "{} of one argument is not supported", operation);
   if (is_float(dtype)) return {found->second(a.scalar)};
   const bool rounds = operation == "T.floor" || operation == "T.ceil" || operation == "T.round" ||
                       operation == "T.trunc" || operation == "T.nearbyint";
@@ -172,7 +173,8 @@ Element apply_binary(std::string_view operation, Element a, Element b) {
     return result;
   }
   const auto found = binary_functions().find(operation);
-  if (found == binary_functions().end()) fail("{} of two arguments is not supported", operation);
+  if (found == binary_functions().end())
+    fail(ErrorCode::Unsupported, "{} of two arguments is not supported", operation);
   const bool on_bits = std::string_view("&|^<>").find(operation[0]) != std::string_view::npos;
   const bool on_floats = operation == "T.atan2" || operation == "T.logaddexp";
   if ((on_bits && is_float(dtype)) || (on_floats && !is_float(dtype))) not_for(operation, dtype);
@@ -232,7 +234,7 @@ Element apply_to_elements(std::string_view operation, std::vector<Element> argum
   if (arguments.size() == 3 && operation == "T.fma") {
     return apply_binary("+", apply_binary("*", arguments[0], arguments[1]), arguments[2]);
   }
-  fail("{} of {} arguments is not supported", operation, arguments.size());
+  fail(ErrorCode::Unsupported, "{} of {} arguments is not supported", operation, arguments.size());
 }
 
 bool uses_any(const Scalar& scalar, const Indices& axes) {

@@ -125,7 +125,8 @@ Element LoopScope::evaluate_call(const Expr& call) {
   }
   if (name.starts_with("T.call_") || name.starts_with("T.tvm_") || name == "T.Ramp" ||
       name == "T.Broadcast") {
-    fail("{} is not supported: insitu reads only unscheduled loops over single elements", name);
+    fail(ErrorCode::Unsupported,
+         "{} is not supported: insitu reads only unscheduled loops over single elements", name);
   }
   std::vector<Element> operands;
   for (size_t i = 1; i < call.items.size(); ++i) {
@@ -159,7 +160,8 @@ std::pair<size_t, std::vector<Element>> LoopScope::access(const Expr& subscript)
   if (written.size() == 1 && written[0].kind == Expr::Kind::Tuple) written = written[0].items;
   std::vector<Element> indices;
   for (const Expr& index : written) {
-    if (index.kind == Expr::Kind::Slice) fail("vector loads and stores are not supported");
+    if (index.kind == Expr::Kind::Slice)
+      fail(ErrorCode::Unsupported, "vector loads and stores are not supported");
     indices.push_back(evaluate(index));
     if (is_float(indices.back().scalar.dtype())) fail("an index must be an integer");
   }

@@ -34,10 +34,10 @@ bool is_one_of(std::string_view name, std::initializer_list<std::string_view> na
 }
 
 [[noreturn]] void outside_subset(std::string_view what) {
-  fail(
-      "{} is not supported: insitu reads unscheduled CPU loops, as LegalizeOps and FuseTIR make "
-      "them",
-      what.empty() ? "this statement" : what);
+  fail(ErrorCode::Unsupported,
+       "{} is not supported: insitu reads unscheduled CPU loops, as LegalizeOps and FuseTIR make "
+       "them",
+       what.empty() ? "this statement" : what);
 }
 
 std::span<const Expr> one_or_many(const Expr& expr) {

@@ -1,4 +1,4 @@
-#include "driver/model.h"
+#include "session/session.h"
 
 #include <algorithm>
 
@@ -6,6 +6,8 @@
 #include "python/bindings.h"
 #include "report/report.h"
 #include "runtime/random.h"
+#include "session/cache_folder.h"
+#include "session/interpret.h"
 
 namespace insitu::python {
 namespace {
@@ -30,7 +32,7 @@ nb::list describe_ports(const std::vector<Program::Port>& ports) {
 }
 
 /// A result that NumPy cannot hold must fail its call before that changes a state.
-void require_numpy_types(const Model& model) {
+void require_numpy_types(const Session& model) {
   for (const Program::Port& output : model.signature().outputs) {
     if (output.dtype == DType::BF16 && output.carry < 0)
       to_array(Tensor::allocate(output.dtype, {}));
@@ -43,7 +45,7 @@ struct Flag {
 };
 
 /// Offers the call each of the caller's buffers that generated code may write directly.
-std::vector<Tensor> outputs_over(const Model& model, std::span<const Argument> buffers,
+std::vector<Tensor> outputs_over(const Session& model, std::span<const Argument> buffers,
                                  std::span<const Argument> arguments) {
   const std::vector<Program::Port>& ports = model.signature().outputs;
   // A variant that is compiled later may have other outputs than those declared.
@@ -66,18 +68,21 @@ std::vector<Tensor> outputs_over(const Model& model, std::span<const Argument> b
 }
 
 /// An output that was written into its array in `buffers` is given as that array.
-nb::dict run_model(Model& model, const nb::dict& inputs, State* state, bool poison, bool flush,
-                   const Flag* terminate, const nb::dict& buffers) {
+nb::dict run_model(Session& model, const nb::dict& inputs, nb::handle rows, State* state,
+                   bool poison, bool flush, const Flag* terminate, const nb::dict& buffers) {
   const Arguments arguments(inputs);
   const Arguments offered(buffers);
+  const OnnxFeed feed = feed_from(rows);
   if (state != nullptr) require_numpy_types(model);
-  std::vector<Tensor> outputs = outputs_over(model, offered.span(), arguments.span());
+  std::vector<Tensor> outputs;
+  if (feed.empty()) outputs = outputs_over(model, offered.span(), arguments.span());
   const std::shared_ptr<const Executable> ran = without_gil([&] {
     return model.run(arguments.span(), outputs,
                      {.state = state,
                       .poison = poison,
                       .flush_subnormals = flush,
-                      .terminate = terminate != nullptr ? &terminate->is_set : nullptr});
+                      .terminate = terminate != nullptr ? &terminate->is_set : nullptr},
+                     feed);
   });
   nb::dict named;
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -90,13 +95,15 @@ nb::dict run_model(Model& model, const nb::dict& inputs, State* state, bool pois
 }
 
 /// Rows of name, address, strides and contents, and the outputs, which keep their addresses taken.
-nb::tuple trace_model(Model& model, const nb::dict& inputs, State* state, bool poison, bool flush) {
+nb::tuple trace_model(Session& model, const nb::dict& inputs, nb::handle rows_fed, State* state,
+                      bool poison, bool flush) {
   struct Seen {
     std::string name;
     Tensor place;
     Tensor contents;
   };
   const Arguments arguments(inputs);
+  const OnnxFeed feed = feed_from(rows_fed);
   std::vector<Seen> seen;
   std::vector<Tensor> outputs;
   const auto observer = [&](const std::string& name, const Tensor& value) {
@@ -105,7 +112,7 @@ nb::tuple trace_model(Model& model, const nb::dict& inputs, State* state, bool p
   without_gil([&] {
     model.traced()->run(
         arguments.span(), outputs,
-        {.state = state, .poison = poison, .observer = observer, .flush_subnormals = flush});
+        {.state = state, .poison = poison, .observer = observer, .flush_subnormals = flush}, feed);
   });
   nb::list rows;
   for (const Seen& value : seen) {
@@ -119,17 +126,19 @@ nb::tuple trace_model(Model& model, const nb::dict& inputs, State* state, bool p
   return nb::make_tuple(rows, held);
 }
 
-/// Makes a call, and gives the description of the variant that ran and the sizes that it found.
-nb::tuple describe_call(Model& model, const nb::dict& inputs) {
+/// Makes a call, and gives the description of the variant that ran, its threads and the sizes that
+/// it found.
+nb::tuple describe_call(Session& model, const nb::dict& inputs, nb::handle rows) {
   const Arguments arguments(inputs);
+  const OnnxFeed feed = feed_from(rows);
   std::vector<int64_t> sizes;
   std::vector<Tensor> outputs;
   const std::shared_ptr<const Executable> ran =
-      without_gil([&] { return model.run(arguments.span(), outputs, {.sizes = &sizes}); });
+      without_gil([&] { return model.run(arguments.span(), outputs, {.sizes = &sizes}, feed); });
   nb::dict named;
   for (size_t i = 0; i < sizes.size(); ++i) named[to_str(ran->program().sizes[i].name)] = sizes[i];
   const std::string_view text = ran->program().description.view;
-  return nb::make_tuple(nb::bytes(text.data(), text.size()), named);
+  return nb::make_tuple(nb::bytes(text.data(), text.size()), ran->threads(), named);
 }
 
 nb::str explain_description(std::string_view description, int64_t threads, nb::handle format,
@@ -144,45 +153,55 @@ nb::str explain_description(std::string_view description, int64_t threads, nb::h
   return to_str(without_gil([&] { return explain(description, options); }));
 }
 
-nb::tuple describe_source(const ModelSource& source, nb::handle python_options) {
+nb::tuple describe_source(const PinnedSource& source, nb::handle python_options) {
   const CompileOptions options = options_from(python_options);
   const Target target = target_of(options);
   const std::string description = without_gil(
-      [&] { return describe(plan_graph(read_graph(source, options), target, options)); });
+      [&] { return describe(plan_graph(read_graph(source.read(), options), target, options)); });
   return nb::make_tuple(nb::bytes(description.data(), description.size()), target.threads);
 }
 
-nb::dict interpret_from_python(const ModelSource& source, nb::handle python_options,
-                               const nb::dict& inputs) {
+nb::dict interpret_from_python(const PinnedSource& source, nb::handle python_options,
+                               const nb::dict& inputs, nb::handle rows) {
   const CompileOptions options = options_from(python_options);
+  const OnnxFeed feed = feed_from(rows);
   const Arguments arguments(inputs);
   nb::dict named;
-  for (const auto& [name, tensor] :
-       without_gil([&] { return interpret_source(source, options, arguments.span()); })) {
+  for (const auto& [name, tensor] : without_gil([&] {
+         return interpret_source(Reading(source, feed).get(), options, arguments.span());
+       })) {
     named[to_str(name)] = to_array(tensor);
   }
   return named;
 }
 
-/// `compiled` is an artifact that the same source and options gave earlier, or null.
-void construct_model(Model* self, const ModelSource& source, nb::handle python_options,
-                     bool check_weights, const ModelSource* compiled, nb::handle cache_entry) {
-  CompileOptions options = options_from(python_options);
-  options.cache_entry = from_str(cache_entry);
-  const WeightCheck check = check_weights ? WeightCheck::Always : WeightCheck::IfSmall;
-  without_gil([&] {
-    if (compiled == nullptr) {
-      new (self) Model(source, options, check);
-    } else {
-      new (self) Model(source, options, read_artifact(compiled->bytes, compiled->name, check));
-    }
-  });
+/// `cache` is `compile`'s: None, a flag or a path.
+nb::str cache_folder_for(nb::handle cache) {
+  if (nb::isinstance<nb::str>(cache))
+    return to_str(choose_cache_folder(CacheUse::Always, from_str(cache)));
+  return to_str(choose_cache_folder(cache.is_none()         ? CacheUse::Default
+                                    : nb::cast<bool>(cache) ? CacheUse::Always
+                                                            : CacheUse::Never));
+}
+
+void construct_session(Session* self, const PinnedSource& source, nb::handle python_options,
+                       nb::handle cache_folder, bool mmap) {
+  const CompileOptions options = options_from(python_options);
+  const CacheSettings cache{from_str(cache_folder), mmap};
+  without_gil([&] { new (self) Session(source, options, cache); });
+}
+
+/// `compiled` is an artifact that the same source and options gave earlier.
+void restore_session(Session* self, const PinnedSource& source, nb::handle python_options,
+                     const PinnedSource& compiled) {
+  const CompileOptions options = options_from(python_options);
+  without_gil([&] { new (self) Session(source, options, compiled.parts().variants); });
 }
 
 void bind_state(nb::module_& module) {
   nb::class_<State>(module, "State")
       .def("__init__",
-           [](State* self, const Model& model) { new (self) State(model.executable()); })
+           [](State* self, const Session& model) { new (self) State(model.executable()); })
       .def("restore",
            [](State& state, const nb::dict& arrays) { state.restore(Arguments(arrays).span()); })
       .def("read",
@@ -194,31 +213,31 @@ void bind_state(nb::module_& module) {
 
 }  // namespace
 
-void bind_model(nb::module_& module) {
+void bind_session(nb::module_& module) {
   using nb::arg;
-  nb::class_<Model>(module, "Model")
-      .def("__init__", construct_model, arg(), arg(), arg(), arg().none(), arg("cache_entry") = "")
-      .def_prop_ro("inputs", [](const Model& m) { return describe_ports(m.signature().inputs); })
-      .def_prop_ro("outputs", [](const Model& m) { return describe_ports(m.signature().outputs); })
-      .def_prop_ro("is_compiled", &Model::is_compiled)
-      .def_prop_ro("threads", [](const Model& model) { return model.executable()->threads(); })
+  nb::class_<Session>(module, "Session")
+      .def("__init__", construct_session)
+      .def("__init__", restore_session)
+      .def_prop_ro("inputs", [](const Session& m) { return describe_ports(m.signature().inputs); })
+      .def_prop_ro("outputs",
+                   [](const Session& m) { return describe_ports(m.signature().outputs); })
+      .def_prop_ro("is_compiled", &Session::is_compiled)
+      .def_prop_ro("threads", [](const Session& model) { return model.executable()->threads(); })
       .def_prop_ro("description",
-                   [](const Model& model) {
+                   [](const Session& model) {
                      const std::string_view text = model.executable()->program().description.view;
                      return nb::bytes(text.data(), text.size());
                    })
-      .def("run", run_model, arg(), arg().none(), arg(), arg(), arg().none(), arg())
+      .def("run", run_model, arg(), arg(), arg().none(), arg(), arg(), arg().none(), arg())
       .def("describe_call", describe_call)
-      .def("trace", trace_model, arg(), arg().none(), arg(), arg())
+      .def("trace", trace_model, arg(), arg(), arg().none(), arg(), arg())
       .def("save",
-           [](const Model& model, nb::handle python_path) {
+           [](const Session& model, nb::handle python_path) {
              const std::string path = from_str(python_path);
-             without_gil([&] { save_artifact(model.variants()->programs(), path); });
+             without_gil([&] { model.save(path); });
            })
-      .def("to_bytes", [](const Model& model) {
-        std::string bytes;
-        write_artifact(model.variants()->programs(), [&](std::string_view p) { bytes += p; });
-        return nb::bytes(bytes.data(), bytes.size());
+      .def("to_bytes", [](const Session& model) {
+        return artifact_bytes(model.source().interface(), model.variants()->programs());
       });
   bind_state(module);
   nb::class_<Flag>(module, "Flag")
@@ -233,7 +252,7 @@ void bind_model(nb::module_& module) {
                                title);
   });
   module.def("interpret", interpret_from_python);
-  module.def("resolve_threads", resolve_threads);
+  module.def("cache_folder", cache_folder_for, arg().none());
   module.def("set_seed", set_seed);
 }
 

@@ -1,15 +1,21 @@
-#include "driver/variants.h"
+#include "session/assumptions.h"
 
 #include <algorithm>
 
 namespace insitu {
 namespace {
 
-int64_t value_in(const BrokenAssumption& broken, const Index& x) {
+int64_t value_at(const std::map<std::string, int64_t>& sizes, const Index& x) {
   return evaluate(x, [&](const AtomNode& size) {
-    const auto found = broken.sizes.find(size.name);
-    return found != broken.sizes.end() ? found->second : 0;
+    const auto found = sizes.find(size.name);
+    return found != sizes.end() ? found->second : 0;
   });
+}
+
+bool holds_at(const std::map<std::string, int64_t>& sizes, const Require& requirement) {
+  const int64_t left = value_at(sizes, requirement.left);
+  const int64_t right = value_at(sizes, requirement.right);
+  return requirement.relation == Require::Relation::Equal ? left == right : left <= right;
 }
 
 std::string own_size_name(std::string_view input, size_t axis) {
@@ -25,7 +31,9 @@ std::string variant_key(const ImportOptions& options) {
   };
   for (const auto& [name, extent] : options.dims) add('d', name, std::to_string(extent));
   for (const auto& [what, value] : options.assumed) add('a', what.bytes, std::to_string(value));
+  for (const auto& [name, extent] : options.max_dims) add('m', name, std::to_string(extent));
   for (const auto& [name, sizes] : options.input_dims) {
+    add('r', name, std::to_string(sizes.size()));
     for (const std::string& size : sizes) add('n', name, size);
   }
   for (const auto& [name, tensor] : options.known_inputs) {
@@ -106,12 +114,25 @@ const Assumptions::Assumption* Assumptions::find(const BrokenAssumption& broken)
         !broken.message().starts_with(each.requirement.message)) {
       continue;
     }
-    const int64_t left = value_in(broken, each.requirement.left);
-    const int64_t right = value_in(broken, each.requirement.right);
-    if (each.requirement.relation == Require::Relation::Equal ? left != right : left > right)
-      return &each;
+    if (!holds_at(broken.sizes, each.requirement)) return &each;
   }
   return nullptr;
+}
+
+std::optional<BrokenAssumption> Assumptions::first_broken(
+    const std::map<std::string, int64_t>& usual,
+    const std::map<std::string, int64_t>& sizes) const {
+  const auto is_given = [&](const Index& size) { return sizes.contains(size.name()); };
+  for (const Assumption& each : assumptions_) {
+    if (!std::ranges::all_of(each.sizes, is_given) || !holds_at(usual, each.requirement) ||
+        holds_at(sizes, each.requirement)) {
+      continue;
+    }
+    BrokenAssumption broken(each.requirement.message, each.place);
+    broken.sizes = sizes;
+    return broken;
+  }
+  return std::nullopt;
 }
 
 size_t Assumptions::position(const Index& size) const {
@@ -146,17 +167,17 @@ std::optional<ImportOptions> Assumptions::revise(ImportOptions options,
     const Index& condition = assumption->requirement.left;
     if (options.assumed.contains(identity_of(condition))) return {};
     forget_after(position(sizes.back()), options);
-    options.assumed[identity_of(condition)] = value_in(broken, condition);
+    options.assumed[identity_of(condition)] = value_at(broken.sizes, condition);
     return options;
   }
-  const auto is_ordinary = [&](const Index& size) { return value_in(broken, size) > 1; };
+  const auto is_ordinary = [&](const Index& size) { return value_at(broken.sizes, size) > 1; };
   if (!std::ranges::all_of(sizes, is_ordinary)) std::erase_if(sizes, is_ordinary);
   forget_after(position(sizes[0]), options);
   for (const Index& size : sizes) {
     if (symbols_[position(size)].origin == Symbol::Origin::Input) {
-      options.dims[size.name()] = value_in(broken, size);
+      options.dims[size.name()] = value_at(broken.sizes, size);
     } else if (size == sizes[0]) {
-      options.assumed[identity_of(size)] = value_in(broken, size);
+      options.assumed[identity_of(size)] = value_at(broken.sizes, size);
     }
   }
   return options;

@@ -1,4 +1,4 @@
-#include "runtime/pages.h"
+#include "support/pages.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 
 [[noreturn]] void fail_to_allocate(int64_t bytes) {
-  fail("out of memory: cannot allocate {} bytes", bytes);
+  fail(ErrorCode::OutOfMemory, "out of memory: cannot allocate {} bytes", bytes);
 }
 
 }  // namespace

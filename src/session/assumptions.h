@@ -18,6 +18,22 @@ std::string variant_key(const ImportOptions& options);
 std::optional<ImportOptions> with_inputs(ImportOptions options, const NeedsInputValues& needs,
                                          std::span<const Argument> arguments);
 
+/// Calls `work`. Whenever that needs the values of inputs, `options` gets them from the arguments,
+/// and it is called again.
+template <typename Work>
+auto with_needed_inputs(ImportOptions& options, std::span<const Argument> arguments,
+                        const Work& work) {
+  while (true) {
+    try {
+      return work();
+    } catch (const NeedsInputValues& needs) {
+      std::optional<ImportOptions> informed = with_inputs(options, needs, arguments);
+      if (!informed) throw;
+      options = std::move(*informed);
+    }
+  }
+}
+
 /// With a name of its own for each dimension whose extent is not that of the first of its name, if
 /// there is one.
 std::optional<ImportOptions> with_sizes_apart(ImportOptions options,
@@ -34,6 +50,11 @@ class Assumptions {
   /// 0 or 1, or else all. Gives nothing where they are fixed already, count a loop's trips, or
   /// are the length of a state.
   std::optional<ImportOptions> revise(ImportOptions options, const BrokenAssumption& broken) const;
+
+  /// The first assumption about the inputs' sizes that holds at `usual` but not at `sizes`, as a
+  /// call would report it.
+  std::optional<BrokenAssumption> first_broken(const std::map<std::string, int64_t>& usual,
+                                               const std::map<std::string, int64_t>& sizes) const;
 
  private:
   struct Assumption {
