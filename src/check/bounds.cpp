@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "check/conditions.h"
+#include "check/trend.h"
 #include "graph/size_facts.h"
 #include "index/facts.h"
 #include "kernel/small_index.h"
@@ -18,12 +19,9 @@ namespace {
 constexpr size_t kMostCases = 16;
 
 void assume_requirement(Facts& facts, const Require& required) {
-  try {
-    facts.assume(required.right - required.left);
-    if (required.relation == Require::Relation::Equal) facts.assume(required.left - required.right);
-  } catch (const Error&) {  // The difference overflowed, and knowing less is safe.
-    return;
-  }
+  facts.assume_at_most(required.left, required.right);
+  if (required.relation == Require::Relation::Equal)
+    facts.assume_at_most(required.right, required.left);
 }
 
 /// How many values an index of the load may take.
@@ -158,36 +156,22 @@ class KernelSecurer {
     if (std::ranges::any_of(local_facts_, is_false)) return true;
     // A guard may keep a corner from running, and a requirement must refuse no valid call.
     if (is_guarded_) return false;
-    const Index farthest = at_highest_corner(left);
-    if (farthest.uses_axes() || right.uses_axes()) return false;
-    const size_t mark = facts_.mark();
-    facts_.assume(right - farthest);
-    if (left != farthest && !provably_at_most(left, farthest) && !facts_.implies(right - left)) {
-      facts_.rewind(mark);
-      return false;
+    Index farthest = left;
+    for (const Index& axis : loops_) {
+      const check::Trend trend = check::trend_of(farthest, axis, facts_);
+      if (trend == check::Trend::Unknown) return false;
+      if (trend == check::Trend::Flat) continue;
+      farthest =
+          substitute(farthest, {axis}, {trend == check::Trend::Rising ? axis.extent() - 1 : 0});
     }
+    if (farthest.uses_axes() || right.uses_axes()) return false;
+    if (farthest != left && facts_.implies(right - farthest)) return true;
+    facts_.assume(right - farthest);
     Index has_points = 1;
     for (const Index& axis : loops_) has_points = has_points * min(max(axis.extent(), 0), 1);
     requirements.push_back(
         {Require::Relation::AtMost, farthest * has_points, right * has_points, message});
     return true;
-  }
-
-  /// The index with each loop at whichever end raises it at large sizes.
-  Index at_highest_corner(Index index) const {
-    const auto sample = [](const Index& x) {
-      constexpr int64_t kLargeSize = 1021;
-      return evaluate(x, [&](const AtomNode& atom) {
-        return atom.kind == AtomKind::Axis ? 0 : atom.at_most.value_or(kLargeSize);
-      });
-    };
-    for (const Index& axis : loops_) {
-      if (!index.uses(axis)) continue;
-      const Index first = substitute(index, {axis}, {0});
-      const Index last = substitute(index, {axis}, {axis.extent() - 1});
-      index = sample(last) > sample(first) ? last : first;
-    }
-    return index;
   }
 
   Scalar with_lookups(const Scalar& node) const {

@@ -11,6 +11,8 @@
 
 #include "graph/evaluator.h"
 #include "graph/interpreter.h"
+#include "graph/typical_sizes.h"
+#include "index/facts.h"
 #include "support/suggest.h"
 
 namespace insitu {
@@ -18,6 +20,7 @@ namespace insitu {
 struct OpenBlock {
   Block block;
   std::set<std::tuple<Require::Relation, Index, Index>> required;
+  size_t facts_before = 0;
 };
 
 struct DraftValue {
@@ -101,6 +104,7 @@ struct Builder::State {
   std::deque<DraftValue> values;
   std::deque<OpenBlock> open{1};
   std::vector<Symbol> symbols;
+  Facts facts;                                  ///< What the open blocks have required.
   std::set<std::string> input_sizes;            ///< Those that the options fix too.
   std::map<std::string, ValueId> size_sources;  ///< The scalar that each Data symbol is bound to.
   Evaluator evaluator{{.value = [this](ValueId id) -> const Value& { return draft(id).value; },
@@ -329,6 +333,8 @@ void Builder::require(Require requirement) {
     if (open.required.contains(key)) return;
   }
   state_->open.back().required.insert(key);
+  state_->facts.assume_at_most(left, right);
+  if (equal) state_->facts.assume_at_most(right, left);
   add({.op = std::move(requirement)}, {});
 }
 
@@ -377,6 +383,7 @@ Index Builder::trip_size() { return state_->add_symbol("trip", {.origin = Symbol
 
 ValueIds Builder::begin_block(const std::vector<TensorType>& parameter_types) {
   ValueIds& parameters = state_->open.emplace_back().block.parameters;
+  state_->open.back().facts_before = state_->facts.mark();
   for (const TensorType& type : parameter_types) parameters.push_back(state_->add_value(type));
   return parameters;
 }
@@ -384,6 +391,7 @@ ValueIds Builder::begin_block(const std::vector<TensorType>& parameter_types) {
 Block Builder::end_block(ValueIds results) {
   ensure(state_->open.size() > 1, "a block is open");
   Block block = std::move(state_->open.back().block);
+  state_->facts.rewind(state_->open.back().facts_before);
   state_->open.pop_back();
   for (const Node& node : block.nodes) {
     for (const ValueId result : node.results) state_->draft(result).node.reset();
@@ -402,6 +410,10 @@ std::optional<Indices> Builder::try_elements(ValueId value) {
     require({Require::Relation::AtMost, condition.value, condition.limit,
              "arithmetic on sizes would wrap, round or divide by zero", true});
   }
+  // Exporters spell a division that truncates with maxima, which would make each later size a
+  // tangle.
+  for (size_t i = 0; elements && i < elements->size(); ++i)
+    elements->at(i) = state_->facts.simplified(elements->at(i));
   return elements;
 }
 
@@ -448,6 +460,7 @@ Graph Builder::finish(ValueIds outputs, std::vector<std::string> names) {
   settle_names(state_->values, graph.body.parameters);
   for (DraftValue& draft : state_->values) graph.values.add(std::move(draft.value));
   verify(graph);
+  settle_typical_sizes(graph);
   return graph;
 }
 

@@ -73,6 +73,19 @@ Interval interval_of_term(const Term& term) {
   return scale(range, term.coefficient);
 }
 
+/// Whether `inner` is a factor somewhere within the arguments of `outer`.
+bool holds_atom(const AtomNode& outer, const Atom& inner) {
+  if (outer.kind == AtomKind::Size || outer.kind == AtomKind::Axis) return false;
+  for (const Index* argument : {&outer.left, &outer.right}) {
+    for (const Term& term : argument->terms()) {
+      for (const Atom& atom : term.atoms) {
+        if (polynomial::compare(atom, inner) == 0 || holds_atom(*atom, inner)) return true;
+      }
+    }
+  }
+  return false;
+}
+
 /// Replaces one atom at a time by a bound that can only make the expression smaller. The bound
 /// comes from the atom's definition, or from a fact.
 class Prover {
@@ -161,6 +174,7 @@ class Prover {
         int rank = atom->uses_axes ? 4 : 2;
         if (atom->kind == AtomKind::Axis) rank = 3;
         if (atom->kind == AtomKind::Size) rank = atom->at_most && term.coefficient < 0 ? 1 : 0;
+        if (rank == best_rank && rank % 2 == 0 && rank > 0 && holds_atom(*best, atom)) continue;
         if (rank > 0 && rank >= best_rank) {
           best = atom;
           best_rank = rank;

@@ -13,7 +13,10 @@ class SamplePoint {
  public:
   SamplePoint(int64_t size, bool at_last_step) : size_(size), at_last_step_(at_last_step) {}
 
-  bool makes_negative(const Index& a) { return value_of(a) < 0 && is_possible_; }
+  bool makes_negative(const Index& a, std::span<const Index> facts) {
+    const auto holds = [&](const Index& fact) { return value_of(fact) >= 0; };
+    return value_of(a) < 0 && std::ranges::all_of(facts, holds) && is_possible_;
+  }
 
  private:
   int64_t value_of(const Index& a) {
@@ -48,10 +51,10 @@ class SamplePoint {
 
 }  // namespace
 
-bool polynomial::is_negative_somewhere(const Index& a) {
+bool polynomial::is_negative_somewhere(const Index& a, std::span<const Index> facts) {
   for (const int64_t size : {1021, 1}) {
-    if (SamplePoint(size, true).makes_negative(a)) return true;
-    if (a.uses_axes() && SamplePoint(size, false).makes_negative(a)) return true;
+    if (SamplePoint(size, true).makes_negative(a, facts)) return true;
+    if (a.uses_axes() && SamplePoint(size, false).makes_negative(a, facts)) return true;
   }
   return false;
 }

@@ -23,6 +23,14 @@ void Facts::assume(const Index& nonnegative) {
   }
 }
 
+void Facts::assume_at_most(const Index& a, const Index& b) {
+  try {
+    assume(b - a);
+  } catch (const Error&) {  // The difference overflowed, and knowing less is safe.
+    return;
+  }
+}
+
 void Facts::assume(const Index& nonnegative, int depth) {
   const Index fact = polynomial::in_lowest_terms(nonnegative);
   if (fact.is_constant() || polynomial::interval_of(fact).low.value_or(-1) >= 0) return;
@@ -71,7 +79,9 @@ void Facts::assume_consequences(const Index& fact, int depth) {
 
 bool Facts::implies(const Index& a) const {
   try {
-    return is_proved(a) || holds_for_each_remainder(a);
+    if (polynomial::interval_of(a).low.value_or(-1) >= 0) return true;
+    return !polynomial::is_negative_somewhere(a, facts_) &&
+           (is_proved(a) || holds_for_each_remainder(a));
   } catch (const Error&) {  // A step overflowed.
     return false;
   }
@@ -99,6 +109,35 @@ bool Facts::holds_for_each_remainder(const Index& a) const {
       return false;
   }
   return period > 1;
+}
+
+Index Facts::simplified(const Index& a) const {
+  if (facts_.empty()) return a;
+  try {
+    Index sum = a.constant_term();
+    for (const Term& term : a.terms()) {
+      Index factors = term.coefficient;
+      for (const Atom& atom : term.atoms) factors = factors * simplified(atom);
+      sum = sum + factors;
+    }
+    return sum;
+  } catch (const Error&) {  // A step overflowed.
+    return a;
+  }
+}
+
+Index Facts::simplified(const Atom& atom) const {
+  if (atom->kind == AtomKind::Size || atom->kind == AtomKind::Axis) return Index(atom);
+  const Index left = simplified(atom->left);
+  const Index right = simplified(atom->right);
+  if (atom->kind == AtomKind::Min || atom->kind == AtomKind::Max) {
+    const bool is_least = atom->kind == AtomKind::Min;
+    if (implies(right - left)) return is_least ? left : right;
+    if (implies(left - right)) return is_least ? right : left;
+    return is_least ? min(left, right) : max(left, right);
+  }
+  if (left == atom->left && right == atom->right) return Index(atom);
+  return atom->kind == AtomKind::Mod ? mod(left, right) : floor_div(left, right);
 }
 
 void Facts::rewind(size_t mark) {

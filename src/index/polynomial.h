@@ -31,8 +31,9 @@ struct Interval {
 };
 Interval interval_of(const Index& a);
 
-/// True only if `a` is negative at one of a few values of its sizes and axes.
-bool is_negative_somewhere(const Index& a);
+/// True only if `a` is negative at one of a few values of its sizes and axes, at which none of the
+/// `facts` is.
+bool is_negative_somewhere(const Index& a, std::span<const Index> facts = {});
 
 /// Turns b * (a / b) + a % b back into a, wherever that leaves fewer divisions.
 Index join_remainders(const Index& a);
