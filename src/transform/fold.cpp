@@ -9,9 +9,6 @@
 namespace insitu {
 namespace {
 
-/// A constant may always be this large. A larger one may be a few times its operands, as when
-/// quantised weights become floats.
-constexpr int64_t kFreeBytes = 1 << 18;
 constexpr int64_t kMostGrowth = 8;
 /// The steps that are allowed, beyond a few for each byte of the operands.
 constexpr double kFreeSteps = 1 << 24;
@@ -60,7 +57,7 @@ bool widens_weights(Editor& editor, const Node& node) {
   return has_narrow && 2 * result.byte_count().constant_term() > 3 * bytes;
 }
 
-bool fold_node(Editor& editor, Node& node) {
+bool fold_node(Editor& editor, Node& node, int64_t free_bytes) {
   std::vector<Tensor> operands;
   int64_t operand_bytes = 0;
   for (ValueId operand : node.operands) {
@@ -70,7 +67,7 @@ bool fold_node(Editor& editor, Node& node) {
   }
   Kernel kernel = editor.closed(node);
   if (!sizes_of(kernel).empty() ||
-      kernel.result.byte_count().constant_term() > kFreeBytes + kMostGrowth * operand_bytes ||
+      kernel.result.byte_count().constant_term() > free_bytes + kMostGrowth * operand_bytes ||
       count_steps(kernel) > kFreeSteps + static_cast<double>(kMostGrowth * operand_bytes)) {
     return false;
   }
@@ -85,7 +82,7 @@ bool fold_node(Editor& editor, Node& node) {
   for (ValueId source : sources) {
     // Weights go as soon as they are replaced, so that two copies of all of them never coexist.
     if (editor.users(source) == 0 &&
-        editor.graph().values[source].constant->byte_count() > kFreeBytes) {
+        editor.graph().values[source].constant->byte_count() > kFreeConstantBytes) {
       editor.graph().values[source].constant.reset();
     }
   }

@@ -10,6 +10,7 @@ namespace insitu::passes {
 namespace {
 
 constexpr size_t kMostFusedNodes = 100;
+constexpr int kMostFusedDivisions = 12;
 /// Padding adds points that do not reach the load. It may double a small map.
 constexpr double kGuardedSlack = 2.1;
 
@@ -116,6 +117,9 @@ class Fuser {
     Scalar body = as_one_piece(*producer.kernel()).body;
     bool reduces = contains(body, ScalarOp::Reduce);
     if (reduces && (plain_piece(reader) == nullptr || reader.is_kept())) return false;
+    int divisions = 0;
+    for (const Read& read : reads_in(body))
+      divisions = std::max(divisions, count_divisions(read.load->indices));
     double evaluations = 0;
     size_t nodes = 0;
     for (const Piece& piece : reader.kernel()->pieces) {
@@ -127,6 +131,9 @@ class Fuser {
       for (const Read& read : reads) {
         if (value_read(read.load) != value) continue;
         if (reduces && !is_rearrangement(read, piece, editor_.type(value))) return false;
+        // Each division would be copied into each place where the producer divides an index.
+        if (divisions > kMostFusedDivisions && count_divisions(read.load->indices) > 0)
+          return false;
         // Padding stays apart from a reduction, whose inner loop would have to test for it.
         if (!read.reduced.empty() && body->op == ScalarOp::Guard) return false;
         if (!places.insert(read.load->indices).second) continue;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 #include <map>
 
@@ -11,6 +12,8 @@ namespace {
 /// An expression over indices alone is as cheap as a load while it has no more nodes than this.
 constexpr size_t kCheapNodes = 12;
 constexpr int kMostDivisions = 12;
+/// A table or a filter of this size is worth storing, where each call would work hard to make it.
+constexpr int64_t kMostCostlyBytes = 1 << 24;
 
 class Simplifier {
  public:
@@ -46,7 +49,40 @@ class Simplifier {
       if (!node.operands.empty()) return;
     }
     if (widens_weights(editor_, node)) return;
-    if (!fold_node(editor_, node) && piece != nullptr) collapse(node);
+    if (is_costly(kernel)) fold_operands(node);
+    if (fold_node(editor_, node, is_costly(kernel) ? kMostCostlyBytes : kFreeConstantBytes)) return;
+    if (piece != nullptr) collapse(node);
+    if (follows_from_constants(node)) unfolded_[node.results[0]] = &node;
+  }
+
+  /// Whether it calls a function or adds up products.
+  static bool is_costly(const Kernel& kernel) {
+    bool found = false;
+    for_each_body(kernel, [&](const Scalar& body) {
+      found = found || sums_products(body);
+      visit(body, [&](const Scalar& each) { found = found || is_function(each); });
+    });
+    return found;
+  }
+
+  static bool is_function(const Scalar& node) {
+    return node->op >= ScalarOp::Exp && node->op <= ScalarOp::Atanh;
+  }
+
+  bool follows_from_constants(const Node& node) const {
+    return std::ranges::all_of(node.operands, [&](ValueId operand) {
+      return editor_.is_constant(operand) || unfolded_.contains(operand);
+    });
+  }
+
+  /// Folds the operands that were left for their size alone.
+  void fold_operands(const Node& node) {
+    for (ValueId operand : node.operands) {
+      auto left = unfolded_.extract(operand);
+      if (!left) continue;
+      fold_operands(*left.mapped());
+      fold_node(editor_, *left.mapped(), kMostCostlyBytes);
+    }
   }
 
   /// A reflection or an enlargement, say. A window would work out each address many times over.
@@ -88,8 +124,7 @@ class Simplifier {
     bool cheap = count_nodes(body) <= kCheapNodes;
     visit(body, [&](const Scalar& each) {
       cheap = cheap && !each->is_load() && each->op != ScalarOp::Reduce &&
-              each->op != ScalarOp::Lookup &&
-              (each->op < ScalarOp::Exp || each->op > ScalarOp::Atanh);
+              each->op != ScalarOp::Lookup && !is_function(each);
     });
     return cheap;
   }
@@ -122,6 +157,8 @@ class Simplifier {
   Editor editor_;
   /// For a value that costs nothing to read through: what its readers read instead.
   IdVector<ValueId, std::optional<Piece>> transparent_;
+  /// The nodes that follow from constants, but whose results would be too large to store.
+  std::map<ValueId, Node*> unfolded_;
 };
 
 }  // namespace

@@ -15,6 +15,8 @@ namespace insitu::onnx {
 namespace {
 
 constexpr int64_t kMaxUnrolledTrips = 4096;
+/// Up to this many trips, an unrolled loop compiles about as soon as a rolled one.
+constexpr int64_t kFewTrips = 32;
 constexpr const char* kShapeChanges =
     "a stacked output, or a state of a Scan, must keep its shape from trip to trip";
 
@@ -206,6 +208,8 @@ class LoopImporter {
   /// Unrolling comes first where it needs only constants, since it keeps every size known.
   Items import_changing() {
     call_.restore_origin();
+    if (known(most_trips_, Ask::Nothing).value_or(0) > kFewTrips && rolls_with_known_sizes())
+      return roll_growing();
     bool unrolls = false;
     ops::build_block(builder_, {}, [&](const ValueIds&) {
       unrolls = unroll(Ask::Nothing).has_value();
@@ -222,6 +226,32 @@ class LoopImporter {
       if (std::optional<Items> rolled = roll_testing_shapes()) return *rolled;
       throw Error(error.message() + builder_.remedy_for(most_trips_), error.place(), error.code());
     }
+  }
+
+  /// Whether rolling the loop would tell as much about its results as unrolling it does.
+  bool rolls_with_known_sizes() {
+    bool is_known = true;
+    ops::build_block(builder_, {}, [&](const ValueIds&) {
+      try {
+        const Items results = roll_growing();
+        Indices sizes;
+        for (const ValueId result : tensors_in(call_, results)) {
+          for (const Index& extent : builder_.shape(result)) collect_sizes(extent, sizes);
+        }
+        const auto is_ragged = [](const Item& item) {
+          return std::holds_alternative<Joined>(item);
+        };
+        const auto is_given = [&](const Index& size) {
+          return call_.surroundings().is_input_size(size);
+        };
+        is_known = std::ranges::none_of(results, is_ragged) && std::ranges::all_of(sizes, is_given);
+      } catch (const Error&) {
+        is_known = false;
+      }
+      return ValueIds();
+    });
+    call_.restore_origin();
+    return is_known;
   }
 
   /// For a body that needs fixed sizes, and may keep them though that is not evident.
@@ -445,10 +475,9 @@ Items import_scan(Call& call) {
 
 void add_loop_operators(OperatorTable& table) {
   table.add("Loop", [](Call& call) { return LoopImporter(call).import(); }).limits =
-      "One that carries a sequence, or a tensor that changes shape, is unrolled if its count is a "
-      "constant of at most 4,096 trips. Otherwise the tensor must keep its rank, and the "
-      "sequence's "
-      "tensors may differ in one dimension. One that has scan outputs and may stop early runs "
+      "One that carries a sequence, or a tensor that changes shape, can be unrolled if its count is "
+      "a constant of at most 4,096 trips. Otherwise the tensor must keep its rank, and the "
+      "sequence's tensors may differ in one dimension. One that has scan outputs and may stop early runs "
       "twice.";
   table.add("Scan", import_scan).limits = "`sequence_lens` of opset 8 is refused.";
 }

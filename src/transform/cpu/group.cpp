@@ -68,6 +68,25 @@ size_t count_stages(const Kernel& kernel) {
   return count;
 }
 
+/// Whether an index of the value is divided by a symbolic size, as where an image is read as a list
+/// of pixels. However few pixels a tile has, its window would then be whole rows of any length.
+bool is_read_across_rows(const Kernel& reader, ValueId value) {
+  auto divides_by_size = [](const Term& term) {
+    return std::ranges::any_of(term.atoms, [](const Atom& atom) {
+      return atom->kind == AtomKind::FloorDiv && atom->uses_axes && !atom->right.is_constant();
+    });
+  };
+  bool found = false;
+  for_each_body(reader, [&](const Scalar& body) {
+    visit(body, [&](const Scalar& load) {
+      if (!reads_operand(load) || value_read(load) != value) return;
+      for (const Index& index : load->indices)
+        found = found || std::ranges::any_of(index.terms(), divides_by_size);
+    });
+  });
+  return found;
+}
+
 /// Whether its last two dimensions are both symbolic.
 bool is_quadratic(const TensorType& type) {
   return type.rank() >= 2 && !type.shape.back().is_constant() &&
@@ -200,7 +219,7 @@ class Grouper {
     const Node& producer = *producers_[value];
     const Node& reader = reader_of(value);
     if (count_stages(*producer.kernel()) + count_stages(*reader.kernel()) >= most_stages ||
-        is_bound_by_weights(producer) ||
+        is_read_across_rows(*reader.kernel(), value) || is_bound_by_weights(producer) ||
         (is_bound_by_weights(reader) && !is_made_for_reader(producer))) {
       return std::nullopt;
     }

@@ -1,0 +1,132 @@
+"""One compile serves every size well, and its own work stays in proportion to the model."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx_models import assert_as_onnx_runtime, normal, parse
+
+import insitu
+
+
+def with_weights(text, **weights):
+    model = parse(text)
+    for name, value in weights.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+    return model
+
+
+@pytest.fixture
+def notes_on(command, tmp_path):
+    """What `-v` says of accesses and tiles that could not be proved."""
+
+    def compile_verbosely(model):
+        onnx.save(model, tmp_path / "model.onnx")
+        said = command("explain", tmp_path / "model.onnx", "-v").stderr
+        assert "check-bounds" in said
+        return [line for line in said.splitlines() if "unproved" in line]
+
+    return compile_verbosely
+
+
+def test_a_size_is_raised_until_strided_layers_leave_some_rows():
+    model = with_weights(
+        """g (float[batch, 1, samples] x) => (y) {
+          frames = Conv<strides = [320]>(x, filter)  y = Relu(frames) }""",
+        filter=normal(16, 1, 400),
+    )
+    sizes = insitu.explain(model).sizes
+    assert sizes["batch"] == 1
+    assert 64 <= sizes["samples"] // 320 <= 128
+    assert insitu.explain(model, max_dims={"samples": 3000}).sizes["samples"] == 3000
+    assert insitu.explain(model, typical_dims={"samples": 500}).sizes["samples"] == 500
+
+
+@pytest.mark.parametrize("body", ["y = Transpose(x)", "y = Softmax<axis = 0>(x)"])
+def test_many_symbolic_dimensions(body):
+    model = parse(f"g (float[{', '.join('n' * 12)}] x) => (y) {{ {body} }}")
+    assert_as_onnx_runtime(model, {"x": normal(*[2] * 12)})
+
+
+def test_a_division_that_truncates_gives_the_size_that_a_convolution_does():
+    model = with_weights(
+        """g (float[1, 1, n] x) => (y) <int64[1] five = {5}, int64[1] two = {2}, int64[1] one = {1}> {
+          frames = Conv<strides = [2]>(x, filter)
+          length = Shape<start = 2>(x)  rest = Sub(length, five)  steps = Div(rest, two)
+          count = Add(steps, one)  ones = ConstantOfShape(count)  y = Add(frames, ones) }""",
+        filter=normal(1, 1, 5),
+    )
+    assert "max" not in str(insitu.compile(model).outputs[0].shape)
+    assert_as_onnx_runtime(model, {"x": normal(1, 1, 5)}, {"x": normal(1, 1, 12)})
+
+
+def attention_over_pixels():
+    """The queries are an image's pixels, and the keys those of a smaller one, as in SegFormer."""
+    return with_weights(
+        """g (float[batch, 3, height, width] x) => (y) <int64[3] flat = {0, 16, -1}> {
+          fine = Conv<strides = [4, 4], pads = [3, 3, 3, 3]>(x, patches)
+          mixed = Conv<group = 16, pads = [1, 1, 1, 1]>(fine, depthwise)
+          coarse = Conv<strides = [8, 8]>(fine, pooling)
+          many = Reshape(mixed, flat)  few = Reshape(coarse, flat)
+          rows = Transpose<perm = [0, 2, 1]>(many)  q = Erf(rows)  v = Transpose<perm = [0, 2, 1]>(few)
+          scores = MatMul(q, few)  shares = Softmax(scores)  y = MatMul(shares, v) }""",
+        patches=normal(16, 3, 7, 7) / 12,
+        depthwise=normal(16, 1, 3, 3) / 3,
+        pooling=normal(16, 16, 8, 8) / 32,
+    )
+
+
+def test_attention_over_pixels_is_proved_and_grows_with_their_count(notes_on):
+    model = attention_over_pixels()
+    assert notes_on(model) == []
+    small, large = (
+        insitu.explain(model, at={"height": side, "width": side}, threads=2).arena_bytes
+        for side in (1024, 2048)
+    )
+    assert large <= 4.1 * small
+    assert_as_onnx_runtime(model, {"x": normal(2, 3, 40, 70)}, {"x": normal(1, 3, 131, 33)})
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+def test_padding_of_any_size_needs_no_test_at_each_element(mode, notes_on):
+    model = parse(f"""g (float[2, n] x) => (y) <int64[4] pads = {{0, 3, 0, 2}}> {{
+      y = Pad<mode = "{mode}">(x, pads) }}""")
+    assert notes_on(model) == []
+
+
+def test_shuffles_in_a_row_keep_their_indices_short(command, tmp_path):
+    steps = [
+        f"a{i} = Reshape(t{i}, s{i % 2})  b{i} = Transpose<perm = [0, 2, 1]>(a{i})"
+        f"  t{i + 1} = Reshape(b{i}, flat)"
+        for i in range(16)
+    ]
+    text = f"g (float[n, 60] t0) => (t16) {{ {' '.join(steps)} }}"
+    model = with_weights(text, s0=[0, 4, 15], s1=[0, 10, 6], flat=[0, 60])
+    onnx.save(model, tmp_path / "model.onnx")
+    assert len(command("opt", tmp_path / "model.onnx", "--emit=kernels").stdout) < 20_000
+    assert_as_onnx_runtime(model, {"t0": normal(3, 60)})
+
+
+def test_a_long_loop_that_appends_stays_a_loop():
+    model = with_weights(
+        """g (float[b, 16] x) => (y) <int64 trips = {500}, bool go = {1}> {
+          none = SequenceEmpty()
+          last, all = Loop(trips, go, x, none) <body = trip
+            (int64 i, bool c, float[b, 16] s, seq(float[b, 16]) q) =>
+            (bool on, float[b, 16] next, seq(float[b, 16]) longer) {
+              on = Identity(c)  a = MatMul(s, w)  next = Tanh(a)  longer = SequenceInsert(q, next) }>
+          y = ConcatFromSequence<axis = 0, new_axis = 1>(all) }""",
+        w=normal(16, 16) / 5,
+    )
+    assert len(insitu.explain(model).steps) < 50
+    assert_as_onnx_runtime(model, {"x": normal(3, 16)})
+
+
+def test_a_filter_that_follows_from_constants_is_made_once():
+    model = with_weights(
+        """g (float[1, 1, samples] x) => (y) {
+          t = Add(tap, phase)  sine = Sin(t)  w = Div(sine, t)  y = Conv<strides = [441]>(x, w) }""",
+        tap=np.linspace(-6, 6, 475, dtype=np.float32)[None, None],
+        phase=np.linspace(0.001, 1, 160, dtype=np.float32)[:, None, None],
+    )
+    assert set(insitu.explain(model).steps) == {"start", "Conv", "end"}
+    assert_as_onnx_runtime(model, {"x": normal(1, 1, 3000)}, atol=1e-4)
