@@ -120,7 +120,7 @@ void bind_tape(nb::module_& module) {
   nb::class_<FileWatch>(module, "FileWatch")
       .def(nb::init<>())
       .def("add", &FileWatch::add)
-      .def("changed", [](const FileWatch& watch) {
+      .def("changed", [](FileWatch& watch) {
         nb::list numbers;
         for (const size_t number : watch.changed()) numbers.append(number);
         return numbers;

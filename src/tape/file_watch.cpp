@@ -2,12 +2,14 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/resource.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <optional>
 #include <span>
 #include <sstream>
 
@@ -46,6 +48,13 @@ class PageMap {
   Descriptor file_;
   std::array<uint64_t, 2048> entries_{};
 };
+
+/// Names this process and counts its page faults, of which the first write to a page is one.
+std::pair<pid_t, int64_t> count_faults() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return {getpid(), usage.ru_minflt + usage.ru_majflt};
+}
 
 }  // namespace
 
@@ -95,16 +104,20 @@ bool FileWatch::add(size_t number, uintptr_t address, size_t bytes) {
   return true;
 }
 
-std::vector<size_t> FileWatch::changed() const {
+std::vector<size_t> FileWatch::changed() {
   std::vector<size_t> numbers;
   if (ranges_.empty()) return numbers;
   std::map<const File*, bool> is_unchanged;
   for (const auto& [path, file] : files_) is_unchanged[&file] = file.is_unchanged();
-  PageMap pages;
+  // Reading the page table takes some milliseconds for each gigabyte.
+  const auto faults = count_faults();
+  std::optional<PageMap> pages;
+  if (faults != faults_when_clean_) pages.emplace();
   for (const Range& range : ranges_) {
-    if (!is_unchanged[range.file] || pages.has_own_page(range.address, range.bytes))
+    if (!is_unchanged[range.file] || (pages && pages->has_own_page(range.address, range.bytes)))
       numbers.push_back(range.number);
   }
+  if (numbers.empty()) faults_when_clean_ = faults;
   return numbers;
 }
 

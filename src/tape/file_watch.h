@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "support/file.h"
@@ -26,7 +27,7 @@ class FileWatch {
   /// answer is always safe. The range must have been mapped when this watch was made.
   bool add(size_t number, uintptr_t address, size_t bytes);
   /// The numbers of the ranges that may have changed since they were added.
-  std::vector<size_t> changed() const;
+  std::vector<size_t> changed();
 
  private:
   struct Mapping {
@@ -55,6 +56,7 @@ class FileWatch {
   std::vector<Mapping> mappings_;
   std::map<std::string, File> files_;
   std::vector<Range> ranges_;
+  std::pair<pid_t, int64_t> faults_when_clean_;
 };
 
 }  // namespace insitu
