@@ -11,7 +11,7 @@ TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 2**-10, t
 # The elements of their results are unspecified.
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}  # fmt: skip
 # Of two zeros, eager mode takes one in its vector loop and the other in the loop's tail.
-_ANY_ZERO = {"max", "min", "maximum", "minimum", "fmax", "fmin", "clamp_min", "clamp_max", "relu", "relu6", "hardtanh"}  # fmt: skip
+_ANY_ZERO = {"max", "min", "maximum", "minimum", "fmax", "fmin", "clamp_min", "clamp_max", "relu", "relu6", "hardtanh", "softshrink"}  # fmt: skip
 # Which of equal elements they name is unspecified, so a position is judged by the element there.
 _ANY_POSITION = {"sort", "argsort", "topk", "kthvalue", "median", "nanmedian"}
 

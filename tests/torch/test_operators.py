@@ -37,6 +37,7 @@ def test_a_refusal_names_its_operator(name):
     assert name.rpartition(".")[2] in reason
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("sweep", op_samples.SWEEPS)
 def test_a_slice_of_each_sweep(sweep):
     names = random.Random(sweep).sample(sorted(op_samples.ENTRIES), len(op_samples.ENTRIES))

@@ -12,7 +12,6 @@ import insitu
 from insitu import _core
 from insitu.torch._errors import EagerWarning, UnsupportedError
 
-_MOST_THREADS = 256
 _OWN = ("strict", "freeze")
 # PyTorch decides these.
 _NOT_FOR_GRAPHS = (
@@ -37,7 +36,7 @@ class Settings:
         self.freeze = None if freeze is None else bool(freeze)
         """None packs the weights that can be watched, and True all of them, with no watch."""
         # Dynamo compiles again when the count of threads changes.
-        self._options: dict[str, Any] = {"threads": min(torch.get_num_threads(), _MOST_THREADS)}
+        self._options: dict[str, Any] = {"threads": torch.get_num_threads()}
         self._options |= {name: value for name, value in options.items() if name not in _OWN}
         # A bad value must not pass for something that cannot be compiled.
         without_cache = {name: value for name, value in self._options.items() if name != "cache"}
