@@ -22,7 +22,14 @@ _FLOATS = [0.0, -0.0, 1, -1, 0.5, 1.7, 2.5, -3, 0.1, 100, -100, 1e-30, 1e30, -1e
 _INTEGERS = [1, -1, 2, -3, 7, 31, 32, 64, 100, -100, 257, 2**31 - 1, 2**53 + 1, 2**63 - 1]
 _NUMBERS = [1.7, -0.0, 3, 0.1, True, 1e30, -math.inf, 257, math.nan]
 # Eager mode itself crashes on a bad index, a bad size or a NaN.
-_FRAGILE = {"lu_unpack", "_segment_reduce", "linalg.ldl_solve", "linalg.eig", "linalg.eigvals"}
+_FRAGILE = {
+    "lu_unpack",
+    "_segment_reduce",
+    "repeat_interleave",
+    "linalg.ldl_solve",
+    "linalg.eig",
+    "linalg.eigvals",
+}
 
 
 def _is_elementwise(entry):

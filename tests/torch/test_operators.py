@@ -131,7 +131,7 @@ def test_the_padding_after_labels_is_no_label():
 BAD_DATA = {
     "too few values for a mask": lambda x, i: x.index_put([x < 9], x[0]),
     "a sorter": lambda x, i: torch.searchsorted(x[0], x[1, :1], sorter=i),
-    "repeats": lambda x, i: x[0].repeat_interleave(i, output_size=6),
+    "repeats": lambda x, i: x[0].repeat_interleave(i.abs(), output_size=6),
     "a probability": lambda x, i: functional.binary_cross_entropy(i.float(), x[0]),
     "the largest of nothing": lambda x, i: x[x > 9].max(),
     "a mask with no source": lambda x, i: x.masked_scatter(x >= 0, x[:0]),
