@@ -49,7 +49,7 @@ set_source_files_properties(src/transform/cpu/scale_weights.cpp PROPERTIES
 
 # A compile spends much of its time in these.
 set_source_files_properties(src/index/index.cpp src/index/bounds.cpp src/index/counterexample.cpp
-                            src/index/divide.cpp src/schedule/tiling.cpp
+                            src/index/divide.cpp src/schedule/nest.cpp src/schedule/tiling.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
 insitu_layer(support USES insitu_fmt Threads::Threads)

@@ -49,7 +49,7 @@ def measure_calls_here(folder: Path, threads: int) -> Figures:
 
     inputs = dict(np.load(folder / "inputs.npz"))
     model = insitu.compile(folder / "model.onnx", threads=threads)
-    # A mapped weight comes in when a call first reads it, so only the other pages count.
+    # The pages of libraries come in as they are first used, so only the others count.
     before = status_mib("RssAnon")
     Path("/proc/self/clear_refs").write_text("5")
     for _ in range(CALLS):

@@ -1,4 +1,5 @@
-# Links LLVM statically, so that a wheel carries it and no other package's copy can interfere.
+# Links LLVM statically, so that it loads quickly, a wheel carries it, and no other package's copy
+# can interfere.
 
 # lld registers every back end, and Polly, for link-time optimisation, which insitu never asks of
 # it. Empty functions in their place keep them out of the binary.

@@ -13,12 +13,14 @@
 #include "support/arithmetic.h"
 #include "support/fork.h"
 #include "support/pages.h"
+#include "support/parallel.h"
 #include "support/residency.h"
 
 namespace insitu {
 namespace {
 
 constexpr int64_t kBytesBetweenTrims = 16 << 20;
+constexpr int64_t kCopiedBytes = 2 << 20;
 
 struct PooledConstant {
   std::string_view bytes;
@@ -64,6 +66,33 @@ bool stays_in_place(const Bytes& constant) {
          (maps_pages(constant.owner) && constant.view.size() >= kLeastOwnBytes);
 }
 
+void add_to_pool(const Bytes& constant) {
+  pool.emplace(SampleHash()(constant.view), PooledConstant{constant.view, constant.owner});
+}
+
+/// Replaces the constants that the pool has, and adds those that can stay where they are. Gives
+/// the others, which must be copied.
+std::vector<Bytes*> take_from_pool(std::span<Bytes> constants) {
+  const ForkSafeLock lock(pool_mutex);
+  std::erase_if(pool, [](const auto& entry) { return entry.second.owner.expired(); });
+  // The sanitizer tells a program's constants apart by their addresses.
+  std::set<const char*> taken;
+  std::vector<Bytes*> fresh;
+  for (Bytes& constant : constants) {
+    const Bytes given = constant;
+    if (const std::optional<Bytes> pooled = find_equal(given.view, taken)) {
+      constant = *pooled;
+      taken.insert(constant.view.data());
+    } else if (stays_in_place(constant) && taken.insert(constant.view.data()).second) {
+      add_to_pool(constant);
+    } else {
+      fresh.push_back(&constant);
+    }
+    evict_file_pages(given.owner);
+  }
+  return fresh;
+}
+
 }  // namespace
 
 size_t SampleHash::operator()(std::string_view bytes) const {
@@ -87,42 +116,37 @@ Bytes part_of_pages(const Bytes& part) {
 }
 
 void pool_constants(std::span<Bytes> constants) {
-  const ForkSafeLock lock(pool_mutex);
-  std::erase_if(pool, [](const auto& entry) { return entry.second.owner.expired(); });
-
-  // The sanitizer tells a program's constants apart by their addresses.
-  std::set<const char*> taken;
-  std::vector<Bytes*> fresh;
-  int64_t total = 0;
-  for (Bytes& constant : constants) {
-    const Bytes given = constant;
-    if (const std::optional<Bytes> pooled = find_equal(given.view, taken)) {
-      constant = *pooled;
-      taken.insert(constant.view.data());
-    } else if (stays_in_place(constant) && taken.insert(constant.view.data()).second) {
-      pool.emplace(SampleHash()(constant.view), PooledConstant{constant.view, constant.owner});
-    } else {
-      fresh.push_back(&constant);
-      total = checked_add(total, padded_size(constant));
+  const std::vector<Bytes*> fresh = take_from_pool(constants);
+  std::vector<int64_t> starts = {0};
+  for (const Bytes* constant : fresh)
+    starts.push_back(checked_add(starts.back(), padded_size(*constant)));
+  const std::shared_ptr<void> block = allocate_pages(starts.back(), true);
+  // The heap would keep what the old copies have freed, and with it a second copy's pages. So they
+  // move in rounds, with a trim after each.
+  for (size_t first = 0, last = 0; first < fresh.size(); first = last) {
+    while (last < fresh.size() && starts[last] - starts[first] < kBytesBetweenTrims) ++last;
+    const int64_t bytes = starts[last] - starts[first];
+    // Each thread takes whole huge pages, since two that fault on one would both clear a copy.
+    const int64_t first_page = starts[first] / kCopiedBytes;
+    in_parallel(ceil_divide(starts[last], kCopiedBytes) - first_page, 1, [&](size_t page) {
+      const int64_t low = (first_page + static_cast<int64_t>(page)) * kCopiedBytes;
+      for (size_t i = first; i < last; ++i) {
+        const std::string_view source = fresh[i]->view;
+        const int64_t from = std::max(low, starts[i]);
+        const int64_t to = std::min(low + kCopiedBytes, starts[i] + std::ssize(source));
+        if (from >= to) continue;
+        std::ranges::copy(source.substr(from - starts[i], to - from),
+                          static_cast<char*>(block.get()) + from);
+        evict_file_pages(fresh[i]->owner);
+      }
+    });
+    for (size_t i = first; i < last; ++i) {
+      *fresh[i] = part_of_pages(
+          {{static_cast<char*>(block.get()) + starts[i], fresh[i]->view.size()}, block});
+      const ForkSafeLock lock(pool_mutex);
+      add_to_pool(*fresh[i]);
     }
-    evict_file_pages(given.owner);
-  }
-
-  const std::shared_ptr<void> block = allocate_pages(total, true);
-  char* next = static_cast<char*>(block.get());
-  int64_t untrimmed = 0;
-  for (Bytes* constant : fresh) {
-    char* end = next;
-    stream_bytes(constant->view, constant->owner,
-                 [&](std::string_view piece) { end = std::ranges::copy(piece, end).out; });
-    *constant = part_of_pages({{next, constant->view.size()}, block});
-    pool.emplace(SampleHash()(constant->view), PooledConstant{constant->view, constant->owner});
-    next += padded_size(*constant);
-    // The heap would keep what the old copies have freed, and with it a second copy's pages.
-    untrimmed += padded_size(*constant);
-    if (untrimmed < kBytesBetweenTrims) continue;
-    malloc_trim(0);
-    untrimmed = 0;
+    if (bytes >= kBytesBetweenTrims) malloc_trim(0);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 #include <set>
+#include <unordered_map>
 #include <utility>
 
 #include "schedule/nest.h"
@@ -48,8 +49,8 @@ struct Footprint {
 
 /// One way to cut the piece, at the typical sizes.
 struct Cut {
-  Counts tile;  ///< In granules.
-  std::vector<size_t> order;
+  const Counts& tile;  ///< In granules.
+  const std::vector<size_t>& order;
   Counts counts;
   std::vector<double> filled;  ///< The last tile of an axis may be partial.
   double tiles = 1;
@@ -265,7 +266,9 @@ class TileSearch {
       for (size_t axis = 0; axis < unknowns_.size(); ++axis) {
         if (unknowns_[axis].as_atom() == &atom) return tile[axis];
       }
-      return estimate_(Index::size(atom.name));
+      const auto [entry, fresh] = typical_sizes_.try_emplace(atom.name);
+      if (fresh) entry->second = estimate_(Index::size(atom.name));
+      return entry->second;
     });
   }
 
@@ -276,9 +279,11 @@ class TileSearch {
     double fetched = 0;  ///< The bytes that each thread touches at all, summed.
   };
 
-  Usage usage_of(const Footprint& footprint, const Cut& cut) const {
-    Counts extents;
-    std::vector<bool> moved(cut.tile.size());
+  Usage usage_of(const Footprint& footprint, const Cut& cut) {
+    Counts& extents = window_extents_;
+    std::vector<uint8_t>& moved = moved_axes_;
+    extents.clear();
+    moved.assign(cut.tile.size(), 0);
     for (size_t d = 0; d < footprint.shape.size(); ++d) {
       for (size_t axis : footprint.movers[d]) moved[axis] = cut.counts[axis] > 1;
       extents.push_back(std::clamp<int64_t>(value_of(footprint.need.window[d].extent, cut.tile), 1,
@@ -372,6 +377,9 @@ class TileSearch {
   double cost(const Counts& tile, const std::vector<size_t>& order) {
     Cut cut{tile, order};
     Counts extents;
+    extents.reserve(tile.size());
+    cut.counts.reserve(tile.size());
+    cut.filled.reserve(tile.size());
     double filled = 1;
     for (size_t axis = 0; axis < tile.size(); ++axis) {
       extents.push_back(std::min(tile[axis] * granules_[axis], extents_[axis]));
@@ -435,6 +443,18 @@ class TileSearch {
            machine::kWakeCycles;
   }
 
+  /// The descents meet the same cuts again and again. Only the order of the axes that are cut
+  /// matters, so descents in different orders share most of theirs too.
+  double remembered_cost(const Counts& tile, const std::vector<size_t>& order) {
+    cut_key_.assign(reinterpret_cast<const char*>(tile.data()), tile.size() * sizeof tile[0]);
+    for (size_t axis : order) {
+      if (tile[axis] * granules_[axis] < extents_[axis]) cut_key_ += static_cast<char>(axis);
+    }
+    const auto [entry, fresh] = costs_.try_emplace(cut_key_);
+    if (fresh) entry->second = cost(tile, order);
+    return entry->second;
+  }
+
   /// Changes one axis at a time, from the largest tiles, from middling ones and from the smallest.
   std::pair<double, Counts> descend(const std::vector<size_t>& order) {
     std::pair<double, Counts> best;
@@ -442,7 +462,7 @@ class TileSearch {
       bool from_largest = start == 0;
       Counts tile;
       for (const Counts& sizes : candidates_) tile.push_back(sizes[(sizes.size() - 1) * start / 3]);
-      double lowest = cost(tile, order);
+      double lowest = remembered_cost(tile, order);
       for (bool improved = true; improved;) {
         improved = false;
         for (size_t step = 0; step < tile.size(); ++step) {
@@ -451,7 +471,7 @@ class TileSearch {
           for (int64_t size : candidates_[axis]) {
             trial[axis] = size;
             if (size == tile[axis]) continue;
-            double cycles = cost(trial, order);
+            double cycles = remembered_cost(trial, order);
             if (cycles < std::min(lowest, lowest * kGainForStep))
               std::tie(lowest, tile, improved) = std::tuple(cycles, trial, true);
           }
@@ -519,6 +539,12 @@ class TileSearch {
   int64_t waves_ = 1;   ///< Likewise.
   std::map<Source, NestModel> stage_models_;
   std::map<size_t, std::vector<Footprint>> footprints_;
+  std::unordered_map<std::string, double> costs_;
+  mutable std::map<std::string, int64_t> typical_sizes_;
+  // Costing a cut would otherwise spend most of its time on allocating these.
+  std::string cut_key_;
+  Counts window_extents_;
+  std::vector<uint8_t> moved_axes_;
 };
 
 }  // namespace

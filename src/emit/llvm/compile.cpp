@@ -47,9 +47,10 @@ class Unit {
     // An entry is one long list of calls, which LLVM would be slow to improve, and to no gain.
     const bool has_only_entries = std::ranges::all_of(
         batch.functions, [](const loops::Function* each) { return each->parameters.size() == 1; });
+    // For the loops, the default level adds only a second scheduling, which gains them nothing.
     machine_.reset(kind->createTargetMachine(
         target.triple, target.cpu, target.features, {}, llvm::Reloc::PIC_, std::nullopt,
-        has_only_entries ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Default));
+        has_only_entries ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Less));
     module_.setTargetTriple(target.triple);
     module_.setDataLayout(machine_->createDataLayout());
     for (const loops::Function* function : batch.functions) {
