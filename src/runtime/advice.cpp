@@ -64,6 +64,13 @@ void refuse_for_want_of_variant(const BrokenAssumption& broken, const Program& v
           broken.message(), remedy);
 }
 
+void refuse_for_want_of_variant(const SizeConflict& conflict) {
+  fail(
+      "{}\n  if the model is ONNX and lets these differ, make this call from Python before you "
+      "save it",
+      conflict.message());
+}
+
 void refuse_to_start_again(const BrokenAssumption& broken) {
   fail_at(broken.place(), ErrorCode::NeedsVariant,
           "{}\n  this call needs another variant, but it may have overwritten a donated input; "

@@ -66,6 +66,8 @@ void VariantSet::refuse(const Miss& miss) const {
     std::rethrow_exception(miss.cause);
   } catch (const BrokenAssumption& broken) {
     refuse_for_want_of_variant(broken, miss.variant->program(), variants_[0]->program());
+  } catch (const SizeConflict& conflict) {
+    refuse_for_want_of_variant(conflict);
   }
 }
 

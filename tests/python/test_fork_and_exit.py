@@ -1,4 +1,4 @@
-"""A process forks, exits and runs short of files safely, whatever its other threads are doing."""
+"""A process forks and exits safely beside its other threads, and compiles with few resources."""
 
 import os
 import resource
@@ -110,3 +110,19 @@ def test_a_compile_needs_no_large_file(tmp_path, large_model):
         env={"INSITU_CACHE": "cache"},
     )
     assert done.returncode == 0 and "File too large" in done.stderr
+
+
+def test_a_compile_needs_no_second_thread(tmp_path):
+    """A thread's stack is as large as the limit says, so none can be started."""
+    script = """
+import numpy, threading, insitu
+from small_models import dense_layer
+try: threading.Thread().start()
+except RuntimeError: print("alone")
+print(insitu.compile(dense_layer(numpy.ones((3, 3), "f"))).run({"x": numpy.ones((1, 3), "f")})["y"].sum())"""
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_STACK, (1 << 36, resource.RLIM_INFINITY))
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 35, 1 << 35))
+
+    assert python(script, cwd=tmp_path, preexec_fn=limit).stdout.split() == ["alone", "9.0"]

@@ -134,6 +134,8 @@ def test_one_name_for_two_sizes():
     assert_as_onnx_runtime(
         model, *({"x": normal(2, a, 4), "memory": normal(2, b, 4)} for a, b in sizes)
     )
+    with pytest.raises(insitu.Error, match="(?s)'sequence' is 1 in .* before you save"):
+        artifact_of(model).run({"x": normal(2, 1, 4), "memory": normal(2, 6, 4)})
     bounded = insitu.compile(model, max_dims={"sequence": 4})
     with pytest.raises(insitu.Error, match="at most 4"):
         bounded.run({"x": normal(2, 1, 4), "memory": normal(2, 6, 4)})

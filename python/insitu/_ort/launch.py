@@ -1,6 +1,7 @@
 """The compile's options for a program that cannot be edited, which `insitu exec` passes on."""
 
 import os
+import shlex
 from typing import Any
 
 from insitu import _core
@@ -14,8 +15,6 @@ def launch_options() -> dict[str, Any]:
     text = os.environ.get(VARIABLE)
     if not text:
         return {}
-    import shlex  # Few programs need it, and each import delays the first result.
-
     try:
         words = shlex.split(text)
         given, count = _core.parse_launch(words)

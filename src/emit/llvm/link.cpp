@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cerrno>
+#include <climits>
 #include <cstring>
 #include <future>
 #include <mutex>
@@ -25,12 +26,15 @@ namespace {
 
 /// More than lld takes, beside a few copies of the objects. It could not recover from a shortage.
 constexpr size_t kBytesToLink = size_t{32} << 20;
+/// More than the headers, tables and padding that lld adds to the objects.
+constexpr size_t kMostAddedBytes = size_t{256} << 10;
 
 /// Collects lld's output in memory. lld would make a temporary file beside any regular one, but
 /// writes straight into a pipe.
 class OutputPipe {
  public:
-  OutputPipe() {
+  /// The output will have at most so many bytes.
+  explicit OutputPipe(size_t most_bytes) {
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot link: {}", std::strerror(errno));
     read_end_.emplace(ends[0]);
@@ -38,7 +42,10 @@ class OutputPipe {
     try {
       contents_ = std::async(std::launch::async, drain, ends[0]);
     } catch (const std::system_error& error) {
-      fail("cannot start a thread to link with: {}", error.what());
+      // With no thread to drain it, the pipe must have room for all.
+      if (most_bytes > INT_MAX || fcntl(ends[1], F_SETPIPE_SZ, static_cast<int>(most_bytes)) < 0)
+        fail("cannot start a thread to link with: {}", error.what());
+      contents_ = std::async(std::launch::deferred, drain, ends[0]);
     }
   }
 
@@ -105,10 +112,10 @@ void run_lld(const std::vector<std::string>& arguments) {
 }  // namespace
 
 std::string link(const std::vector<std::string>& objects, LinkOutput output) {
-  size_t bytes = kBytesToLink;
-  for (const std::string& object : objects) bytes += 4 * object.size();
-  if (!has_address_space(bytes)) throw std::bad_alloc();
-  OutputPipe pipe;
+  size_t bytes = 0;
+  for (const std::string& object : objects) bytes += object.size();
+  if (!has_address_space(kBytesToLink + 4 * bytes)) throw std::bad_alloc();
+  OutputPipe pipe(2 * bytes + kMostAddedBytes);
   // With one thread lld starts none, so the process can still fork.
   std::vector<std::string> arguments = {"ld.lld", "--threads=1", "--no-mmap-output-file", "-o",
                                         pipe.path()};
