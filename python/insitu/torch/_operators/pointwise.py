@@ -1,11 +1,13 @@
 """Operators that work on each element alone."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from insitu.torch._errors import UnsupportedError
 from insitu.torch._operators.table import Result, decomposes, reads
@@ -122,9 +124,18 @@ def leaky_relu(out: Result, x: Value, slope: Any) -> Value:
     return out.map(lambda v, factor: (v > 0).select(v, v * factor), x, slope)
 
 
+@functools.cache
+def _rounds_edge() -> bool:
+    """Whether softshrink rounds its edge to a half, which depends on PyTorch's version."""
+    with _disable_current_modes():
+        x = torch.full([64], 1.7, dtype=torch.bfloat16, device="cpu")
+        return not torch.nn.functional.softshrink(x, 1.7).any()
+
+
 @reads("softshrink")
 def soft_shrink(out: Result, x: Value, edge: Any) -> Value:
-    return out.map(lambda v, e: (abs(v) <= e).select(0, v - _with_sign(e, v)), x, edge)
+    apply = out.map_rounded if _rounds_edge() else out.map
+    return apply(lambda v, e: (abs(v) <= e).select(0, v - _with_sign(e, v)), x, edge)
 
 
 @reads("gelu")
