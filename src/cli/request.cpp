@@ -168,7 +168,12 @@ void Flags::compiling() {
            });
   repeated("--max-memory", "BYTES", "The most working memory, as 4000000 or 4MiB",
            [&most = options.max_memory](const std::string& given) { most = parse_bytes(given); });
-  text("--cpu", "NAME", "The CPU, as LLVM names it (default: this one)", options.cpu);
+  repeated("--cpu", "NAME", "The CPU, as LLVM names it (default: this one)",
+           [&cpu = options.cpu](const std::string& given) {
+             if (!cpu.empty() && cpu != given)
+               throw UsageError("--cpu names one CPU; give the oldest that must run the model");
+             cpu = given;
+           });
   text("--target", "TRIPLE", "x86_64-linux-gnu or aarch64-linux-gnu", options.triple);
   text("--entry", "NAME", "The function of a Relax module (default: main)", options.import.entry);
   number("-O", "-O0: no folding, merging, fusing or reordering", options.opt_level, 0, 3);

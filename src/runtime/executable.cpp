@@ -9,7 +9,9 @@
 namespace insitu {
 
 Executable::Executable(Program program, int64_t threads)
-    : program_(std::move(program)), threads_(resolve_threads(threads)), extent_starts_{1} {
+    : program_(std::move(program)),
+      threads_(std::min(resolve_threads(threads), available_cores())),
+      extent_starts_{1} {
   check_host_can_run(program_);
   library_ = load_library(program_.code.view);
   for (const Bytes& constant : program_.constants) constants_.push_back(constant.view.data());

@@ -1,5 +1,6 @@
 """What a call accepts, refuses and leaves behind."""
 
+import json
 import os
 import subprocess
 import sys
@@ -217,3 +218,8 @@ assert os.waitpid(child, 0)[1] == 0 and works(model)
 def test_a_model_and_its_threads_survive_fork():
     here = os.path.dirname(__file__)
     subprocess.run([sys.executable, "-c", FORKING], cwd=here, check=True, timeout=120)
+
+
+def test_threads_past_the_cores_are_not_started():
+    model = insitu.compile(CLASSIFIER, threads=200)
+    assert json.loads(model.explain().json())["threads"] <= len(os.sched_getaffinity(0))
