@@ -43,9 +43,9 @@ include(cmake/Layer.cmake)
 set_source_files_properties(src/runtime/sort_keys.cpp src/runtime/suppress_boxes.cpp
   src/runtime/top_k.cpp src/support/checksum.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
-# This one reads every weight, so it needs vectors.
-set_source_files_properties(src/transform/cpu/scale_weights.cpp PROPERTIES
-                            COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+# These read every weight, or every logit, so they need vectors.
+set_source_files_properties(src/transform/cpu/scale_weights.cpp src/generation/scores.cpp
+                            src/generation/sampler.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 # A compile spends much of its time in these.
 set_source_files_properties(src/index/index.cpp src/index/bounds.cpp src/index/counterexample.cpp
@@ -74,6 +74,7 @@ insitu_layer(loops USES plan)
 include(cmake/Emit.cmake)
 insitu_layer(driver USES tvm onnx tape transform memory check report emit)
 include(cmake/Session.cmake)
+insitu_layer(generation USES session)
 insitu_layer(cli USES session PRIVATE ${LIBZIP})
 set_property(SOURCE src/cli/command.cpp PROPERTY COMPILE_DEFINITIONS
              INSITU_VERSION="${PROJECT_VERSION}")

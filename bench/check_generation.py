@@ -30,6 +30,7 @@ TEXTS = [
     "summarize: A compiler turns a program into machine code, and",
 ]
 SOUNDS = Path("/usr/share/pocketsphinx/test/data/librivox")
+WHISPER_TASK = ("<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>")
 NEW_TOKENS = 64
 WINDOW, WINDOWS = 512, 6
 TOLERANCE = 0.02
@@ -83,9 +84,9 @@ def cases(folder: Path, tokenizer: Any) -> tuple[list[list[int]], Arrays | None]
         return texts, None
     if json.loads((folder / "config.json").read_text())["model_type"] == "whisper":
         sys.path.append(str(HERE.parent / "examples"))
-        from transcribe import TASK, log_mel, read_sound
+        from transcribe import log_mel, read_sound
 
-        task = [tokenizer.token_to_id(name) for name in TASK]
+        task = [tokenizer.token_to_id(name) for name in WHISPER_TASK]
         sounds = [read_sound(str(path)) for path in sorted(SOUNDS.glob("*.wav"))[:3]]
         features = np.stack([log_mel(sound, 80) for sound in sounds])
         return [task, task[:1], task[:3]], {"input_features": features}
@@ -127,11 +128,13 @@ def surprise(logits: Any, tokens: list[int]) -> float:
 
 
 def check_perplexity(folder: Path, tokenizer: Any, threads: int) -> tuple[bool, str]:
-    """insitu keeps its caches in 16 bits here, as `Generator` does."""
+    """insitu keeps its caches in 16 bits here, as it does when it is timed."""
     text = subprocess.check_output(["bible", "-l100000", "Acts1:1-10:1"], text=True)
     tokens = list(tokenizer.encode(" ".join(text.split())).ids)
     oracle = Oracle(folder / "model.onnx", threads)
-    model = insitu.compile(folder / "model.onnx", carry="auto", threads=threads)
+    model = insitu.compile(
+        folder / "model.onnx", carry="auto", state_dtype="float16", threads=threads
+    )
     own, peer = [], []
     for start in range(0, WINDOW * WINDOWS, WINDOW):
         window = tokens[start : start + WINDOW]

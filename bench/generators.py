@@ -30,7 +30,9 @@ ONNX_RUNTIME_CHUNK = 256
 def with_insitu(folder: Path, threads: int) -> Stream:
     import insitu
 
-    return insitu.Generator(folder, max_length=MAX_LENGTH, threads=threads, stop=()).stream
+    # Its caches have 16 bits, as llama.cpp's do.
+    options: dict[str, Any] = {"threads": threads, "state_dtype": "float16", "stop": ()}
+    return insitu.Generator(folder, max_length=MAX_LENGTH, **options).stream
 
 
 def with_onnx_runtime(folder: Path, threads: int) -> Stream:

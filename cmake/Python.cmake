@@ -24,7 +24,7 @@ list(FILTER nanobind_library INCLUDE REGEX ^nanobind)
 target_compile_options(${nanobind_library} PRIVATE -w)
 set_target_properties(${nanobind_library} PROPERTIES UNITY_BUILD OFF)
 target_include_directories(_core PRIVATE src)
-target_link_libraries(_core PRIVATE insitu::cli Python::NumPy)
+target_link_libraries(_core PRIVATE insitu::cli insitu::generation Python::NumPy)
 # The pool's threads outlive any import, and nothing of ours may clash with another package's.
 target_link_options(_core PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
 # See src/python/statics.cpp.

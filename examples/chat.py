@@ -29,7 +29,7 @@ def main(folder: Path) -> None:
             asked = history + turn("user", input("> "))
         except (EOFError, KeyboardInterrupt):
             return
-        # The generator has kept the turns so far, so it reads only the new one.
+        # The generator has kept the turns so far, so it reads little more than the last.
         prompt = tokenizer.encode(asked + "<|im_start|>assistant\n").ids
         decoder, answer = tokenizer.decode_stream(), ""
         try:

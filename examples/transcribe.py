@@ -1,4 +1,4 @@
-"""Writes down the English speech in a WAV file with Whisper, 30 seconds at a time.
+"""Writes down the speech in a WAV file with Whisper, 30 seconds at a time.
 
 usage: transcribe.py FOLDER SOUND.wav
 
@@ -20,7 +20,6 @@ Floats = npt.NDArray[np.floating]
 
 RATE, WINDOW, HOP = 16_000, 400, 160
 CLIP = 30 * RATE
-TASK = ("<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>")
 
 
 def read_sound(path: str) -> Floats:
@@ -60,10 +59,10 @@ def main(folder: Path, path: str) -> None:
     whisper = insitu.Generator(folder)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
     mels = json.loads((folder / "config.json").read_text())["num_mel_bins"]
-    prompt = [tokenizer.token_to_id(name) for name in TASK]
     for start in range(0, len(sound), CLIP):
         features = {"input_features": log_mel(sound[start : start + CLIP], mels)[None]}
-        (tokens,) = whisper.generate([prompt], encoder_inputs=features)
+        # With an empty prompt, Whisper finds the language itself.
+        (tokens,) = whisper.generate([[]], encoder_inputs=features)
         print(tokenizer.decode(tokens).strip(), flush=True)
 
 

@@ -250,6 +250,11 @@ def _unpickle_model(
     interface = interface or Interface()
     declared = (interface.inputs, interface.overridable, interface.outputs, interface.metadata)
     is_onnx = form == 0
+    if code is not None and options.carry == "auto" and not options.state_dtype:
+        # They chose 16-bit caches by themselves, and a later variant must have the same.
+        ports = _with_code(_core.Source.from_bytes(code, name, []), options, None, interface).inputs
+        if any(port.carried and port.dtype == "float16" for port in ports):
+            options.state_dtype = "float16"
     if is_onnx and not path:
         return _with_code(_core.Source.from_bytes(data, name, []), options, code, interface)
     for place in (name, path) if path else ():

@@ -26,19 +26,8 @@ void for_each_change(const Graph& graph,
   }
 }
 
-bool has_narrow_weights(const Graph& graph) {
-  int64_t balance = 0;
-  for (const Value& value : graph.values) {
-    if (!value.constant) continue;
-    const bool is_wide = value.type.dtype == DType::F32 || value.type.dtype == DType::F64;
-    balance += is_wide ? -value.constant->element_count() : value.constant->byte_count();
-  }
-  return balance > 0;
-}
-
-bool wants_half_state(const Graph& graph, const CompileOptions& options) {
-  if (options.state_dtype.empty())
-    return options.carry_caches && (!options.weights.empty() || has_narrow_weights(graph));
+bool wants_half_state(const CompileOptions& options) {
+  if (options.state_dtype.empty()) return false;
   if (options.state_dtype != "float32" && options.state_dtype != "float16")
     fail("a state's dtype is 'float32' or 'float16', not '{}'", options.state_dtype);
   return options.state_dtype == "float16";
@@ -113,7 +102,7 @@ std::map<std::string, int64_t> single_step_dims(const Graph& graph) {
 }
 
 void adapt_for_decoding(Graph& graph, const CompileOptions& options) {
-  if (wants_half_state(graph, options)) keep_state_in(graph, DType::F16);
+  if (wants_half_state(options)) keep_state_in(graph, DType::F16);
   for (const std::string& name : options.last_position)
     keep_last_position(graph, find_port(signature_of(graph).outputs, name, "output"));
   if (options.carry_caches) lengthen_typical_caches(graph);

@@ -19,9 +19,9 @@ struct CompileOptions {
   std::vector<std::string> donate;
   /// Each input that is carried, with the output that is its next value.
   std::vector<std::pair<std::string, std::string>> carry;
-  bool carry_caches = false;  ///< Also carry the pairs that the exporters' names give.
-  std::string state_dtype;  ///< Of caches. Empty is float16 for `carry_caches` and narrow weights.
-  std::vector<std::string> last_position;       ///< Outputs that are cut to their last position.
+  bool carry_caches = false;               ///< Also carry the pairs that the exporters' names give.
+  std::string state_dtype;                 ///< Of caches. Empty keeps them as the model has them.
+  std::vector<std::string> last_position;  ///< Outputs that are cut to their last position.
   std::map<std::string, int64_t> typical_dims;  ///< The sizes that tiles are chosen for.
   /// Each is sizes to fix, in a variant that is compiled beside the model.
   std::vector<std::map<std::string, int64_t>> variants;

@@ -102,7 +102,8 @@ struct ModelProto {
   std::map<std::string, std::string> metadata;
 };
 
-enum class Contents : uint8_t { Read, Skip };
+/// Which tensors' elements are read. `Scalars` is those of one element that the model itself holds.
+enum class Contents : uint8_t { Read, Scalars, Skip };
 
 /// The contents of a model's external data files, by the locations that it gives them.
 using ExternalFiles = std::map<std::string, Bytes>;

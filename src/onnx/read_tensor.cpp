@@ -226,6 +226,8 @@ TensorProto TensorReader::read(Message message) {
     locations_.insert(fields.external_entries.at("location"));
   }
   if (!dtype || contents_ == Contents::Skip) return result;
+  const bool is_scalar = std::ranges::count(fields.dims, 1) == std::ssize(fields.dims);
+  if (contents_ == Contents::Scalars && (!is_scalar || fields.external)) return result;
   if (narrow != nullptr && narrow->per_byte() > 1) {
     const int64_t count = count_bytes(fields.name, fields.dims, DType::U8);
     const int64_t bytes = count / narrow->per_byte() + (count % narrow->per_byte() != 0 ? 1 : 0);

@@ -156,6 +156,7 @@ NB_MODULE(_core, module) {
              [](const nb::list& words) { return cli::run_command(words_from(words)); });
   bind_source(module);
   bind_session(module);
+  bind_generation(module);
   bind_dlpack(module);
   bind_relax(module);
   bind_tape(module);

@@ -29,11 +29,11 @@ fs::path real_path(const fs::path& path) {
   return real;
 }
 
-onnx::ModelProto read_declarations(const PinnedSource::Parts& parts) {
+onnx::ModelProto read_declarations(const PinnedSource::Parts& parts, onnx::Contents contents) {
   const PinnedFile& file = parts.file;
   const auto read = [&](int64_t offset, int64_t count) { return file.read(offset, count); };
   try {
-    return read_model({onnx::without_weights(file.size(), read)}, {}, onnx::Contents::Skip);
+    return read_model({onnx::without_weights(file.size(), read)}, {}, contents);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::InvalidFile) refuse_by_extension(parts.name);
     throw;
@@ -46,7 +46,7 @@ void add_onnx_parts(PinnedSource::Parts& parts, const fs::path& path, const Open
     const Bytes whole = parts.file.read(0, parts.file.size());
     parts.file = PinnedFile(Bytes::holding(with_weights(whole.view, options.initializers)));
   }
-  const onnx::ModelProto model = read_declarations(parts);
+  const onnx::ModelProto model = read_declarations(parts, onnx::Contents::Skip);
   parts.interface = interface_of(model);
   for (const std::string& location : model.external_files) {
     if (const auto given = options.data_files.find(location); given != options.data_files.end()) {
@@ -163,6 +163,10 @@ ModelSource PinnedSource::read() const {
   for (const auto& [location, file] : parts_->external)
     source.external.emplace(location, contents[source.external.size() + 1]);
   return source;
+}
+
+onnx::ModelProto PinnedSource::outline() const {
+  return read_declarations(*parts_, onnx::Contents::Scalars);
 }
 
 void PinnedSource::write_onnx(const std::string& path, const std::string& data_name) const {

@@ -51,6 +51,8 @@ class PinnedSource {
   /// Throws an Error of code SourceGone if the bytes are. It copies the files, so a caller that
   /// compiles several variants keeps the result.
   ModelSource read() const;
+  /// An ONNX model's nodes and its scalar constants. No weight is read.
+  onnx::ModelProto outline() const;
 
   /// Writes an ONNX model as it was read. Its external data goes beside it, in files whose names
   /// start with `data_name`.

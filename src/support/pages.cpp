@@ -40,8 +40,8 @@ std::shared_ptr<void> allocate_pages(int64_t bytes, bool huge) {
   const int64_t length = round_up(std::max<int64_t>(bytes, 1), sysconf(_SC_PAGESIZE));
   const int64_t slack = huge && length >= kHugePageBytes ? kHugePageBytes : 0;
   const auto mapped_length = static_cast<size_t>(checked_add(length, slack));
-  void* mapped =
-      mmap(nullptr, mapped_length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (huge ? 0 : MAP_NORESERVE);
+  void* mapped = mmap(nullptr, mapped_length, PROT_READ | PROT_WRITE, flags, -1, 0);
   if (mapped == MAP_FAILED) fail_to_allocate(bytes);
 
   auto* start = static_cast<std::byte*>(mapped);

@@ -37,8 +37,8 @@ void require_only_kernels(const Graph& graph, const std::set<ValueId>& values) {
   const auto refuse = [&](ValueId value) {
     if (!values.contains(value)) return;
     fail(
-        "'{}' is used whole, so it cannot be kept in 16 bits; compile with state_dtype='float32' "
-        "(--state-dtype float32)",
+        "'{}' is used whole, so it cannot be kept in 16 bits; compile without state_dtype "
+        "(--state-dtype)",
         graph.values[value].name);
   };
   for_each_node(graph.body, [&](const Node& node) {

@@ -5,10 +5,12 @@ usage: released_files.py FOLDER
 
 import pickle
 import sys
+import tempfile
 from pathlib import Path
 
 import onnx.helper
 import onnx.parser
+from small_decoders import export
 from small_models import CLASSIFIER, growing_cache, pattern, sum_along_given_axes
 
 import insitu
@@ -60,6 +62,16 @@ def session(source, **keywords):
     return insitu.InferenceSession(data, options, cpu="x86-64", cache=False, **keywords)
 
 
+def generator():
+    """It has narrow weights, settings of its own and a kept text, but no code for a batch."""
+    with tempfile.TemporaryDirectory() as folder:
+        exported = export("genai", Path(folder), eos_token_id=49)
+        lm = insitu.Generator(
+            exported, 32, suppress=[1], weights="int8", cpu="x86-64", threads=2, cache=False
+        )
+        return lm, lm.generate([[3, 4]], 8)
+
+
 def store(folder):
     folder.mkdir(parents=True, exist_ok=True)
     carrying = build(growing_cache(), **CARRIED)
@@ -79,6 +91,7 @@ def store(folder):
         "deferred-model": build(sum_along_given_axes()),
         "state": (carrying, carrying.new_state({"cache": CACHE})),
         "new-state": (carrying, carrying.new_state()),
+        "generator": generator(),
         "session": session(ATTENTION),
         "session-with-variant": session(BROADCAST, variants=[{"m": 1}]),
     }

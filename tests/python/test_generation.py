@@ -75,12 +75,12 @@ def test_an_encoder_and_a_merged_decoder(folders):
         lm.generate(prompts, encoder_inputs={"sound": sounds[:2]})
 
 
-def test_a_prompt_is_read_in_chunks_and_a_shared_prefix_once(lm, logits, tokens_read):
+def test_a_prompt_is_read_in_chunks_and_a_shared_chunk_once(lm, logits, tokens_read):
     lm.generate([[LONG[0] + 1]], 1)
     tokens_read.clear()
     (answer,) = lm.generate([LONG], 3)
     assert tokens_read == [128, 128, 44, 1, 1]
-    for prompt, fresh in ((LONG + answer + [7, 8], 3), ([*LONG[:100], 49, 49], 2), (LONG[:9], 1)):
+    for prompt, fresh in ((LONG + answer + [7, 8], 49), ([*LONG[:140], 49, 49], 14), (LONG[:9], 9)):
         tokens_read.clear()
         assert lm.generate([prompt], 1) == [greedy(logits, prompt, 1)]
         assert tokens_read == [fresh]

@@ -20,8 +20,8 @@ TABLE = pattern(5, 3)
 def stored(request):
     def read(name):
         path = request.param / name
-        if name.startswith("session") and request.param.name == "release-1":
-            pytest.skip("no session was stored with this release")
+        if name.startswith(("session", "generator")) and request.param.name == "release-1":
+            pytest.skip("this release stored none of these")
         return insitu.load(path) if path.suffix == ".insitu" else pickle.loads(path.read_bytes())
 
     return read
@@ -102,3 +102,10 @@ def test_a_session_keeps_its_variants_and_compiles_more(stored, n, m):
     x, z = pattern(n, 4), pattern(m, 4) + 1
     [got] = stored("session-with-variant.pickle").run(["y"], {"x": x, "z": z})
     np.testing.assert_array_equal(got, x + z)
+
+
+def test_a_generator_keeps_its_settings_and_its_caches_type(stored):
+    lm, texts = stored("generator.pickle")
+    assert len(texts[0]) == 8 and lm.generate([[3, 4]], 8) == texts
+    assert lm.generate([[3, 4]] * 2, 8) == texts * 2
+    assert 1 not in lm.generate([[3, 4]], temperature=99, seed=0)[0]

@@ -1,28 +1,36 @@
-"""What an exporter's folder holds: which file plays which part, and the tokens that it names."""
+"""What an exporter's folder holds: which file plays which part, and what its settings are."""
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from insitu._errors import Error
 
 _CONFIGS = ("genai_config.json", "config.json")
 # A model has no embedding, or no rotary angle, for a position past the first of these that it has.
-_LENGTH_KEYS = ("context_length", "max_target_positions", "max_position_embeddings", "n_positions")
+_LENGTH_KEYS = (
+    "context_length", "max_target_positions", "max_position_embeddings", "n_positions",
+    "max_seq_len",
+)  # fmt: skip
 
 
-class Export(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Export:
     step: Path
     """The decoder that takes caches."""
     first: Path | None
     """The decoder that takes none, if `step` cannot start a text. A merged file is both."""
     encoder: Path | None
-    stop: list[int]
-    suppress: list[int]
-    suppress_first: list[int]
+    settings: str
+    """How it asks for tokens to be chosen, as JSON."""
+    ports: dict[str, str]
+    """The names that it gives the decoder's inputs and outputs, by their roles."""
+    switches: list[int]
+    """The lengths past which it says that every position has other rotary angles."""
     start: int | None
     """The token that an encoder-decoder's text starts with."""
     positions: int | None
@@ -32,7 +40,7 @@ def _read_config(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
     try:
-        config = json.loads(path.read_bytes())
+        config = json.loads(path.read_bytes(), parse_constant=lambda _: None)
     except (OSError, ValueError) as error:
         raise Error(f"{path} cannot be read: {error}") from error
     if not isinstance(config, dict):
@@ -46,6 +54,18 @@ def _as_tokens(config: dict[str, Any], key: str) -> list[int]:
     if not all(isinstance(token, int) for token in tokens):
         raise Error(f"the export's {key} must be token ids, not {value!r}")
     return tokens
+
+
+def _section(config: dict[str, Any], key: str) -> dict[str, Any]:
+    section = config.get(key)
+    return section if isinstance(section, dict) else {}
+
+
+def _switches(config: dict[str, Any]) -> list[int]:
+    rope = _section(config, "rope_scaling") | _section(config, "rope_parameters")
+    length = (config | rope).get("original_max_position_embeddings")
+    is_long = rope.get("rope_type", rope.get("type")) in ("longrope", "su")
+    return [length] if is_long and isinstance(length, int) else []
 
 
 def _find(folder: Path, stem: str) -> Path | None:
@@ -78,8 +98,7 @@ def _optimum_files(folder: Path, has_encoder: bool) -> tuple[Path, Path | None, 
 
 
 def _genai_file(folder: Path, config: dict[str, Any], part: str) -> Path:
-    entry = config.get(part)
-    name = entry.get("filename") if isinstance(entry, dict) else None
+    name = _section(config, part).get("filename")
     if not isinstance(name, str):
         raise Error(f"{folder / _CONFIGS[0]} names no file for the model's {part}")
     if not (folder / name).is_file():
@@ -97,10 +116,12 @@ def read_export(given: str | os.PathLike[str]) -> Export:
     if not any((folder / name).is_file() for name in _CONFIGS):
         raise _lacks(folder, " or ".join(_CONFIGS))
     config = _read_config(folder / "config.json") | _read_config(folder / "generation_config.json")
-    first = None
+    first, ports = None, {}
     if genai := _read_config(folder / "genai_config.json"):
-        model = genai["model"] if isinstance(genai.get("model"), dict) else {}
-        config |= model
+        model, search = _section(genai, "model"), _section(genai, "search")
+        config |= model | search
+        decoder = _section(model, "decoder")
+        ports = _section(decoder, "inputs") | _section(decoder, "outputs")
         step = _genai_file(folder, model, "decoder")
         encoder = _genai_file(folder, model, "encoder") if "encoder" in model else None
     else:
@@ -113,9 +134,9 @@ def read_export(given: str | os.PathLike[str]) -> Export:
         step,
         first,
         encoder,
-        stop=_as_tokens(config, "eos_token_id"),
-        suppress=_as_tokens(config, "suppress_tokens"),
-        suppress_first=_as_tokens(config, "begin_suppress_tokens"),
+        settings=json.dumps(config | {"is_encoder_decoder": encoder is not None}),
+        ports={role: name for role, name in ports.items() if isinstance(name, str)},
+        switches=_switches(config),
         start=starts[0] if encoder and starts else None,
         positions=lengths[0] if lengths and lengths[0] > 0 else None,
     )

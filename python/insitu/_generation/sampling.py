@@ -1,19 +1,19 @@
-"""Choosing a token from its logits."""
+"""A generator's settings as Python has them. What they mean is in src/generation."""
 
 from __future__ import annotations
 
 import dataclasses
-import math
-import numbers
+import json
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from insitu._arrays import Array
+from insitu import _core
 from insitu._errors import Error
-from insitu._options import whole_number
+
+SETTINGS = tuple(_core.setting_names())
 
 
 def token_ids(what: str, given: Iterable[int], vocabulary: int) -> list[int]:
@@ -32,78 +32,51 @@ def token_ids(what: str, given: Iterable[int], vocabulary: int) -> list[int]:
     return tokens
 
 
+def _as_json(name: str, value: Any) -> Any:
+    def plain(part: Any) -> Any:
+        return part.tolist() if isinstance(part, np.generic | np.ndarray) else list(part)
+
+    try:
+        text = json.dumps(value, default=plain, allow_nan=False, ensure_ascii=False)
+        return json.loads(text.encode())
+    except (TypeError, ValueError):
+        raise Error(f"{name} cannot be {value!r:.60}") from None
+
+
 @dataclasses.dataclass(frozen=True)
 class Sampling:
-    """See `Generator`."""
-
     vocabulary: int
-    stop: frozenset[int]
-    suppress: list[int]
-    suppress_first: list[int]
-    temperature: float = 0
-    top_k: int = 0
-    top_p: float = 1
-    seed: int | None = None
+    exported: str
+    """The export's settings, as JSON."""
+    given: dict[str, Any] = dataclasses.field(default_factory=dict)
 
-    def changed(self, **settings: Any) -> Sampling:
+    def changed(self, settings: Mapping[str, Any]) -> Sampling:
         """With each of these that is not None."""
-        new = {name: value for name, value in settings.items() if value is not None}
-        if "stop" in new:
-            new["stop"] = frozenset(token_ids("stop", new["stop"], self.vocabulary))
-        if "suppress" in new:
-            new["suppress"] = token_ids("suppress", new["suppress"], self.vocabulary)
-            new["suppress_first"] = []
-            if len(set(new["suppress"])) == self.vocabulary:
-                raise Error("suppress leaves no token to choose")
-        for name in new.keys() & {"top_k", "seed"}:
-            new[name] = whole_number(name, new[name], bits=64)
-        temperature, top_p = new.get("temperature", 0), new.get("top_p", 1)
-        if not (isinstance(temperature, numbers.Real) and 0 <= float(temperature) < math.inf):
-            raise Error(f"temperature must be a number of zero or more, not {temperature!r}")
-        if not (isinstance(top_p, numbers.Real) and 0 < float(top_p) <= 1):
-            raise Error(f"top_p must be over 0 and at most 1, not {top_p!r}")
-        return dataclasses.replace(self, **new)
+        for name in settings.keys() - SETTINGS:
+            raise TypeError(f"there is no setting {name!r}; there are {', '.join(SETTINGS)}")
+        new = {name: _as_json(name, value) for name, value in settings.items() if value is not None}
+        # Either says whether to sample, and the later one counts.
+        stale = {"do_sample"} if "temperature" in new else set()
+        kept = {name: value for name, value in self.given.items() if name not in stale}
+        return dataclasses.replace(self, given=kept | new)
 
+    def settings(self) -> _core.Settings:
+        if self.given.keys() & {"language", "task"}:
+            self.opening()  # A wrong one is an error even where no prompt is empty.
+        return _core.Settings(self.vocabulary, self.exported, json.dumps(self.given))
 
-class Sampler:
-    """The choices for one text. Its numbers follow from the seed and its place in the batch."""
+    def opening(self) -> list[list[int]]:
+        """For each place after an encoder-decoder's start token, the tokens that may take it."""
+        return _core.opening_of(self.vocabulary, self.exported, json.dumps(self.given))
 
-    def __init__(self, sampling: Sampling, row: int) -> None:
-        self._sampling = sampling
-        self._suppressed = sampling.suppress + sampling.suppress_first
-        if sampling.temperature > 0:
-            self._random = np.random.default_rng(
-                None if sampling.seed is None else [sampling.seed, row]
-            )
-
-    def choose(self, logits: Array) -> int:
-        """It may overwrite `logits`."""
-        if self._suppressed:
-            logits[self._suppressed] = -np.inf
-            self._suppressed = self._sampling.suppress
-        best = int(logits.argmax())
-        if not math.isfinite(logits[best]):
-            raise Error(
-                f"the model's highest logit is {logits[best]}; "
-                "if its caches overflow 16 bits, state_dtype='float32' cures that"
-            )
-        return self._draw(logits, best) if self._sampling.temperature > 0 else best
-
-    def _draw(self, logits: Array, best: int) -> int:
-        top_k, top_p = self._sampling.top_k, self._sampling.top_p
-        if 0 < top_k < len(logits):
-            tokens = np.sort(np.argpartition(logits, -top_k)[-top_k:])
-        else:
-            tokens = np.arange(len(logits))
-        with np.errstate(over="ignore"):
-            gaps = logits[tokens].astype(np.float64) - float(logits[best])
-            shares = np.exp(gaps / float(self._sampling.temperature))
-        if top_p < 1:
-            shares /= shares.sum()
-            # Those under this share add up to less than what is cut, so they need no sorting.
-            likely = np.flatnonzero(shares >= (1 - top_p) / len(shares))
-            likely = likely[np.argsort(-shares[likely], kind="stable")]
-            kept = likely[: np.searchsorted(shares[likely].cumsum(), top_p) + 1]
-            tokens, shares = tokens[kept], shares[kept]
-        ends = shares.cumsum()
-        return int(tokens[np.searchsorted(ends, self._random.random() * ends[-1], side="right")])
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 2 kept each setting by itself."""
+        if "exported" not in state:
+            exported = {
+                "eos_token_id": sorted(state["stop"]),
+                "suppress_tokens": state["suppress"],
+                "begin_suppress_tokens": state["suppress_first"],
+            }
+            given = {name: state[name] for name in ("temperature", "top_k", "top_p", "seed")}
+            state = vars(Sampling(state["vocabulary"], json.dumps(exported)).changed(given))
+        self.__dict__.update(state)
