@@ -475,9 +475,11 @@ Items import_scan(Call& call) {
 
 void add_loop_operators(OperatorTable& table) {
   table.add("Loop", [](Call& call) { return LoopImporter(call).import(); }).limits =
-      "One that carries a sequence, or a tensor that changes shape, can be unrolled if its count is "
+      "One that carries a sequence, or a tensor that changes shape, can be unrolled if its count "
+      "is "
       "a constant of at most 4,096 trips. Otherwise the tensor must keep its rank, and the "
-      "sequence's tensors may differ in one dimension. One that has scan outputs and may stop early runs "
+      "sequence's tensors may differ in one dimension. One that has scan outputs and may stop "
+      "early runs "
       "twice.";
   table.add("Scan", import_scan).limits = "`sequence_lens` of opset 8 is refused.";
 }
