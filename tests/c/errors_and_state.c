@@ -1,4 +1,4 @@
-/* Calls an artifact of `growing_cache` in tests/python/small_models.py, rightly and wrongly. */
+/* Calls an artifact of `growing_cache` in tests/python/common/small_models.py, rightly and wrongly. */
 #include <assert.h>
 #include <insitu/runtime.h>
 #include <stdio.h>

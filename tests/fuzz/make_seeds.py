@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 TESTS = Path(__file__).resolve().parents[1]
-sys.path.append(str(TESTS / "python"))
+sys.path.append(str(TESTS / "python" / "common"))
 
 import aliasing_programs  # noqa: E402
 import onnx_models  # noqa: E402

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 BUILD = Path(os.environ.get("INSITU_BUILD", Path(__file__).resolve().parents[2] / "build"))
-sys.path.insert(0, str(BUILD / "python"))
+# The package under test, and the models and oracles that the tests share.
+IMPORTED = [str(BUILD / "python"), str(Path(__file__).parent / "common")]
+sys.path[:0] = IMPORTED
 
 # No test may depend on, or add to, the user's cache of compiled models.
 os.environ["INSITU_CACHE"] = "off"
@@ -14,10 +16,8 @@ os.environ["INSITU_CACHE"] = "off"
 os.environ["INSITU_VERIFY_PASSES"] = "1"
 # ONNX Runtime sends telemetry unless this is set before it loads.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-# Tests that start another Python find the same package.
-os.environ["PYTHONPATH"] = os.pathsep.join(
-    filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")])
-)
+# Tests that start another Python find the same modules.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*IMPORTED, os.environ.get("PYTHONPATH")]))
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,7 @@ from small_models import CLASSIFIER, EXAMPLES, classify, growing_cache, onnx_mod
 import insitu
 
 pytestmark = pytest.mark.uninstrumented
-PROGRAMS = Path(__file__).parents[1] / "c"
+PROGRAMS = Path(__file__).parents[2] / "c"
 STRICT = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 
 

@@ -194,7 +194,7 @@ def test_zeros_for_a_masked_row_hide_no_nan_and_keep_the_scores_in_scratch():
 
 
 def test_the_list_of_operators_in_the_docs_is_current():
-    root = Path(__file__).resolve().parents[2]
+    root = Path(__file__).resolve().parents[3]
     page = runpy.run_path(str(root / "tools/operator_docs.py"))["page"]()
     assert page == (root / "docs/operators.md").read_text()
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-MODEL = Path(__file__).resolve().parents[2] / "examples" / "classifier.relax"
+MODEL = Path(__file__).resolve().parents[3] / "examples" / "classifier.relax"
 
 
 def dumps(done):

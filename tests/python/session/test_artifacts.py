@@ -18,7 +18,7 @@ import insitu
 
 WEIGHT = pattern(24, 40)
 X = pattern(3, 24)
-DATA = Path(__file__).parents[1] / "data"
+DATA = Path(__file__).parents[2] / "data"
 ON_X86 = platform.machine() == "x86_64"
 
 

@@ -21,7 +21,7 @@ from tvm_programs import Program, generate
 
 import insitu
 
-CASES = Path(__file__).resolve().parents[1] / "cases"
+CASES = Path(__file__).resolve().parents[2] / "cases"
 # Only LLVM's own passes depend on this level, and they take most of a build's time.
 TARGET = tvm.target.Target({"kind": "llvm", "opt-level": 0})
 BATCH = 25

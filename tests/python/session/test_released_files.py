@@ -12,7 +12,7 @@ from small_models import classify, pattern
 import insitu
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="they hold x86-64 code")
-RELEASES = sorted((Path(__file__).parents[1] / "data").glob("release-*"))
+RELEASES = sorted((Path(__file__).parents[2] / "data").glob("release-*"))
 TABLE = pattern(5, 3)
 
 

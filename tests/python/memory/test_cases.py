@@ -13,7 +13,7 @@ from memory_support import MODES, check, header, sizes_in
 
 import insitu
 
-CASES = sorted((Path(__file__).parents[1] / "cases").glob("*.relax"))
+CASES = sorted((Path(__file__).parents[2] / "cases").glob("*.relax"))
 LIMITED = [case for case in CASES if header(case.read_text(), "arena")]
 
 

@@ -4,7 +4,6 @@ import os
 import resource
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -36,10 +35,7 @@ threading.Thread(target=repeat, args=[globals()[sys.argv[1]]], daemon=True).star
 
 
 def python(script, *arguments, cwd, **options):
-    path = f"{os.environ['PYTHONPATH']}:{Path(__file__).parent}"
-    environment = (
-        os.environ | {"PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"} | options.pop("env", {})
-    )
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"} | options.pop("env", {})
     words = [sys.executable, "-c", script, *map(str, arguments)]
     return subprocess.run(
         words, cwd=cwd, env=environment, capture_output=True, text=True, timeout=200, **options
@@ -89,10 +85,9 @@ def test_a_compile_needs_no_temporary_folder(tmp_path, large_model):
     hide = "for each in /var/tmp /dev/shm /tmp; do mount -t tmpfs -o ro none $each || exit; done"
     # Some builds and environments are in /tmp themselves, so they are loaded before it is hidden.
     prepare = f'insitu.compile(dense_layer(numpy.ones((2, 2), "f")))\nprint(os.system({hide!r}))'
-    path = f"{os.environ['PYTHONPATH']}:{Path(__file__).parent}"
     done = subprocess.run(
         ["unshare", "-rm", sys.executable, "-c", LARGE_COMPILE.format(prepare=prepare)], cwd=tmp_path, text=True,
-        capture_output=True, env=os.environ | {"PYTHONPATH": path, "TMPDIR": "/var/tmp"},
+        capture_output=True, env=os.environ | {"TMPDIR": "/var/tmp"},
     )  # fmt: skip
     if not done.stdout.startswith("0"):
         pytest.skip("this user cannot mount a file system")

@@ -2,7 +2,7 @@
 
 INSITU_NETWORKS=first:end chooses the seeds, and INSITU_NETWORKS_CPU a CPU as LLVM names it:
 
-    INSITU_NETWORKS=0:1000 INSITU_NETWORKS_CPU=haswell python -m pytest tests/python/test_random_networks.py
+    INSITU_NETWORKS=0:1000 INSITU_NETWORKS_CPU=haswell python -m pytest tests/python/kernels/test_random_networks.py
 
 A network that fails stays in the test's temporary folder, as network.onnx.
 """

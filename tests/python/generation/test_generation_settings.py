@@ -313,7 +313,7 @@ def test_the_manuals_first_example_runs_as_it_is_printed(tmp_path, monkeypatch, 
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "w0"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     tokenizer.save(str(export("optimum", tmp_path / "smol") / "tokenizer.json"))
-    manual = (Path(__file__).parents[2] / "docs/generation.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/generation.md").read_text()
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {})
     want = greedy(oracle(tmp_path / "smol"), range(5), 20)

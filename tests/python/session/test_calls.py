@@ -216,8 +216,7 @@ assert os.waitpid(child, 0)[1] == 0 and works(model)
 
 
 def test_a_model_and_its_threads_survive_fork():
-    here = os.path.dirname(__file__)
-    subprocess.run([sys.executable, "-c", FORKING], cwd=here, check=True, timeout=120)
+    subprocess.run([sys.executable, "-c", FORKING], check=True, timeout=120)
 
 
 def test_threads_past_the_cores_are_not_started():

@@ -150,7 +150,7 @@ def test_each_binding_keeps_its_name():
 
 
 def test_the_manual_lists_every_operator():
-    manual = (Path(__file__).resolve().parents[2] / "docs" / "relax.md").read_text()
+    manual = (Path(__file__).resolve().parents[3] / "docs" / "relax.md").read_text()
     listed = re.findall(r"`([\w.]+)`", manual.split("under `R.`:")[1].split("\n\n")[1])
     assert [f"R.{name}" for name in listed] == insitu._core.relax_operators()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
 CLASSIFIER = EXAMPLES / "classifier.relax"
 TWO_VIEWS = EXAMPLES / "two_views.relax"
 TWO_VIEWS_RESULT = [[1, 1], [4, 2], [9, 3], [16, 4]]

@@ -14,7 +14,7 @@ from onnx import TensorProto, helper
 
 import insitu
 
-CASES = Path(__file__).parents[1] / "cases"
+CASES = Path(__file__).parents[2] / "cases"
 
 
 def explain_case(name, **options):

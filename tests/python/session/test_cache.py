@@ -201,7 +201,6 @@ def test_the_default_bound_follows_the_disk_and_spares_what_was_just_stored(tmp_
     shell = 'mount -t tmpfs -o size=16m none disk && echo mounted && exec "$0" -c "$1"'
     done = subprocess.run(
         ["unshare", "-rm", "sh", "-c", shell, sys.executable, ON_A_SMALL_DISK], cwd=tmp_path, text=True, capture_output=True,
-        env=os.environ | {"PYTHONPATH": f"{os.environ['PYTHONPATH']}:{Path(__file__).parent}"},
     )  # fmt: skip
     if "mounted" not in done.stdout:
         pytest.skip("this user cannot mount a file system")

@@ -9,7 +9,7 @@ import pytest
 
 import insitu
 
-CASES = Path(__file__).resolve().parents[1] / "cases" / "tir"
+CASES = Path(__file__).resolve().parents[2] / "cases" / "tir"
 SQUARE = 'R.Tensor((4, 4), "float32")'
 X = np.arange(-7, 9, dtype=np.float32).reshape(4, 4)
 

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 from onnx_models import blocks, codes, interpreted, normal, one_node, parse
 
 pytestmark = pytest.mark.uninstrumented
-HARNESS = Path(__file__).parents[1] / "c" / "bundle_on_files.c"
+HARNESS = Path(__file__).parents[2] / "c" / "bundle_on_files.c"
 WEIGHTS = {
     "stem": (64, 3, 5, 5),
     "middle": (64, 64, 3, 3),
