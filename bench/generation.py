@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from generators import ENGINES
+from common.generators import ENGINES
 
 HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "insitu"
@@ -37,12 +37,22 @@ def memory_bandwidth(threads: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder) / "bandwidth"
         flags = ["-std=c++20", "-O2", "-march=native", "-pthread"]
-        subprocess.run(["c++", *flags, HERE / "bandwidth.cpp", "-o", program], check=True)
+        subprocess.run(
+            ["c++", *flags, HERE / "hardware" / "bandwidth.cpp", "-o", program], check=True
+        )
         return float(subprocess.check_output([program, str(threads)]))
 
 
 def run_engine(engine: str, model: Path, threads: int, prompt: int, new_tokens: int) -> Figures:
-    words = [sys.executable, HERE / "generators.py", engine, model, threads, prompt, new_tokens]
+    words = [
+        sys.executable,
+        HERE / "common" / "generators.py",
+        engine,
+        model,
+        threads,
+        prompt,
+        new_tokens,
+    ]
     done = subprocess.run([*map(str, words)], capture_output=True, text=True)
     if done.returncode != 0:
         sys.exit(f"{engine} failed on {model}:\n{done.stderr[-2000:]}")

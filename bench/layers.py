@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-from engines import FLOAT32_PEERS, PEERS, Arrays, Engine, load_peers, relative_error
+from common.engines import FLOAT32_PEERS, PEERS, Arrays, Engine, load_peers, relative_error
+from common.timing import race, time_cells
 from onnx import helper, numpy_helper
 from run import TOLERANCE
-from timing import race, time_cells
 
 import insitu
 

@@ -14,8 +14,8 @@ import sys
 import tempfile
 from typing import Any
 
-import library_programs
 import numpy as np
+from common import library_programs
 
 ENGINES = {"ONNX Runtime": [], "insitu": ["-m", "insitu"]}
 TOLERANCE = 1e-3

@@ -10,7 +10,7 @@ if ! cmp -s "$requirements" "$environment/installed.txt"; then
   echo "Installing the libraries into $environment" >&2
   if command -v micromamba >/dev/null; then
     # This shares the far smaller PyTorch that exports the benchmark's models.
-    "$here/export.sh" --help 2>/dev/null
+    "$here/models/export.sh" --help 2>/dev/null
     "$cache/torch/bin/python" -m venv --system-site-packages "$environment"
   else
     python3 -m venv "$environment"

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import quantized
-from engines import FLOAT32_PEERS, Arrays, Engine, load_peers
-from peaks import INSTRUCTIONS, peak_of
+from common.engines import FLOAT32_PEERS, Arrays, Engine, load_peers
+from common.timing import race, speed_up, time_cells
+from hardware.peaks import INSTRUCTIONS, peak_of
+from models import quantized
 from run import ARENA_TARGETS, CACHE, COMMAND, model_folder
-from timing import race, speed_up, time_cells
 
 import insitu
 

@@ -115,7 +115,7 @@ def main() -> None:
     import compileall
 
     import run
-    import trained
+    from models import trained
 
     import insitu
 

@@ -17,10 +17,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
-import trained
-from engines import FLOAT32_PEERS, PEERS, Arrays, Engine, load_peers, relative_error
-from peaks import peak_of
-from timing import race, speed_up, time_cells
+from common.engines import FLOAT32_PEERS, PEERS, Arrays, Engine, load_peers, relative_error
+from common.timing import race, speed_up, time_cells
+from hardware.peaks import peak_of
+from models import trained
 
 import insitu
 
@@ -79,14 +79,18 @@ def token_inputs(batch: int, length: int) -> Arrays:
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids % 2}
 
 
-def arena_mib(model: insitu.Model, path: Path, inputs: Arrays, threads: int) -> float:
-    """A decoder's arena is that of a step whose cache is carried."""
-    sizes = {
+def symbolic_sizes(model: insitu.Model, inputs: Arrays) -> dict[str, int]:
+    return {
         size: extent
         for port in model.inputs
         for size, extent in zip(port.shape, inputs[port.name].shape, strict=True)
         if isinstance(size, str)
     }
+
+
+def arena_mib(model: insitu.Model, path: Path, inputs: Arrays, threads: int) -> float:
+    """A decoder's arena is that of a step whose cache is carried."""
+    sizes = symbolic_sizes(model, inputs)
     carry = {name: name.replace("past", "present") for name in inputs if name.startswith("past_")}
     if carry:
         plan = insitu.explain(path, sizes, carry=carry, max_dims={"past": 1024}, threads=threads)
@@ -103,7 +107,9 @@ def model_folder(name: str, options: argparse.Namespace) -> Path:
     else:
         folder = Path(options.zoo, name)
         if not (folder / "model.onnx").exists():
-            subprocess.run([HERE / "export.sh", "--legacy", options.zoo, name], check=True)
+            subprocess.run(
+                [HERE / "models" / "export.sh", "--legacy", options.zoo, name], check=True
+            )
     return folder
 
 

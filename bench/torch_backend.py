@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 import torch
 import torch._inductor.config
-import zoo
-from engines import Arrays, Engine, relative_error
-from timing import Milliseconds, median_milliseconds
+from common.engines import Arrays, Engine, relative_error
+from common.timing import Milliseconds, median_milliseconds
+from models import zoo
 
 import insitu.torch  # noqa: F401
 

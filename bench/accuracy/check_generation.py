@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from engines import Arrays
+from common.engines import Arrays
 from generation import CACHE, HERE, exported
 from tokenizers import Tokenizer
 

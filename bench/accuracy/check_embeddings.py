@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
-from engines import Arrays, Engine, onnx_runtime
+from common.engines import Arrays, Engine, onnx_runtime
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
@@ -20,7 +20,7 @@ SLACK = 1.02
 
 def sentences() -> list[Arrays]:
     """Those of the manual's first page."""
-    text = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text()
+    text = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
     calls = []
     for sentence in re.findall(r"[A-Z][a-z ,\n]{40,}\.", text):

@@ -4,7 +4,7 @@ import statistics
 import time
 from contextlib import nullcontext
 
-from engines import PEERS, Arrays, Engine, Peer
+from common.engines import PEERS, Arrays, Engine, Peer
 
 # Long enough for the last engine's threads to stop spinning.
 SETTLE_SECONDS = 0.12

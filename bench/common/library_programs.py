@@ -21,7 +21,7 @@ Work = Callable[[], tuple[list[Any], Any]]
 REPEATS = 3
 MINILM = "Xenova/all-MiniLM-L6-v2"
 GPT2 = "distilbert/distilgpt2"
-LICENCE = Path(__file__).resolve().parents[1] / "LICENSE"
+LICENCE = Path(__file__).resolve().parents[2] / "LICENSE"
 # Read aloud for LibriVox, from Debian's pocketsphinx-testdata.
 SPEECH = Path("/usr/share/pocketsphinx/test/data/librivox")
 

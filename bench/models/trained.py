@@ -1,10 +1,9 @@
 """Fetches trained models from their makers' packages and from Hugging Face.
 
-Writes OUT_DIR/NAME/{model.onnx, inputs.npz, expected.npz}, as zoo.py does. The inputs are seeded,
+`fetch` writes model.onnx, inputs.npz and expected.npz, as zoo.py does. The inputs are seeded,
 at the sizes that each model's own client uses, and expected.npz holds ONNX Runtime's outputs.
 """
 
-import argparse
 import subprocess
 import sys
 import tempfile
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
-from engines import Arrays, onnx_runtime
+from common.engines import Arrays, onnx_runtime
 
 Download = Callable[[], bytes]
 
@@ -103,18 +102,3 @@ def fetch(name: str, folder: Path) -> None:
     (folder / "model.onnx").write_bytes(download())
     np.savez(folder / "inputs.npz", allow_pickle=False, **inputs)
     np.savez(folder / "expected.npz", *onnx_runtime(folder / "model.onnx", 1)(inputs))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out_dir", type=Path)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MODELS))
-    options = parser.parse_args()
-    if unknown := set(options.names) - set(MODELS):
-        parser.error(f"unknown models: {', '.join(sorted(unknown))}")
-    for name in options.names or MODELS:
-        fetch(name, options.out_dir / name)
-
-
-if __name__ == "__main__":
-    main()

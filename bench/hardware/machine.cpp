@@ -1,6 +1,6 @@
 // Measures the constants of src/schedule/machine.h on one core, in its cycles.
 //
-//   c++ -std=c++20 -O2 -march=native -ffp-contract=fast bench/machine.cpp -o machine && ./machine
+//   c++ -std=c++20 -O2 -march=native -ffp-contract=fast bench/hardware/machine.cpp -o machine && ./machine
 
 #include <unistd.h>
 

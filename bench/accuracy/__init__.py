@@ -1,0 +1,1 @@
+"""Checks of accuracy on trained models. Run them with `bench` in PYTHONPATH."""

@@ -1,0 +1,1 @@
+"""What several benchmarks share: the engines that they race, and how they are timed."""

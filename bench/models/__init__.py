@@ -1,0 +1,1 @@
+"""Exporters and downloaders of the models that the benchmarks run."""
