@@ -290,6 +290,7 @@ void Call::run(void* workspace) {
             : (options_.random != nullptr ? *options_.random : executable_.random()).next();
   }
   const ScopedFloatMode mode(FloatMode::standard(options_.flush_subnormals));
+  const ScopedCaller caller;
   std::optional<ShadowMemory> shadow;
   if (program_.sanitize) context_.sanitizer = &shadow.emplace(executable_.value_names_);
   const int64_t fault = run_code();

@@ -5,13 +5,12 @@
 #include "runtime/frame.h"
 #include "runtime/host.h"
 #include "runtime/thread_pool.h"
+#include "support/cores.h"
 
 namespace insitu {
 
 Executable::Executable(Program program, int64_t threads)
-    : program_(std::move(program)),
-      threads_(std::min(resolve_threads(threads), available_cores())),
-      extent_starts_{1} {
+    : program_(std::move(program)), threads_(resolve_threads(threads)), extent_starts_{1} {
   check_host_can_run(program_);
   library_ = load_library(program_.code.view);
   for (const Bytes& constant : program_.constants) constants_.push_back(constant.view.data());
@@ -20,8 +19,10 @@ Executable::Executable(Program program, int64_t threads)
     extent_starts_.push_back(extent_starts_.back() + output.shape.size());
     spare_outputs_.push_back(std::make_shared<SpareOutput>());
   }
+  const int64_t cores = available_cores();
+  threads_ = std::min(threads_, cores);
   // Now, so that even the first call allocates nothing.
-  reserve_threads(threads_);
+  reserve_threads(threads_, cores);
   return_frame(take_frame());
 }
 
@@ -66,7 +67,7 @@ void Executable::return_frame(std::unique_ptr<Frame> frame) const {
 
 int64_t resolve_threads(int64_t threads) {
   if (threads < 0) fail(ErrorCode::InvalidArgument, "cannot use {} threads", threads);
-  return std::min(threads > 0 ? threads : available_cores(), kMostThreads);
+  return std::min(threads > 0 ? threads : available_physical_cores(), kMostThreads);
 }
 
 }  // namespace insitu

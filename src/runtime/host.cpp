@@ -1,12 +1,10 @@
 #include "runtime/host.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 
-#include "runtime/cpu_quota.h"
 #include "support/fork.h"
 #include "support/suggest.h"
 
@@ -82,6 +80,18 @@ std::vector<std::string> features_the_host_lacks() {
 
 #endif
 
+std::vector<std::string> missing_features(const Program& program) {
+  // It is never destroyed, since other threads may go on while the process exits.
+  const ForkGuard guard;
+  static const auto& lacking = *new std::vector(features_the_host_lacks());
+  const std::string used = program.features + ",";
+  std::vector<std::string> missing;
+  for (const std::string& feature : lacking) {
+    if (used.find("+" + feature + ",") != std::string::npos) missing.push_back(feature);
+  }
+  return missing;
+}
+
 }  // namespace
 
 std::map<std::string, bool> aarch64_features(uint64_t hwcap, uint64_t hwcap2) {
@@ -112,13 +122,6 @@ std::map<std::string, bool> aarch64_features(uint64_t hwcap, uint64_t hwcap2) {
           {"mops", second(43)}};
 }
 
-int64_t available_cores() {
-  cpu_set_t allowed;
-  const int64_t cores =
-      sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
-  return std::min(cores, cores_by_quota().value_or(cores));
-}
-
 std::string describe_host() {
   std::string text = fmt::format("{} {} {}", kHostArchitecture, sysconf(_SC_LEVEL1_DCACHE_SIZE),
                                  sysconf(_SC_LEVEL2_CACHE_SIZE));
@@ -126,20 +129,16 @@ std::string describe_host() {
   return text;
 }
 
+bool host_can_run(const Program& program) {
+  return program.triple.starts_with(kHostArchitecture) && missing_features(program).empty();
+}
+
 void check_host_can_run(const Program& program) {
   if (!program.triple.starts_with(kHostArchitecture)) {
     fail(ErrorCode::Unsupported, "the model was compiled for {}, but this machine is {}",
          program.triple, kHostArchitecture);
   }
-  // It is never destroyed, since other threads may go on while the process exits.
-  const ForkGuard guard;
-  static const auto& lacking = *new std::vector(features_the_host_lacks());
-  const std::string used = program.features + ",";
-  std::vector<std::string> missing;
-  for (const std::string& feature : lacking) {
-    if (used.find("+" + feature + ",") != std::string::npos) missing.push_back(feature);
-  }
-  if (!missing.empty()) {
+  if (const std::vector<std::string> missing = missing_features(program); !missing.empty()) {
     fail(ErrorCode::Unsupported,
          "the model was compiled for the CPU '{}', but this CPU lacks {}; compile it again here",
          program.cpu, list_names(missing));

@@ -11,14 +11,25 @@ namespace insitu {
 
 constexpr int64_t kMostThreads = 256;
 
-/// Makes sure that the process's one pool can run `threads` at a time, the caller among them.
-void reserve_threads(int64_t threads);
+/// Starts the workers that a launch on `threads` threads needs, and lets the callers of the
+/// process's one pool keep at least `cores` cores busy between them.
+void reserve_threads(int64_t threads, int64_t cores);
 
-/// Does what abi::Context::launch promises, on `context->threads` threads.
+/// While one lives, its thread counts as a caller even between launches, and keeps its workers from
+/// one launch to the next. A thread counts once, however many it has.
+class ScopedCaller {
+ public:
+  ScopedCaller();
+  ScopedCaller(const ScopedCaller&) = delete;
+  ScopedCaller& operator=(const ScopedCaller&) = delete;
+  ~ScopedCaller();
+};
+
+/// Does what abi::Context::launch promises, on at most `context->threads` threads.
 ///
 /// The caller is thread 0. Each thread takes a range of tiles in rising order, then steals the far
-/// half of another's. Workers spin briefly between launches and then sleep. A caller that finds the
-/// pool busy runs its tiles alone. A child of `fork` starts workers of its own. Workers compute in
+/// half of another's. Workers spin briefly between launches and then sleep. Callers at the same time
+/// divide the workers, as Crew describes. A child of `fork` starts workers of its own. Workers compute in
 /// the caller's FloatMode.
 void run_tiles(abi::Context* context, abi::Task task, const int64_t* arguments, int64_t tiles);
 

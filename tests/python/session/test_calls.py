@@ -222,3 +222,13 @@ def test_a_model_and_its_threads_survive_fork():
 def test_threads_past_the_cores_are_not_started():
     model = insitu.compile(CLASSIFIER, threads=200)
     assert json.loads(model.explain().json())["threads"] <= len(os.sched_getaffinity(0))
+
+
+@pytest.mark.parametrize("threads", [3, 16, 64])
+def test_more_threads_than_this_machine_has(monkeypatch, threads):
+    monkeypatch.setenv("INSITU_CORES", str(threads))
+    model = insitu.compile(CLASSIFIER, poison=True)
+    assert json.loads(model.explain().json())["threads"] == threads
+    assert len(os.listdir("/proc/self/task")) >= threads
+    inputs, expected = classify(20_000)
+    np.testing.assert_allclose(model.run(inputs)["output0"], expected, atol=1e-5)

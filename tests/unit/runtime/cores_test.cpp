@@ -1,11 +1,17 @@
-#include "runtime/cpu_quota.h"
+#include "support/cores.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <thread>
+
+#include "support/error.h"
+#include "support/parallel.h"
 
 namespace insitu {
 namespace {
@@ -70,6 +76,48 @@ TEST(CpuQuota, IsFoundBeneathAContainersOwnMount) {
   EXPECT_EQ(quota_of("0::/pods/id", {{"cpu.max", "300 100"}},
                      "9 8 0:5 /pods/id /sys/fs/cgroup ro - cgroup2 cgroup2 rw"),
             3);
+}
+
+TEST(Cores, HardwareThreadsOfOneCoreCountOnce) {
+  const fs::path root = testing::TempDir() + "insitu-cores-" + std::to_string(getpid());
+  // CPU 6 does not tell, so it counts as a core.
+  const std::array siblings = {"0,2", "1,3", "0,2", "1,3", "4-5", "4-5"};
+  for (size_t cpu = 0; cpu < siblings.size(); ++cpu) {
+    const fs::path folder = root / fmt::format("sys/devices/system/cpu/cpu{}/topology", cpu);
+    fs::create_directories(folder);
+    std::ofstream(folder / "thread_siblings_list") << siblings[cpu] << "\n";
+  }
+  EXPECT_EQ(count_physical_cores(std::array{0, 1, 2, 3, 4, 5, 6}, root), 4);
+  EXPECT_EQ(count_physical_cores(std::array{1, 3}, root), 1);
+  EXPECT_EQ(count_physical_cores(std::array{2, 3, 5}, root), 3);
+  fs::remove_all(root);
+}
+
+TEST(Cores, TheVariableTakesThePlaceOfWhatIsFound) {
+  setenv("INSITU_CORES", "48", 1);
+  EXPECT_EQ(available_cores(), 48);
+  EXPECT_EQ(available_physical_cores(), 48);
+  for (const char* wrong : {"0", "-2", "4x", "all"}) {
+    setenv("INSITU_CORES", wrong, 1);
+    EXPECT_THROW(available_cores(), Error);
+  }
+  unsetenv("INSITU_CORES");
+}
+
+TEST(Cores, BoundTheThreadsOfLoopsThatNest) {
+  setenv("INSITU_CORES", "3", 1);
+  std::atomic<int> running = 0;
+  std::atomic<int> calls = 0;
+  in_parallel(8, 1, [&](size_t) {
+    in_parallel(8, 1, [&](size_t) {
+      EXPECT_LE(++running, 3);
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      --running;
+      ++calls;
+    });
+  });
+  EXPECT_EQ(calls, 64);
+  unsetenv("INSITU_CORES");
 }
 
 }  // namespace
