@@ -118,6 +118,21 @@ insitu_status insitu_model_run(const insitu_model* model, const DLTensor* inputs
 insitu_status insitu_model_run_allocating(const insitu_model* model, const DLTensor* inputs,
                                           DLManagedTensor** outputs, insitu_state* state);
 
+/* One of the calls of a batch, with the arguments of `insitu_model_run_allocating`. */
+typedef struct insitu_call {
+  const DLTensor* inputs;
+  DLManagedTensor** outputs;
+  insitu_state* state;
+} insitu_call;
+
+/* Makes independent calls as one, each with its own sizes and state, and gives each the bits that
+   it would get alone. An artifact that was compiled with `--ragged` reads its weights once for all.
+
+   After an error there are no outputs, and every state is as it was. `failed` may be NULL; it
+   receives the position of the bad call, or `count` if no one call was at fault. */
+insitu_status insitu_model_run_many(const insitu_model* model, const insitu_call* calls,
+                                    size_t count, size_t* failed);
+
 /* The carried tensors of one sequence of calls, empty at first. One thread may use it at a time. */
 insitu_status insitu_state_new(const insitu_model* model, insitu_state** state);
 void insitu_state_free(insitu_state* state);

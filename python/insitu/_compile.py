@@ -40,6 +40,7 @@ def compile(
     typical_dims: Mapping[str, int] | None = None,
     variants: Iterable[Mapping[str, int]] | None = None,
     max_memory: int | None = None,
+    ragged: bool = False,
     mmap: bool = False,
 ) -> Model:
     """Compiles a model for this machine.
@@ -73,12 +74,13 @@ def compile(
         typical_dims: Symbolic sizes to choose the tiles for. The code is right at any.
         variants: For each, sizes to fix in a further plan, which serves the calls that have them.
         max_memory: The most bytes that the arena may take, at some cost in speed if need be.
+        ragged: Compile the joined kernels of `Model.run_many` now, and not at the first batch.
         mmap: Map the weights that the cache has, so that processes share them. See `load`.
     """
     options = Options(
         dims, max_dims, donate, carry, threads, opt_level, reuse, sanitize, winograd, poison,
         entry, cpu, passes, flush_subnormals, precision, weights, state_dtype, last_position,
-        known_inputs, typical_dims, variants, max_memory,
+        known_inputs, typical_dims, variants, max_memory, ragged,
     )  # fmt: skip
     opened = open_source(source, Extras(mmap=bool(mmap)))
     session = _core.Session(opened, options, cache_folder(cache), bool(mmap))

@@ -55,6 +55,9 @@ class Session:
         buffers: dict[str, Array],
         /,
     ) -> dict[str, Array]: ...
+    def run_many(
+        self, calls: list[tuple[dict[str, Any], Feed, State | None]], poison: bool, flush: bool, /
+    ) -> list[dict[str, Array]]: ...
     def trace(
         self, inputs: dict[str, Any], feed: Feed, state: State | None, poison: bool, flush: bool, /
     ) -> tuple[list[tuple[str, int, tuple[int, ...], Array]], list[Array]]: ...

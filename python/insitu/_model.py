@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from insitu import _core
@@ -156,7 +156,7 @@ class Model:
         buffers: dict[str, Array],
     ) -> dict[str, Any]:
         """An output goes straight into its array in `buffers` if it can, and is then that array."""
-        is_plain = self._has_only_plain_tensors and self._overridable.isdisjoint(inputs)
+        is_plain = self._is_plain(inputs)
         feed, tensors = ((), inputs) if is_plain else self._interface.flatten(inputs)
         results = self._core.run(
             tensors,
@@ -168,6 +168,44 @@ class Model:
             buffers,
         )
         return results if is_plain else self._interface.gather(results)
+
+    def _is_plain(self, inputs: dict[str, Any]) -> bool:
+        """Whether the code takes and gives a call's values just as the caller has them."""
+        return self._has_only_plain_tensors and self._overridable.isdisjoint(inputs)
+
+    def run_many(
+        self, inputs: Iterable[Mapping[str, Any]], states: Iterable[State | None] | None = None
+    ) -> list[dict[str, Array]]:
+        """Makes independent calls as one, and gives for each just what `run` gives.
+
+        Each call has its own sizes, and its own state if `states` lists one for it. A bad call is
+        an error that names its position, and leaves every state as it was.
+        """
+        if isinstance(inputs, Mapping):
+            raise Error("run_many takes a list with the inputs of each call, not one call's")
+        calls = list(inputs)
+        if isinstance(states, State):
+            raise Error("states is a list with a state for each call, not one state")
+        own_states = [None] * len(calls) if states is None else list(states)
+        if len(own_states) != len(calls):
+            raise Error(f"there are {len(calls)} calls, but {len(own_states)} states")
+        rows, are_plain = [], []
+        for position, (given, state) in enumerate(zip(calls, own_states, strict=True)):
+            try:
+                if not isinstance(state, State | None):
+                    raise Error(f"a state comes from new_state, and is no {type(state).__name__}")
+                named = _as_dict(given)
+                are_plain.append(self._is_plain(named))
+                feed, tensors = ((), named) if are_plain[-1] else self._interface.flatten(named)
+            except Error as error:
+                error.args = (f"call {position}: {error}",)
+                raise
+            rows.append((tensors, feed, None if state is None else state._core))
+        results = self._core.run_many(rows, self._options.poison, self._options.flush_subnormals)
+        return [
+            result if is_plain else self._interface.gather(result)
+            for result, is_plain in zip(results, are_plain, strict=True)
+        ]
 
     def new_state(self, tensors: Mapping[str, Any] | None = None) -> State:
         """A state that holds copies of these tensors. The others start empty, or as zeros."""

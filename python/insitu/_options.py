@@ -53,6 +53,7 @@ class Options:
     typical_dims: Mapping[str, int] | None = None
     variants: Iterable[Mapping[str, int]] | None = None
     max_memory: int | None = None
+    ragged: bool = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle from an earlier release lacks the later fields."""
@@ -81,5 +82,5 @@ class Options:
         self.precision = str(self.precision)
         self.weights = str(self.weights or "")
         self.passes = None if self.passes is None else _names(self.passes)
-        for flag in ("reuse", "sanitize", "winograd", "poison", "flush_subnormals"):
+        for flag in ("reuse", "sanitize", "winograd", "poison", "flush_subnormals", "ragged"):
             setattr(self, flag, bool(getattr(self, flag)))

@@ -9,6 +9,7 @@
 
 #include "capi/dlpack.h"
 #include "runtime/artifact.h"
+#include "runtime/ragged_batch.h"
 #include "runtime/random.h"
 #include "runtime/variant_set.h"
 #include "support/fork.h"
@@ -206,6 +207,12 @@ void run_variant(const Executable& executable, const DLTensor* inputs, const DLT
   call.run(workspace.data());
 }
 
+void require_listed_outputs(const insitu_model& model, const Executable& variant) {
+  if (variant.program().signature.outputs.size() != model.outputs.size())
+    fail(ErrorCode::InvalidArgument,
+         "this call gives another count of outputs than the model lists");
+}
+
 void run_in_caller_memory(const insitu_model& model, const DLTensor* inputs,
                           const DLTensor* outputs, std::span<std::byte> workspace, State* state) {
   CallOptions options = model.call_options(state);
@@ -219,33 +226,65 @@ void run_in_caller_memory(const insitu_model& model, const DLTensor* inputs,
     return true;
   };
   const auto attempt = [&](const VariantSet::Variant& variant) {
-    if (variant->program().signature.outputs.size() != model.outputs.size())
-      fail(ErrorCode::InvalidArgument,
-           "this call gives another count of outputs than the model lists");
+    require_listed_outputs(model, *variant);
     run_variant(*variant, inputs, outputs, workspace, options);
   };
   model.variants.serve(options, fits, attempt);
 }
 
-void run_allocating(const insitu_model& model, const DLTensor* inputs, DLManagedTensor** outputs,
-                    State* state) {
-  DlpackReader reader;
+std::vector<Argument> read_arguments(const insitu_model& model, const DLTensor* inputs,
+                                     const State* state, DlpackReader& reader) {
   std::vector<Argument> arguments;
   for (size_t i = 0; i < model.inputs.size(); ++i) {
     if (state != nullptr && model.inputs[i].carried != 0) continue;
     arguments.push_back(reader.read(present(inputs, "inputs")[i],
                                     model.first()->program().signature.inputs[i].name));
   }
-  std::fill_n(outputs, model.outputs.size(), nullptr);
-  std::vector<Tensor> results;
-  CallOptions options = model.call_options(state);
-  model.variants.serve(arguments, results, options);
-  if (results.size() != model.outputs.size())
-    fail(ErrorCode::InvalidArgument,
-         "this call gives another count of outputs than the model lists");
+  return arguments;
+}
+
+void hand_over(std::vector<Tensor>& results, DLManagedTensor** outputs) {
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i].data != nullptr) outputs[i] = to_dlpack(std::move(results[i]));
   }
+}
+
+void run_allocating(const insitu_model& model, const DLTensor* inputs, DLManagedTensor** outputs,
+                    State* state) {
+  DlpackReader reader;
+  const std::vector<Argument> arguments = read_arguments(model, inputs, state, reader);
+  std::fill_n(outputs, model.outputs.size(), nullptr);
+  std::vector<Tensor> results;
+  CallOptions options = model.call_options(state);
+  model.variants.serve(arguments, options, [&](const VariantSet::Variant& variant) {
+    require_listed_outputs(model, *variant);
+    call(variant, arguments, results, options);
+  });
+  hand_over(results, outputs);
+}
+
+void run_many(const insitu_model& model, std::span<const insitu_call> given) {
+  for (const insitu_call& each : given)
+    std::fill_n(present(each.outputs, "calls[i].outputs"), model.outputs.size(), nullptr);
+  std::list<DlpackReader> readers;
+  std::vector<std::vector<Argument>> arguments;
+  std::vector<BatchedCall> calls;
+  for (const insitu_call& each : given) {
+    try {
+      arguments.push_back(read_arguments(model, each.inputs, each.state, readers.emplace_back()));
+    } catch (const Error& error) {
+      throw BatchError(calls.size(), error);
+    }
+    calls.push_back({arguments.back(), model.call_options(each.state)});
+  }
+  call_many(calls, [&](size_t i, const VariantSet::Attempt& attempt) {
+    model.variants.serve(calls[i].arguments, calls[i].options,
+                         [&](const VariantSet::Variant& variant) {
+                           require_listed_outputs(model, *variant);
+                           attempt(variant);
+                         });
+  });
+  for (size_t i = 0; i < calls.size(); ++i) hand_over(calls[i].outputs, given[i].outputs);
 }
 
 }  // namespace
@@ -356,6 +395,20 @@ insitu_status insitu_model_run_allocating(const insitu_model* model, const DLTen
                                           DLManagedTensor** outputs, insitu_state* state) {
   return reporting_errors([&] {
     insitu::run_allocating(*present(model, "model"), inputs, present(outputs, "outputs"), state);
+  });
+}
+
+insitu_status insitu_model_run_many(const insitu_model* model, const insitu_call* calls,
+                                    size_t count, size_t* failed) {
+  return reporting_errors([&] {
+    if (failed != nullptr) *failed = count;
+    try {
+      insitu::run_many(*present(model, "model"),
+                       {count > 0 ? present(calls, "calls") : calls, count});
+    } catch (const insitu::BatchError& error) {
+      if (failed != nullptr) *failed = error.position;
+      throw;
+    }
   });
 }
 

@@ -179,6 +179,7 @@ void Flags::compiling() {
   number("-O", "-O0: no folding, merging, fusing or reordering", options.opt_level, 0, 3);
   toggle("--no-reuse", "A fresh buffer for every value", options.reuse, false);
   toggle("--no-winograd", "Keep every convolution direct", options.winograd, false);
+  toggle("--ragged", "Add the joined kernels that batches of calls use", options.ragged);
   text("--precision", "float32|bfloat16", "What products with float32 weights multiply in",
        options.precision);
   text("--weights", "int8|int4", "Round the weights of matrix products and embeddings",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/extension.h"
 #include "report/report.h"
 
 namespace insitu {
@@ -85,6 +86,62 @@ Program::Carry carry_of(const Plan& plan, const Carry& carry) {
           formulas_of(graph, graph.type(next).shape)};
 }
 
+Program::Join::Tensor joined_tensor(const Plan& plan, const Join& join, Source source,
+                                    ValueId value) {
+  const Join::Split& split = join.split_of(source);
+  if (split.is_shared) return {.is_shared = true};
+  const TensorType joined = join.kernel.type_of(source);
+  const Indices& strides = plan.regions[value].strides;
+  Index row_start;
+  Indices within_row;
+  for (size_t d = 0; d < strides.size(); ++d) {
+    if (split.row_indices[d]) {
+      row_start = row_start + *split.row_indices[d] * strides[d];
+    } else {
+      within_row.push_back(strides[d]);
+    }
+  }
+  std::optional<Affine> place = as_affine(row_start, join.rows);
+  ensure(place.has_value(), "a row's place is linear in the rows");
+  place->strides.insert(place->strides.end(), within_row.begin(), within_row.end());
+  Program::Join::Tensor tensor{.dtype = joined.dtype,
+                               .offset = formula_of(plan.graph, place->offset)};
+  Indices shape = extents_of(join.rows);
+  for (const Index& extent : std::span(joined.shape).subspan(1)) {
+    shape.push_back(extent);
+    tensor.row_shape.push_back(extent.constant_term());
+  }
+  const Indices dense = row_major_strides(shape);
+  for (size_t d = 0; d < shape.size(); ++d) {
+    if (shape[d] != 1 && place->strides[d] != dense[d] * size_of(joined.dtype))
+      tensor.strides = formulas_of(plan.graph, place->strides);
+  }
+  return tensor;
+}
+
+Program::Join join_of(const Plan& plan, const Node& node, const std::vector<Source>& tensors) {
+  // The rows that are joined at once take about this much, or as much as the weights.
+  constexpr int64_t kJoinedBytes = 4 << 20;
+  const Join& join = *plan.kernels[node.results[0]].join;
+  Program::Join table{.rows = formulas_of(plan.graph, extents_of(join.rows))};
+  int64_t shared_bytes = 0;
+  int64_t row_bytes = 0;
+  for (const Source source : tensors) {
+    const ValueId value =
+        source == Source::result() ? node.results[0] : node.operands[source.number];
+    table.tensors.push_back(joined_tensor(plan, join, source, value));
+    (table.tensors.back().is_shared ? shared_bytes : row_bytes) +=
+        substitute(join.kernel.type_of(source).byte_count(), {joined_rows()}, {1}).constant_term();
+  }
+  table.most_rows = std::max(kJoinedBytes, shared_bytes) / std::max<int64_t>(row_bytes, 1);
+  const Graph sizes{.symbols = {{joined_rows()}, {thread_count()}}};
+  for (const auto& [rows, schedule] : join.forms) {
+    table.forms.push_back({rows, formula_of(sizes, schedule->tile_count(0)),
+                           formula_of(sizes, schedule->scratch_bytes)});
+  }
+  return table;
+}
+
 Bytes bytes_of(const Tensor& tensor) {
   const Tensor dense = tensor.is_dense() && tensor.owner ? tensor : tensor.clone();
   return {{reinterpret_cast<const char*>(dense.data), static_cast<size_t>(dense.byte_count())},
@@ -97,7 +154,8 @@ Place without_folder(Place place) {
   return place;
 }
 
-void add_tables(Program& program, const Graph& graph, const Lowered& lowered) {
+void add_tables(Program& program, const Plan& plan, const Lowered& lowered) {
+  const Graph& graph = plan.graph;
   for (const Symbol& symbol : graph.symbols) {
     const int64_t at_most = symbol.size.as_atom()->at_most.value_or(-1);
     program.sizes.push_back({symbol.size.name(), symbol.origin == Symbol::Origin::Input, at_most,
@@ -118,6 +176,9 @@ void add_tables(Program& program, const Graph& graph, const Lowered& lowered) {
     program.steps.push_back({graph.values[step.result].name, step.label,
                              formula_of(graph, step.flops), formula_of(graph, step.bytes),
                              definitions[step.result]->sources});
+    if (step.joined_tensors.empty()) continue;
+    program.steps.back().join = std::ssize(program.joins);
+    program.joins.push_back(join_of(plan, *definitions[step.result], step.joined_tensors));
   }
 }
 
@@ -147,11 +208,13 @@ Program assemble_program(const Plan& plan, const Lowered& lowered, std::string c
                   .cpu = target.cpu,
                   .features = target.features,
                   .signature = signature_of(graph),
+                  .sure_step = static_cast<int64_t>(lowered.sure_step),
+                  .extends_state = !options.sanitize && only_extends_state(plan),
                   .sanitize = options.sanitize,
                   .allocation_slots = static_cast<int64_t>(lowered.allocation_slots),
                   .code = Bytes::holding(std::move(code)),
                   .description = Bytes::holding(describe(plan))};
-  add_tables(program, graph, lowered);
+  add_tables(program, plan, lowered);
   for (const Carry& carry : graph.carried) program.carries.push_back(carry_of(plan, carry));
   for (const Tensor& constant : plan.constants) program.constants.push_back(bytes_of(constant));
   for (const auto& [name, tensor] : options.import.known_inputs) {

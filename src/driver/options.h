@@ -38,6 +38,7 @@ struct CompileOptions {
   std::string weights;                ///< "int8" or "int4" rounds the weights of matrices.
   bool sanitize = false;
   bool trace = false;
+  bool ragged = false;  ///< Add the joined kernels that ragged batches use.
   /// Shown the graph before the first pass, with no name, and then after each pass.
   std::function<void(std::string_view pass, const Graph& graph)> on_graph;
   /// Told the name of each stage as it starts.

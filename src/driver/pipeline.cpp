@@ -6,6 +6,8 @@
 
 #include "check/bounds.h"
 #include "check/checker.h"
+#include "check/joins.h"
+#include "check/tiles.h"
 #include "driver/assemble.h"
 #include "driver/decoding.h"
 #include "driver/memory_limit.h"
@@ -14,6 +16,7 @@
 #include "emit/link.h"
 #include "emit/target.h"
 #include "memory/planner.h"
+#include "ragged/joins.h"
 #include "relax/import.h"
 #include "runtime/executable.h"
 #include "support/interruption.h"
@@ -154,6 +157,13 @@ Plan schedule_and_plan(Graph graph, const Target& target, const CompileOptions& 
       {.reuse = options.reuse, .reorder = options.opt_level > 0, .threads = target.threads});
   announce(options, "check");
   check_plan(plan);
+  // The sanitizer follows each call's own bytes, and would lose sight of those that are joined.
+  if (options.ragged && !options.sanitize) {
+    announce(options, "join");
+    find_joins(plan, target, [](const tile::Schedule& each) { return !find_tile_fault(each); });
+    announce(options, "check-joins");
+    check_joins(plan);
+  }
   return plan;
 }
 

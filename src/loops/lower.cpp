@@ -6,6 +6,7 @@
 
 #include "loops/instruments.h"
 #include "loops/task.h"
+#include "plan/facts.h"
 #include "support/parallel.h"
 
 namespace insitu {
@@ -94,7 +95,10 @@ class EntryWriter {
     size_t most_words = 0;
     for_each_node(graph_.body, [&](const Node& node) {
       const auto* call = std::get_if<BuiltinCall>(&node.op);
-      most_words = std::max(most_words, kFirstTensor + 2 * (node.operands.size() + 1) +
+      const Join* join =
+          node.kernel() != nullptr ? plan_.kernels[node.results[0]].join.get() : nullptr;
+      most_words = std::max(most_words, abi::kFirstTensor + 2 * (node.operands.size() + 1) +
+                                            (join != nullptr ? join->forms.size() : 0) +
                                             (call != nullptr ? call->parameters.size() : 0));
     });
     words_ = writer_.slot(static_cast<int64_t>(8 * most_words + 8));
@@ -107,8 +111,10 @@ class EntryWriter {
       instruments_.adopt(value);
       instruments_.show(value);
     }
+    const SizeFacts facts(graph_);
     for (const Node& node : graph_.body.nodes) {
       if (!is_checked_early(node)) step(node);
+      if (can_fail(graph_, node, facts)) lowered_.sure_step = lowered_.steps.size();
     }
     for (ValueId output : graph_.body.results) instruments_.load_all(output);
     store_extents(true);
@@ -295,12 +301,12 @@ class EntryWriter {
     const Kernel& kernel = *node.kernel();
     Index tiles = planned.schedule->tile_count(piece);
     if (tiles == 0) return;
-    std::vector<Register> words(kFirstTensor);
+    std::vector<Register> words(abi::kFirstTensor);
     if (fallible)
-      words[kLookupFault] =
+      words[abi::kLookupFault] =
           add_fault({node.label + ": an index is out of range: {0}, in a dimension of {1}",
                      node.place, ErrorCode::InvalidArgument});
-    if (planned.scratch) words[kScratch] = storage_.address(*planned.scratch);
+    if (planned.scratch) words[abi::kScratch] = storage_.address(*planned.scratch);
     TaskRequest request{.schedule = planned.schedule.get(),
                         .piece = piece,
                         .tensors = tensors_of(kernel, kernel.pieces[piece]),
@@ -318,20 +324,39 @@ class EntryWriter {
     }
     for (size_t i = 0; i < tensors.size() && options_.sanitize; ++i)
       words.push_back(writer_.integer(tensors[i].number));
+    if (planned.join) add_joined_tasks(*planned.join, request, words);
     pass(words);
     const std::vector<tile::Range> launches = launches_of(planned, tiles);
     for (const auto& [first, count] : launches) {
-      if (planned.waves) writer_.store(frame_.value(first), frame_.word(words_, kFirstTile));
+      if (planned.waves) writer_.store(frame_.value(first), frame_.word(words_, abi::kFirstTile));
       writer_.effect(Op::Call, kInteger,
                      {frame_.read_field(kPointer, offsetof(abi::Context, launch)), frame_.context(),
                       writer_.pure(Op::TaskAddress, kPointer, {}, task(request)), words_,
                       frame_.value(count), writer_.integer(std::ssize(lowered_.steps))});
     }
     StepInfo& step = lowered_.steps.emplace_back(describe(node, kernel.pieces[piece]));
+    if (planned.join) step.joined_tensors = request.tensors;
     // A profile counts these for each launch.
     step.flops = floor_div(step.flops, std::ssize(launches));
     step.bytes = floor_div(step.bytes, std::ssize(launches));
     if (fallible) stop_on_fault();
+  }
+
+  /// A joined task reads rows that lie end to end, and shared operands as the call's own task does.
+  void add_joined_tasks(const Join& join, const TaskRequest& own, std::vector<Register>& words) {
+    TaskRequest request = own;
+    request.sizes = std::make_shared<const Indices>(Indices{joined_rows()});
+    request.is_joined = true;
+    for (size_t i = 0; i < own.tensors.size(); ++i) {
+      if (join.split_of(own.tensors[i]).is_shared) continue;
+      const TensorType type = join.kernel.type_of(own.tensors[i]);
+      request.strides[i] = row_major_strides(type.shape);
+      for (Index& stride : request.strides[i]) stride = stride * size_of(type.dtype);
+    }
+    for (const Join::Form& form : join.forms) {
+      request.schedule = form.schedule.get();
+      words.push_back(writer_.pure(Op::TaskAddress, kPointer, {}, task(request)));
+    }
   }
 
   static StepInfo describe(const Node& node, const Piece& piece) {
@@ -389,8 +414,10 @@ Lowered lower(const Plan& plan, const LowerOptions& options) {
   module->entries.push_back(
       loops::EntryWriter(abi::kRunSymbol, plan, options, requests, lowered).run());
   module->tasks.resize(requests.size());
+  const std::vector<Symbol> rows = {{joined_rows()}};
   in_parallel(requests.size(), kTasksForThread, [&](size_t i) {
-    module->tasks[i] = loops::lower_task(requests[i], plan.graph.symbols, fmt::format("task{}", i));
+    module->tasks[i] = loops::lower_task(
+        requests[i], requests[i].is_joined ? rows : plan.graph.symbols, fmt::format("task{}", i));
   });
   return lowered;
 }

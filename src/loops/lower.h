@@ -33,6 +33,8 @@ struct StepInfo {
   std::string label;
   Index flops;  ///< A multiply-add counts as two.
   Index bytes;  ///< Of the operands and the result.
+  /// If the kernel is joined: the tensors whose addresses its task gets.
+  std::vector<Source> joined_tensors;
 };
 
 /// A plan as loops behind the two entries of runtime/abi.h. Sizes are numbered as in
@@ -41,6 +43,7 @@ struct Lowered {
   std::shared_ptr<const loops::Module> module;
   std::vector<FaultMessage> faults;
   std::vector<StepInfo> steps;
+  size_t sure_step = 0;         ///< See Program::sure_step.
   size_t allocation_slots = 0;  ///< For abi::Context::allocate, outputs included.
 };
 

@@ -40,23 +40,23 @@ class TaskWriter {
     tile_ = writer_.parameter(kTile);
     previous_tile_ = writer_.parameter(kPreviousTile);
     if (request_.in_waves) {
-      Register first = argument(kInteger, kFirstTile);
+      Register first = argument(kInteger, abi::kFirstTile);
       tile_ = tile_ + first;
       previous_tile_ =
           select(less(previous_tile_, writer_.integer(0)), previous_tile_, previous_tile_ + first);
     }
-    scope_.lookup_fault = argument(kInteger, kLookupFault);
+    scope_.lookup_fault = argument(kInteger, abi::kLookupFault);
     size_t tensors = request_.strides.size();
     for (size_t i = 0; i < tensors; ++i) {
       Source source = request_.tensors[i];
       Register tag =
-          request_.watched[i] ? argument(kInteger, kFirstTensor + tensors + i) : Register{};
-      scope_.buffers[source] = {kernel_.type_of(source), argument(kPointer, kFirstTensor + i), 0,
-                                request_.strides[i], tag};
+          request_.watched[i] ? argument(kInteger, abi::kFirstTensor + tensors + i) : Register{};
+      scope_.buffers[source] = {kernel_.type_of(source), argument(kPointer, abi::kFirstTensor + i),
+                                0, request_.strides[i], tag};
     }
     if (kernel_.locals.empty()) return;
     Register scratch =
-        writer_.offset(argument(kPointer, kScratch),
+        writer_.offset(argument(kPointer, abi::kScratch),
                        writer_.parameter(kThread) * frame_.value(schedule_.scratch_bytes));
     for (size_t i = 0; i < program_.buffers.size(); ++i) {
       const auto& placed = program_.buffers[i];

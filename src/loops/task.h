@@ -19,13 +19,10 @@ struct TaskRequest {
   std::vector<Indices> strides;
   std::vector<bool> watched;
   std::shared_ptr<const Indices> sizes;  ///< Those that the kernel mentions.
-  bool in_waves = false;                 ///< A launch then numbers its tiles from kFirstTile.
+  bool in_waves = false;                 ///< A launch then numbers its tiles from abi::kFirstTile.
   bool watches_scratch = false;
+  bool is_joined = false;  ///< Its only size is then the count of rows.
 };
-
-/// The words of a task's `arguments`. From kFirstTensor on come the address of each of the
-/// request's tensors, and then, where any is watched, the number of each.
-enum TaskArgument : uint8_t { kLookupFault, kScratch, kFirstTile, kFirstTensor };
 
 /// Translates a tile program, statement by statement, into a function that runs one tile.
 Function lower_task(const TaskRequest& request, const std::vector<Symbol>& symbols,

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "plan/join.h"
 #include "tile/program.h"
 
 namespace insitu {
@@ -66,6 +67,9 @@ struct KernelPlan {
   std::vector<bool> erased;
   std::optional<StorageId> scratch;  ///< scratch_bytes times thread_count() bytes.
   std::optional<Waves> waves;
+  /// In a plan for ragged batches, each kernel has one of these.
+  std::shared_ptr<const Join> join;
+  JoinRefusal join_refusal = JoinRefusal::None;
 };
 
 /// A reuse that was considered and not taken.

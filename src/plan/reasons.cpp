@@ -229,4 +229,27 @@ std::string describe_value(const Plan& plan, ValueId value, const Node* node,
   return text + ".";
 }
 
+std::string describe_join(const KernelPlan& kernel) {
+  const auto apart = [](const char* reason) { return fmt::format("for each call: {}", reason); };
+  switch (kernel.join_refusal) {
+    case JoinRefusal::NoWeights:
+      return apart("it sums over no weights that the calls could share");
+    case JoinRefusal::FewWeights:
+      return apart("its weights are too small to pay for copying the rows together");
+    case JoinRefusal::MixesRows:
+      return apart("a row depends on other rows, on its own position or on the call's sizes");
+    case JoinRefusal::LooksUp:
+      return apart("it takes indices from data, and a bad one must fail only its own call");
+    case JoinRefusal::NotPlain:
+      return apart("it is not one expression that each element computes for itself");
+    case JoinRefusal::InWaves:
+      return apart("it writes over its operand, a wave at a time");
+    case JoinRefusal::OtherOrder:
+      return apart("a joined kernel would add in another order, and so give other bits");
+    case JoinRefusal::None:
+      break;
+  }
+  return kernel.join ? "joined: it runs once over the rows of all calls" : "";
+}
+
 }  // namespace insitu

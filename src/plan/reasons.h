@@ -20,6 +20,9 @@ std::string describe_cause(const Plan& plan, const Refusal& refusal, const SizeS
 std::string describe_value(const Plan& plan, ValueId value, const Node* node,
                            const SizeSpeller& spell = {});
 
+/// How the kernel runs in a ragged batch, and why. Empty unless the plan is for those.
+std::string describe_join(const KernelPlan& kernel);
+
 /// The lowest byte of a value and one past its highest, if it has any.
 std::pair<Index, Index> byte_range(const Plan& plan, ValueId value);
 

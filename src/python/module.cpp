@@ -83,6 +83,7 @@ nb::tuple parse_launch(const nb::list& arguments) {
   keywords["winograd"] = options.winograd;
   keywords["precision"] = to_str(options.precision);
   keywords["weights"] = to_str(options.weights);
+  keywords["ragged"] = options.ragged;
   keywords["sanitize"] = options.sanitize;
   keywords["flush_subnormals"] = request.flush_subnormals;
   keywords["mmap"] = request.mmap;
@@ -116,6 +117,7 @@ CompileOptions options_from(nb::handle options) {
                       .sanitize = nb::cast<bool>(options.attr("sanitize"))};
   if (!options.attr("max_memory").is_none())
     read.max_memory = nb::cast<int64_t>(options.attr("max_memory"));
+  read.ragged = nb::cast<bool>(options.attr("ragged"));
   read.on_stage = start_stage;
   read.on_warning = warn;
   read.import.entry = from_str(options.attr("entry"));

@@ -1,6 +1,7 @@
 #include "session/session.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "driver/pipeline.h"
 #include "python/bindings.h"
@@ -92,6 +93,37 @@ nb::dict run_model(Session& model, const nb::dict& inputs, nb::handle rows, Stat
     named[name] = is_callers ? nb::object(buffers[name]) : to_array(outputs[i]);
   }
   return named;
+}
+
+/// Each row is a call's inputs, its feed and its state.
+nb::list run_many(Session& model, const nb::list& rows, bool poison, bool flush) {
+  std::deque<Arguments> arguments;
+  std::vector<OnnxFeed> feeds;
+  std::vector<BatchedCall> calls;
+  for (const nb::handle row : rows) {
+    try {
+      arguments.emplace_back(nb::cast<nb::dict>(row[0]));
+    } catch (const Error& error) {
+      throw BatchError(calls.size(), error);
+    }
+    feeds.push_back(feed_from(row[1]));
+    State* state = row[2].is_none() ? nullptr : nb::cast<State*>(row[2]);
+    if (state != nullptr) require_numpy_types(model);
+    calls.push_back(
+        {arguments.back().span(), {.state = state, .poison = poison, .flush_subnormals = flush}});
+  }
+  without_gil([&] { model.run_many(calls, feeds); });
+  nb::list results;
+  for (const BatchedCall& each : calls) {
+    nb::dict named;
+    for (size_t i = 0; i < each.outputs.size(); ++i) {
+      if (each.outputs[i].data != nullptr)
+        named[to_str(each.variant->program().signature.outputs[i].name)] =
+            to_array(each.outputs[i]);
+    }
+    results.append(named);
+  }
+  return results;
 }
 
 /// Rows of name, address, strides and contents, and the outputs, which keep their addresses taken.
@@ -225,10 +257,12 @@ void bind_session(nb::module_& module) {
       .def_prop_ro("threads", [](const Session& model) { return model.executable()->threads(); })
       .def_prop_ro("description",
                    [](const Session& model) {
-                     const std::string_view text = model.executable()->program().description.view;
+                     const std::string_view text =
+                         model.fullest().executable()->program().description.view;
                      return nb::bytes(text.data(), text.size());
                    })
       .def("run", run_model, arg(), arg(), arg().none(), arg(), arg(), arg().none(), arg())
+      .def("run_many", run_many)
       .def("describe_call", describe_call)
       .def("trace", trace_model, arg(), arg(), arg().none(), arg(), arg())
       .def("save",

@@ -110,6 +110,11 @@ class Describer {
                            .is_constant = value.constant.has_value(),
                            .overlaps = name_of(decision.overlaps)};
     if (node != nullptr) out.nodes = node->sources;
+    if (const KernelPlan& kernel = plan_.kernels[id];
+        std::ranges::count(kernel.erased, false) > 0) {
+      out.is_joined = kernel.join != nullptr;
+      out.in_batch = describe_join(kernel);
+    }
     out.why = describe_value(plan_, id, node, [&](const Index& size) {
       if (size.is_constant()) return to_string(size);
       out.why_sizes.push_back(size);

@@ -11,7 +11,7 @@
 namespace insitu {
 namespace {
 
-constexpr int64_t kDescriptionVersion = 2;
+constexpr int64_t kDescriptionVersion = 3;
 constexpr int kDeepestExpression = 200;
 
 /// The one list of fields, for both directions.
@@ -31,6 +31,7 @@ void transfer(Archive& archive, T& item) {
                    item.step, item.view_of, item.overwrites, item.placed_in, item.why,
                    item.why_sizes, item.is_constant);
     if (archive.version >= 2) archive.fields(item.overlaps, item.nodes);
+    if (archive.version >= 3) archive.fields(item.is_joined, item.in_batch);
   } else {
     archive.fields(item.sizes, item.steps, item.storages, item.values, item.no_reuse_bytes);
     if (archive.version >= 2) archive.fields(item.code_bytes);

@@ -53,6 +53,8 @@ struct Description {
     bool is_constant = false;
     std::string overlaps;
     std::vector<std::string> nodes;  ///< The model's nodes that its kernel computes.
+    bool is_joined = false;
+    std::string in_batch;  ///< How its kernel runs in a ragged batch, if the plan is for those.
   };
 
   std::vector<Size> sizes;

@@ -35,6 +35,7 @@ class Report {
                          value.dtype, spell_list(value.shape),
                          printable(description_.storages[value.storage].name), at(value.offset),
                          spell_list(value.strides), printable(why(value)));
+      if (!value.in_batch.empty()) out += fmt::format("  in a batch, {}\n", value.in_batch);
     }
     return out;
   }
@@ -115,6 +116,13 @@ class Report {
           std::ranges::count(late_arenas(), size.size.name(), &Usage::Arena::after) > 0)
         sizes += fmt::format(", {} = {}", printable(size.size.name()), at(size.size));
     }
+    const auto& values = description_.values;
+    if (const auto kernels =
+            std::ssize(values) - std::ranges::count(values, "", &Description::Value::in_batch)) {
+      line("in a batch",
+           fmt::format("{} of {} kernels are joined",
+                       std::ranges::count(values, true, &Description::Value::is_joined), kernels));
+    }
     line("at", sizes);
     return out;
   }
@@ -163,6 +171,8 @@ class Report {
     if (!value.placed_in.empty()) out["placed_in"] = value.placed_in;
     if (!value.overlaps.empty()) out["overlaps"] = value.overlaps;
     if (!value.nodes.empty()) out["nodes"] = value.nodes;
+    if (!value.in_batch.empty())
+      out.update({{"joined", value.is_joined}, {"in_batch", value.in_batch}});
     return out;
   }
 

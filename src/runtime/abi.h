@@ -21,6 +21,11 @@ struct Context;
 using Task = void (*)(Context*, const int64_t* arguments, int64_t tile, int64_t previous,
                       int64_t thread);
 
+/// The words of a task's `arguments`. From kFirstTensor on come the address of each operand that it
+/// reads, and of its result. Then comes the number of each of those if the sanitizer watches them,
+/// or the task of each form if the step has a Program::Join.
+enum TaskArgument : uint8_t { kLookupFault, kScratch, kFirstTile, kFirstTensor };
+
 /// What `--sanitize` code reports. `position` counts bytes in the value's own row-major order, and
 /// `address` is where the plan put them. Any thread of a launch may call load, store and forward.
 struct Sanitizer {

@@ -9,7 +9,7 @@
 namespace insitu {
 
 /// The `.insitu` format, which docs/artifacts.md lays out. Every earlier version is read too.
-constexpr uint32_t kArtifactVersion = 3;
+constexpr uint32_t kArtifactVersion = 4;
 
 bool looks_like_artifact(std::string_view bytes);
 

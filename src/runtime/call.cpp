@@ -7,7 +7,6 @@
 
 #include "runtime/float_mode.h"
 #include "runtime/frame.h"
-#include "runtime/sanitizer.h"
 #include "runtime/thread_pool.h"
 #include "support/interruption.h"
 #include "support/pages.h"
@@ -25,66 +24,14 @@ void profiled(std::vector<StepProfile>* profile, int64_t step, const auto& work)
   ++(*profile)[step].launches;
 }
 
-void call_with_passing_state(const std::shared_ptr<const Executable>& executable,
-                             std::span<const Argument> arguments, std::vector<Tensor>& outputs,
-                             CallOptions options) {
-  const Program& program = executable->program();
-  const std::vector<Program::Port>& inputs = program.signature.inputs;
-  State state(executable);
-  std::vector<Argument> others = in_order(inputs, arguments);
-  for (const Program::Carry& carry : program.carries) state.assign(others[carry.input]);
-  std::erase_if(others, [&](const Argument& argument) {
-    return inputs[find_port(inputs, argument.name, "input")].carry >= 0;
-  });
-  options.state = &state;
-  call(executable, others, outputs, options);
-  for (const Program::Carry& carry : program.carries) {
-    const Program::Port& input = inputs[carry.input];
-    outputs[carry.output] = state.read(input.name);
-    const Argument& given = *std::ranges::find(arguments, input.name, &Argument::name);
-    if (!input.donated || !given.writable || given.swapped) continue;
-    Tensor mutated = Tensor::over(given.dtype, outputs[carry.output].shape, given.data);
-    if (!given.strides.empty()) mutated.strides.assign(given.strides.begin(), given.strides.end());
-    copy_elements(std::exchange(outputs[carry.output], {}), mutated);
-  }
-}
-
-/// Whether every carried input is a mutated one, whose argument the code can write where it is.
-/// Fails if another argument would see those writes, since the code was compiled for one that
-/// can't.
-bool mutates_in_place(const Program& program, std::span<const Argument> arguments) {
-  std::vector<std::span<const std::byte>> footprints;
-  footprints.reserve(arguments.size());
-  for (const Argument& argument : arguments) footprints.push_back(argument.footprint());
-  // A bound on a size pads the layout that the code expects.
-  const auto is_bounded = [&](const Program::Dimension& dimension) {
-    return dimension.size >= 0 && program.sizes[dimension.size].at_most >= 0;
-  };
-  bool in_place = true;
-  for (const Program::Carry& carry : program.carries) {
-    const Program::Port& input = program.signature.inputs[carry.input];
-    const auto given = std::ranges::find(arguments, input.name, &Argument::name);
-    if (!input.donated || given == arguments.end()) {
-      in_place = false;
-      continue;
-    }
-    const auto meets = [own = given->footprint()](auto other) { return overlap(own, other); };
-    if (std::ranges::count_if(footprints, meets) > 1)
-      fail(ErrorCode::InvalidArgument,
-           "the model mutates input '{}', which overlaps another; pass a copy", input.name);
-    in_place = in_place && given->writable && given->is_native() &&
-               std::ranges::none_of(input.shape, is_bounded);
-  }
-  return in_place;
-}
-
 }  // namespace
 
 Call::Call(const Executable& executable, const CallOptions& options)
     : executable_(executable),
       program_(executable.program()),
       options_(options),
-      state_(options.state != nullptr ? options.state->claim() : nullptr),
+      state_(options.state),
+      claim_(state_ != nullptr && options.follows == nullptr ? state_->claim() : nullptr),
       frame_(executable.take_frame()) {
   Frame& frame = *frame_;
   std::fill(frame.arguments.begin(), frame.arguments.end(), std::nullopt);
@@ -104,7 +51,7 @@ Call::Call(const Executable& executable, const CallOptions& options)
 }
 
 Call::~Call() {
-  if (state_) state_->forget_provisional_shapes();
+  if (claim_) state_->forget_provisional_shapes();
   frame_->copies.clear();
   for (std::shared_ptr<void>& slot : frame_->slots) slot.reset();
   if (uses_arena_) frame_->arena.finish_call(!program_.sizes.empty());
@@ -169,8 +116,24 @@ void Call::bind_state() {
   }
 }
 
+void Call::bind_state_after(const Call& earlier) {
+  ensure(&earlier.program_ == &program_ && earlier.state_ == state_ && program_.extends_state,
+         "a call follows one of its own program, which only extends their state");
+  for (size_t i = 0; i < program_.carries.size(); ++i) {
+    const Program::Carry& carry = program_.carries[i];
+    Tensor& extended = frame_->copies.emplace_back(state_->slots_[i].tensor);
+    for (size_t axis = 0; axis < extended.shape.size(); ++axis)
+      extended.shape[axis] = carry.shape_after[axis].evaluate(earlier.sizes());
+    bind(carry.input, Argument::of(program_.signature.inputs[carry.input].name, extended));
+  }
+}
+
 void Call::prepare() {
-  if (state_) bind_state();
+  if (options_.follows != nullptr) {
+    bind_state_after(*options_.follows);
+  } else if (state_ != nullptr) {
+    bind_state();
+  }
   for (size_t input = 0; input < frame_->arguments.size(); ++input) {
     if (frame_->arguments[input]) continue;
     for (const Program::Dimension& dimension : program_.signature.inputs[input].shape) {
@@ -256,8 +219,8 @@ void* Call::address_of_input(size_t input) {
   };
   std::byte* data = argument->data;
   if (!argument->is_native() ||
-      (port.donated && (!argument->writable || std::any_of(frame_->arguments.begin(),
-                                                           frame_->arguments.end(), overlaps)))) {
+      (port.donated && (!argument->writable || options_.keeps_arguments ||
+                        std::ranges::any_of(frame_->arguments, overlaps)))) {
     data = frame_->copies.emplace_back(argument->to_tensor()).data;
   }
   if (port.known && std::memcmp(data, port.known_bytes.data(), port.known_bytes.size()) != 0) {
@@ -271,6 +234,19 @@ void* Call::address_of_input(size_t input) {
 
 void Call::run(void* workspace) {
   throw_if_stopped();
+  start(workspace != nullptr ? workspace : take_arena(workspace_bytes()));
+  const ScopedFloatMode mode(FloatMode::standard(options_.flush_subnormals));
+  const ScopedCaller caller;
+  run_code();
+  finish(context_);
+}
+
+void* Call::take_arena(int64_t bytes) {
+  uses_arena_ = true;
+  return frame_->arena.start_call(bytes);
+}
+
+const abi::Context& Call::start(void* workspace) {
   // A state's tensors may move, so they go last: until then the arguments still describe them.
   for (const bool carried : {false, true}) {
     for (size_t input = 0; input < frame_->inputs.size(); ++input) {
@@ -278,8 +254,7 @@ void Call::run(void* workspace) {
       frame_->inputs[input] = address_of_input(input);
     }
   }
-  uses_arena_ = workspace == nullptr;
-  context_.arena = uses_arena_ ? frame_->arena.start_call(workspace_bytes()) : workspace;
+  context_.arena = workspace;
   poison(context_.arena, workspace_bytes());
 
   builtin_context_.threads = context_.threads;
@@ -289,21 +264,21 @@ void Call::run(void* workspace) {
             ? *options_.random_state
             : (options_.random != nullptr ? *options_.random : executable_.random()).next();
   }
-  const ScopedFloatMode mode(FloatMode::standard(options_.flush_subnormals));
-  const ScopedCaller caller;
-  std::optional<ShadowMemory> shadow;
-  if (program_.sanitize) context_.sanitizer = &shadow.emplace(executable_.value_names_);
-  const int64_t fault = run_code();
-  if (shadow && !shadow->failure().empty()) throw InternalError(shadow->failure());
-  if (fault != 0) throw_fault(false);
-  if (options_.sizes != nullptr) *options_.sizes = frame_->sizes;
-  if (state_) commit_state();
+  if (program_.sanitize) context_.sanitizer = &shadow_.emplace(executable_.value_names_);
+  return context_;
 }
 
-int64_t Call::run_code() {
+void Call::finish(const abi::Context& context) {
+  context_ = context;
+  if (shadow_ && !shadow_->failure().empty()) throw InternalError(shadow_->failure());
+  if (context_.fault != 0 || hook_failure_) throw_fault(false);
+  if (options_.sizes != nullptr) *options_.sizes = frame_->sizes;
+  if (state_ != nullptr) commit_state();
+}
+
+void Call::run_code() {
   // Generated code has no tables to unwind by, and nothing to release.
-  if (setjmp(code_exit_) != 0) return -1;
-  return executable_.library_.run(&context_);
+  if (setjmp(code_exit_) == 0) entry()(&context_);
 }
 
 void Call::throw_if_stopped() const {
@@ -400,10 +375,13 @@ void Call::builtin(abi::Context* context, int64_t builtin, const int64_t* parame
                    void* const* tensors) {
   Call& self = *static_cast<Call*>(context->host);
   self.leave_code_if_stopped();
-  profiled(self.options_.profile, (builtin >> abi::kBuiltinBits) - 1, [&] {
-    run_builtin(static_cast<Builtin>(builtin % (1 << abi::kBuiltinBits)), parameters, tensors,
-                self.builtin_context_);
-  });
+  profiled(self.options_.profile, (builtin >> abi::kBuiltinBits) - 1,
+           [&] { self.run_builtin(builtin, parameters, tensors); });
+}
+
+void Call::run_builtin(int64_t builtin, const int64_t* parameters, void* const* tensors) {
+  insitu::run_builtin(static_cast<Builtin>(builtin % (1 << abi::kBuiltinBits)), parameters, tensors,
+                      builtin_context_);
 }
 
 void Call::observe(abi::Context* context, int64_t value, void* address, const int64_t* layout) {
@@ -419,39 +397,6 @@ void Call::observe(abi::Context* context, int64_t value, void* address, const in
   } catch (...) {
     self.hook_failure_ = std::current_exception();
     context->fault = -1;
-  }
-}
-
-void call(const std::shared_ptr<const Executable>& executable, std::span<const Argument> arguments,
-          std::vector<Tensor>& outputs, const CallOptions& options) {
-  const Program& program = executable->program();
-  if (options.state == nullptr && !program.carries.empty() &&
-      !mutates_in_place(program, arguments)) {
-    return call_with_passing_state(executable, arguments, outputs, options);
-  }
-  if (options.profile != nullptr) options.profile->resize(program.steps.size());
-  const std::vector<Program::Port>& inputs = program.signature.inputs;
-  Call call(*executable, options);
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const bool in_place = i < inputs.size() && inputs[i].name == arguments[i].name;
-    call.bind(in_place ? i : find_port(inputs, arguments[i].name, "input"), arguments[i]);
-  }
-  call.prepare();
-
-  outputs.resize(program.signature.outputs.size());
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!call.wants_buffer(i)) continue;
-    const std::span<const int64_t> shape = call.output_shape(i);
-    Tensor& output = outputs[i];
-    if (output.data == nullptr ||
-        !std::equal(shape.begin(), shape.end(), output.shape.begin(), output.shape.end())) {
-      output = executable->allocate_output(i, {shape.begin(), shape.end()});
-    }
-    call.set_output(i, output.data);
-  }
-  call.run();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (call.allocated(i)) outputs[i] = call.take_output(i);
   }
 }
 

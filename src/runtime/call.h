@@ -13,6 +13,7 @@
 #include "runtime/argument.h"
 #include "runtime/builtin.h"
 #include "runtime/executable.h"
+#include "runtime/sanitizer.h"
 #include "runtime/state.h"
 
 namespace insitu {
@@ -34,6 +35,8 @@ class SizeConflict : public Error {
  public:
   using Error::Error;
 };
+
+class Call;
 
 struct StepProfile {
   double seconds = 0;
@@ -59,6 +62,11 @@ struct CallOptions {
   std::optional<RandomState> random_state;
   /// Receives the value of each of the program's sizes, those that data decides included.
   std::vector<int64_t>* sizes = nullptr;
+  /// Even a donated or mutated argument is not written before the call has succeeded.
+  bool keeps_arguments = false;
+  /// A prepared call on the same state. This one takes the state as that one will leave it, and may
+  /// only run in lockstep behind it.
+  const Call* follows = nullptr;
 };
 
 /// One call of an Executable, in the order of its methods. It allocates only to copy an argument
@@ -95,12 +103,26 @@ class Call {
   bool allocated(size_t output) const;
   Tensor take_output(size_t output);
 
+  // The parts of `run`, for one who runs several calls together.
+  const Program& program() const { return program_; }
+  const CallOptions& options() const { return options_; }
+  Frame& frame() { return *frame_; }
+  /// An arena that lasts as long as this call, and is kept for later ones.
+  void* take_arena(int64_t bytes);
+  /// Places the inputs, and gives the context to call `entry` with.
+  const abi::Context& start(void* workspace);
+  abi::Entry entry() const { return executable_.library_.run; }
+  void run_builtin(int64_t builtin, const int64_t* parameters, void* const* tensors);
+  /// Given the context as the code has left it, throws its fault or updates the state.
+  void finish(const abi::Context& context);
+
  private:
   void bind_dimension(size_t size, int64_t extent, int64_t input);
   void bind_state();
+  void bind_state_after(const Call& earlier);
   void* address_of_input(size_t input);
   std::span<const std::byte> output_bytes(size_t output) const;
-  int64_t run_code();
+  void run_code();
   void throw_if_stopped() const;
   void leave_code_if_stopped();
   void commit_state();
@@ -117,19 +139,15 @@ class Call {
   const Executable& executable_;
   const Program& program_;
   const CallOptions& options_;
-  State::Claim state_;
+  State* state_;
+  State::Claim claim_;
   std::unique_ptr<Frame> frame_;
   abi::Context context_{};
   BuiltinContext builtin_context_;
+  std::optional<ShadowMemory> shadow_;
   bool uses_arena_ = false;
   std::exception_ptr hook_failure_;
   std::jmp_buf code_exit_;
 };
-
-/// A whole call, with arguments by name. A tensor that an earlier call left in `outputs` is
-/// written again if it has the right shape. With a state, carried outputs are left as they are.
-/// Without one, carried tensors are ordinary inputs and outputs.
-void call(const std::shared_ptr<const Executable>& executable, std::span<const Argument> arguments,
-          std::vector<Tensor>& outputs, const CallOptions& options = {});
 
 }  // namespace insitu

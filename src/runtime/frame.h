@@ -19,6 +19,9 @@ struct Frame {
   std::vector<std::shared_ptr<void>> slots;
   std::vector<Tensor> copies;  ///< Of arguments that could not be used where they were.
   Arena arena;
+  // Only a call in a ragged batch needs these.
+  std::shared_ptr<void> stack;
+  Tensor joined_rows;
 };
 
 }  // namespace insitu

@@ -74,6 +74,31 @@ struct Program {
     Formula flops;
     Formula bytes;
     std::vector<std::string> sources;  ///< The model's nodes that it computes.
+    int64_t join = -1;                 ///< Its position in `joins`, if it has one.
+  };
+
+  /// How a step runs once over the rows of several calls. See plan/join.h.
+  struct Join {
+    /// An operand or, last, the result.
+    struct Tensor {
+      bool is_shared = false;  ///< It is read where it is, and the other fields do not apply.
+      DType dtype = DType::F32;
+      std::vector<int64_t> row_shape;
+      Formula offset;  ///< Of the call's first row, from the address that its own task gets.
+      /// Along the rows and then within one, in bytes. Empty if that is row-major.
+      std::vector<Formula> strides;
+    };
+    /// Its formulas are over two sizes: the count of all rows, and that of the threads.
+    struct Form {
+      int64_t rows = 0;  ///< The most that it suits. The last form serves any count.
+      Formula tiles;
+      Formula scratch_bytes;  ///< For each thread.
+    };
+
+    std::vector<Formula> rows;  ///< The extents whose product is a call's count of rows.
+    std::vector<Tensor> tensors;
+    std::vector<Form> forms;
+    int64_t most_rows = 0;  ///< About how many to join at once.
   };
 
   struct Value {
@@ -90,7 +115,12 @@ struct Program {
   std::vector<Carry> carries;
   std::vector<Fault> faults;
   std::vector<Step> steps;
-  std::vector<Value> values;  ///< Only for code that is traced or sanitized.
+  std::vector<Join> joins;
+  /// A call that reaches this step cannot fail, and one that has not has left its state whole.
+  /// Formats before 4 do not say, and give -1.
+  int64_t sure_step = -1;
+  bool extends_state = false;  ///< See plan/extension.h.
+  std::vector<Value> values;   ///< Only for code that is traced or sanitized.
   bool sanitize = false;
   int64_t builtins = 0;  ///< A bit for each Builtin that the code calls.
   int64_t allocation_slots = 0;

@@ -44,7 +44,13 @@ auto stored_fields(Record& r) {
     return std::tie(r.inputs, r.overridable, r.outputs, r.producer, r.graph_name, r.domain,
                     r.description, r.version, r.metadata, r.graph_description);
   } else if constexpr (std::same_as<T, Program::Step>) {
-    return std::tie(r.name, r.label, r.flops, r.bytes, r.sources);
+    return std::tie(r.name, r.label, r.flops, r.bytes, r.sources, r.join);
+  } else if constexpr (std::same_as<T, Program::Join>) {
+    return std::tie(r.rows, r.tensors, r.forms, r.most_rows);
+  } else if constexpr (std::same_as<T, Program::Join::Tensor>) {
+    return std::tie(r.is_shared, r.dtype, r.row_shape, r.offset, r.strides);
+  } else if constexpr (std::same_as<T, Program::Join::Form>) {
+    return std::tie(r.rows, r.tiles, r.scratch_bytes);
   } else if constexpr (std::same_as<T, Program::Value>) {
     return std::tie(r.name, r.dtype, r.rank);
   } else {
@@ -52,6 +58,11 @@ auto stored_fields(Record& r) {
                     r.carries, r.faults, r.steps, r.values, r.sanitize, r.builtins,
                     r.allocation_slots, r.code, r.description);
   }
+}
+
+/// What follows a program's other fields from version 4 on.
+auto batch_fields(auto& program) {
+  return std::tie(program.joins, program.sure_step, program.extends_state);
 }
 
 void expect_whole(bool holds) {
@@ -127,6 +138,7 @@ struct TableReader {
     get(step.flops);
     get(step.bytes);
     if (version >= 2) get(step.sources);
+    if (version >= 4) get(step.join);
   }
   template <typename T>
   void get(std::vector<T>& items) {
@@ -169,6 +181,10 @@ void check_positions(const Program& program) {
   for (const Program::Fault& fault : program.faults) {
     for (const size_t size : fault.sizes) expect_whole(size < program.sizes.size());
   }
+  for (const Program::Step& step : program.steps)
+    expect_whole(step.join < std::ssize(program.joins));
+  for (const Program::Join& join : program.joins)
+    expect_whole(!join.tensors.empty() && !join.forms.empty() && join.most_rows > 0);
   expect_whole(program.allocation_slots >= 0 &&
                program.allocation_slots <= std::ssize(outputs) + std::ssize(program.code.view));
 }
@@ -192,6 +208,7 @@ EncodedPrograms encode_programs(const ModelInterface& interface,
   std::unordered_map<std::string_view, std::vector<int64_t>, SampleHash> positions;
   for (const Program* program : programs) {
     writer.put(*program);
+    std::apply([&](const auto&... field) { (writer.put(field), ...); }, batch_fields(*program));
     writer.put(program->constants.size());
     // Equal constants of one program stay apart, as its plan has them.
     std::unordered_map<const std::vector<int64_t>*, size_t> uses;
@@ -228,6 +245,8 @@ CompiledModel decode_programs(std::string_view table, uint32_t version,
   while (programs.empty() || !reader.rest.empty()) {
     Program& program = programs.emplace_back();
     reader.get(program);
+    if (version >= 4)
+      std::apply([&](auto&... field) { (reader.get(field), ...); }, batch_fields(program));
     for (int64_t count = reader.number(); count > 0; --count) {
       const int64_t length = reader.number();
       if (length < 0) {

@@ -49,16 +49,14 @@ std::vector<const Program*> VariantSet::programs() const {
   return programs;
 }
 
-VariantSet::Variant VariantSet::dispatch(std::span<const Argument> arguments,
-                                         std::vector<Tensor>& outputs, CallOptions& options) const {
-  return dispatch(options, takes(arguments),
-                  [&](const Variant& variant) { call(variant, arguments, outputs, options); });
+VariantSet::Variant VariantSet::dispatch(std::span<const Argument> arguments, CallOptions& options,
+                                         const Attempt& attempt) const {
+  return dispatch(options, takes(arguments), attempt);
 }
 
-VariantSet::Variant VariantSet::serve(std::span<const Argument> arguments,
-                                      std::vector<Tensor>& outputs, CallOptions& options) const {
-  return serve(options, takes(arguments),
-               [&](const Variant& variant) { call(variant, arguments, outputs, options); });
+VariantSet::Variant VariantSet::serve(std::span<const Argument> arguments, CallOptions& options,
+                                      const Attempt& attempt) const {
+  return serve(options, takes(arguments), attempt);
 }
 
 void VariantSet::refuse(const Miss& miss) const {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runtime/advice.h"
-#include "runtime/call.h"
+#include "runtime/named_call.h"
 
 namespace insitu {
 
@@ -16,6 +16,8 @@ namespace insitu {
 class VariantSet {
  public:
   using Variant = std::shared_ptr<const Executable>;
+  /// Makes or prepares a call of this variant.
+  using Attempt = std::function<void(const Variant&)>;
 
   /// The first stands for the model wherever one signature or one plan is wanted.
   explicit VariantSet(std::vector<Variant> variants);
@@ -46,11 +48,11 @@ class VariantSet {
     return variants_[0];
   }
 
-  /// `dispatch` and `serve` for a whole `call`.
-  Variant dispatch(std::span<const Argument> arguments, std::vector<Tensor>& outputs,
-                   CallOptions& options) const;
-  Variant serve(std::span<const Argument> arguments, std::vector<Tensor>& outputs,
-                CallOptions& options) const;
+  /// `dispatch` and `serve` among the variants that take these arguments.
+  Variant dispatch(std::span<const Argument> arguments, CallOptions& options,
+                   const Attempt& attempt) const;
+  Variant serve(std::span<const Argument> arguments, CallOptions& options,
+                const Attempt& attempt) const;
 
  private:
   /// The first variant that took a call's arguments, and why it did not serve them.

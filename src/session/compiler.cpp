@@ -10,7 +10,10 @@
 namespace insitu {
 
 Compiler::Compiler(PinnedSource source, CompileOptions options, CacheSettings cache)
-    : source_(std::move(source)), options_(std::move(options)), cache_(cache, options_.on_warning) {
+    : source_(std::move(source)),
+      options_(std::move(options)),
+      settings_(cache),
+      cache_(cache, options_.on_warning) {
   // Whoever asks to see the passes wants them to run.
   if (!cache.folder.empty() && !options_.on_graph &&
       source_.format() != PinnedSource::Format::Artifact)

@@ -18,6 +18,9 @@ class Compiler {
   const PinnedSource& source() const { return source_; }
   const CompileOptions& options() const { return options_; }
 
+  /// The same source and cache, with other options.
+  Compiler with(CompileOptions options) const { return {source_, std::move(options), settings_}; }
+
   /// The model as it is read with `import`. Throws NeedsInputValues.
   Graph read(const ImportOptions& import, Reading& reading) const;
   /// That graph's program, and then each further one that the options ask for, through the cache.
@@ -30,6 +33,7 @@ class Compiler {
 
   PinnedSource source_;
   CompileOptions options_;
+  CacheSettings settings_;
   Cache cache_;
   std::optional<Digest> identity_;  ///< If the cache is used.
 };

@@ -11,7 +11,9 @@
 namespace insitu {
 
 Session::Session(PinnedSource source, CompileOptions options, CacheSettings cache)
-    : compiler_(std::move(source), std::move(options), std::move(cache)), table_(load_initial()) {}
+    : Session(Compiler(std::move(source), std::move(options), std::move(cache))) {}
+
+Session::Session(Compiler compiler) : compiler_(std::move(compiler)), table_(load_initial()) {}
 
 Session::Session(PinnedSource source, CompileOptions options, std::vector<Program> programs)
     : compiler_(std::move(source), std::move(options)), table_(load(std::move(programs))) {}
@@ -51,11 +53,59 @@ std::shared_ptr<const VariantSet> Session::variants() const {
 VariantSet::Variant Session::run(std::span<const Argument> arguments, std::vector<Tensor>& outputs,
                                  CallOptions options, const OnnxFeed& feed) {
   if (options.random == nullptr) options.random = &random_;
+  const auto attempt = [&](const VariantSet::Variant& variant) {
+    call(variant, arguments, outputs, options);
+  };
+  // By reference, so that a call allocates nothing.
+  return choose(arguments, options, feed, std::cref(attempt));
+}
+
+void Session::run_many(std::span<BatchedCall> calls, std::span<const OnnxFeed> feeds) {
+  for (BatchedCall& each : calls) {
+    if (each.options.random == nullptr) each.options.random = &random_;
+  }
+  Session& runner = calls.size() > 1 ? ragged() : *this;
+  const OnnxFeed none;
+  call_many(calls, [&](size_t i, const VariantSet::Attempt& attempt) {
+    runner.choose(calls[i].arguments, calls[i].options, feeds.empty() ? none : feeds[i], attempt);
+  });
+}
+
+const Session& Session::fullest() const {
+  const ForkSafeLock lock(twins_mutex_);
+  return ragged_ && !ragged_->table_.set_for({})->all().empty() ? *ragged_ : *this;
+}
+
+Session& Session::ragged() {
+  CompileOptions options = compiler_.options();
+  if (options.ragged || cannot_join_ || source().format() == PinnedSource::Format::Artifact)
+    return *this;
+  if (const ForkSafeLock lock(twins_mutex_); ragged_) return *ragged_;
+  options.ragged = true;
+  try {
+    std::unique_ptr<Session> twin(new Session(compiler_.with(options)));
+    const ForkSafeLock lock(twins_mutex_);
+    if (!ragged_) ragged_ = std::move(twin);
+    return *ragged_;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::SourceGone) throw;
+    cannot_join_ = true;
+    if (options.on_warning) {
+      options.on_warning(fmt::format(
+          "the source of '{}' has changed, so batches join no kernels and run more slowly",
+          source().name()));
+    }
+    return *this;
+  }
+}
+
+VariantSet::Variant Session::choose(std::span<const Argument> arguments, CallOptions& options,
+                                    const OnnxFeed& feed, const VariantSet::Attempt& attempt) {
   if (source().format() == PinnedSource::Format::Artifact)
-    return table_.initial().serve(arguments, outputs, options);
-  VariantSet::Variant served = table_.set_for(feed)->dispatch(arguments, outputs, options);
+    return table_.initial().serve(arguments, options, attempt);
+  VariantSet::Variant served = table_.set_for(feed)->dispatch(arguments, options, attempt);
   if (!served) {
-    Request request{arguments, outputs, options, Reading(source(), feed)};
+    Request request{arguments, options, attempt, Reading(source(), feed)};
     const ImportOptions& import = compiler_.options().import;
     served = derive(needs_ && feed.empty() ? informed(import, *needs_, request) : import, request);
   }
@@ -71,7 +121,7 @@ VariantSet::Variant Session::derive(const ImportOptions& import, Request& reques
     return derive(informed(import, needs, request), request);
   }
   try {
-    call(variant, request.arguments, request.outputs, request.options);
+    request.attempt(variant);
     return variant;
   } catch (const SizeConflict& conflict) {
     // In Relax, one name is a promise that the sizes are equal.
@@ -121,26 +171,32 @@ VariantSet::Variant Session::variant_for(const ImportOptions& import, Reading& r
 
 void Session::save(const std::string& path) const {
   const std::vector<std::pair<ImportOptions, VariantSet::Variant>> added = table_.added();
-  const std::shared_ptr<const VariantSet> set = variants();
+  const Session& full = fullest();
+  const std::shared_ptr<const VariantSet> preferred = full.variants();
+  const std::shared_ptr<const VariantSet> set = table_.set_for({});
   std::vector<CompiledImport> roots;
   if (needs_) {
     for (const auto& [import, variant] : added) roots.push_back({import, &variant->program()});
   } else if (source().format() != PinnedSource::Format::Artifact) {
     roots.push_back({compiler_.options().import, &set->all()[0]->program()});
   }
+  // A variant with joined kernels serves single calls too, so it takes the plain one's place.
+  std::vector<const Program*> programs = preferred->programs();
+  for (size_t i = table_.initial().all().size(); &full != this && i < set->all().size(); ++i)
+    programs.push_back(&set->all()[i]->program());
   Reading reading(source());
-  save_artifact(compiler_, set->programs(), roots, reading, path);
+  save_artifact(compiler_, programs, roots, reading, path);
 }
 
 std::shared_ptr<Session> Session::traced() {
   if (source().format() == PinnedSource::Format::Artifact) {
     fail("tracing compiles the model again, so it needs the source, not an artifact");
   }
-  if (const ForkSafeLock lock(traced_mutex_); traced_) return traced_;
+  if (const ForkSafeLock lock(twins_mutex_); traced_) return traced_;
   CompileOptions options = compiler_.options();
   options.trace = true;
   auto session = std::make_shared<Session>(source(), std::move(options));
-  const ForkSafeLock lock(traced_mutex_);
+  const ForkSafeLock lock(twins_mutex_);
   return traced_ = std::move(session);
 }
 

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 
+#include "runtime/ragged_batch.h"
 #include "session/compiler.h"
 #include "session/variant_table.h"
 
@@ -33,6 +34,11 @@ class Session {
   /// See `call`. Returns the variant that ran.
   VariantSet::Variant run(std::span<const Argument> arguments, std::vector<Tensor>& outputs,
                           CallOptions options = {}, const OnnxFeed& feed = {});
+  /// See `call_many`. The first batch of several calls compiles the joined kernels, unless the
+  /// options had them compiled at once. `feeds` has one for each call, or none.
+  void run_many(std::span<BatchedCall> calls, std::span<const OnnxFeed> feeds = {});
+  /// The model with its joined kernels, if a batch has had them compiled, and otherwise itself.
+  const Session& fullest() const;
   /// Writes an artifact of `variants`, and of those that ordinary calls need. See `save_artifact`.
   void save(const std::string& path) const;
   /// The same model, compiled to show each value to CallOptions::observer.
@@ -42,11 +48,18 @@ class Session {
   /// A call that no loaded variant serves.
   struct Request {
     std::span<const Argument> arguments;
-    std::vector<Tensor>& outputs;
     CallOptions& options;
+    const VariantSet::Attempt& attempt;
     Reading reading;
   };
 
+  explicit Session(Compiler compiler);
+
+  /// Tries variants for a call until one serves, and gives that one.
+  VariantSet::Variant choose(std::span<const Argument> arguments, CallOptions& options,
+                             const OnnxFeed& feed, const VariantSet::Attempt& attempt);
+  /// The session that runs ragged batches.
+  Session& ragged();
   VariantTable::Variants load_initial();
   VariantTable::Variants load(std::vector<Program> programs) const;
   /// Makes the call in the variant for `import`, or in one that follows from how that fails.
@@ -62,8 +75,10 @@ class Session {
   VariantTable table_;
   RandomSequence random_;  ///< The variants share it.
 
-  std::mutex traced_mutex_;
+  mutable std::mutex twins_mutex_;  ///< For the same model compiled in other ways.
   std::shared_ptr<Session> traced_;
+  std::unique_ptr<Session> ragged_;
+  std::atomic<bool> cannot_join_ = false;
 };
 
 }  // namespace insitu

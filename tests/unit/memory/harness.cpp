@@ -15,7 +15,7 @@
 #include "emit/target.h"
 #include "graph/interpreter.h"
 #include "report/report.h"
-#include "runtime/call.h"
+#include "runtime/named_call.h"
 
 namespace insitu::testing {
 
