@@ -1,12 +1,14 @@
 """The `insitu` command, as the package installs it."""
 
+import importlib
 import os
 import shlex
 import signal
 import sys
 
 from insitu import _core
-from insitu._errors import Error
+from insitu._chat import needing_extra
+from insitu._errors import Error, InternalError
 from insitu._ort.launch import VARIABLE
 from insitu._stand_in import SITE
 
@@ -14,6 +16,18 @@ _USAGE = """To run a program with insitu in the place of ONNX Runtime:
   python -m insitu SCRIPT.py | -m MODULE | -c CODE [ARGUMENT...]
   insitu exec PROGRAM [ARGUMENT...]
 The flags of a compile, such as --precision bfloat16, may stand before the script or the program."""
+
+_TEXT_COMMANDS = {"chat": "insitu._chat.terminal", "serve": "insitu._serve.command"}
+
+
+def _run_text_command(name: str, arguments: list[str]) -> int:
+    try:
+        with needing_extra(f"`insitu {name}`"):
+            command = importlib.import_module(_TEXT_COMMANDS[name])
+        return int(command.main(arguments))
+    except Error as error:
+        print(f"insitu: error: {error}", file=sys.stderr)
+        return 70 if isinstance(error, InternalError) else 1
 
 
 def _execute(words: list[str], interpreter: list[str]) -> int:
@@ -46,9 +60,11 @@ def _execute(words: list[str], interpreter: list[str]) -> int:
 def main() -> int:
     # Python's own handlers would wait for the compile to end.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     arguments = sys.argv[1:]
     first = arguments[0] if arguments else ""
+    if first in _TEXT_COMMANDS:
+        return _run_text_command(first, arguments[1:])
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     if first == "exec":
         return _execute(arguments[1:], [])
     is_flag = first.startswith("-") and first not in ("-h", "--help", "--version")

@@ -271,8 +271,16 @@ std::optional<Request> parse_request(const std::vector<std::string>& arguments) 
   app.require_subcommand(1);
   add_calling_commands(app, request);
   add_compiling_commands(app, request);
+  // The Python package's command takes these two before they come here.
+  app.add_subcommand("chat", "Chat with a language model (needs insitu[serve])");
+  app.add_subcommand("serve", "Serve one through OpenAI's HTTP interface (needs insitu[serve])");
   app.footer(kHelpFooter);
   if (arguments.empty()) throw UsageError("a command is needed\n\n" + app.help());
+  if (arguments[0] == "chat" || arguments[0] == "serve") {
+    throw UsageError(
+        fmt::format("`{}` is in the Python package's command; get it with `pip install '.[serve]'`",
+                    arguments[0]));
+  }
   try {
     app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::Success& done) {

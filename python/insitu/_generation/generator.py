@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from insitu import _core
 from insitu._arrays import Array
+from insitu._chat import LazyLanguage, locate
 from insitu._errors import Error
 from insitu._generation.export import read_export
 from insitu._generation.network import Arrays, Network, Texts
 from insitu._generation.sampling import SETTINGS, Sampling, token_ids
 from insitu._options import whole_number
+
+if TYPE_CHECKING:
+    from insitu._chat.reply import Reply
 
 _DEFAULT_MAX_LENGTH = 2048
 _MOST_ROWS = 32
@@ -44,6 +48,8 @@ class Generator:
         self, folder: str | os.PathLike[str], max_length: int | None = None, **options: Any
     ) -> None:
         settings = {name: options.pop(name) for name in SETTINGS if name in options}
+        folder = locate(folder)
+        self._language = LazyLanguage(folder)
         export = read_export(folder)
         if max_length is None:
             max_length = export.positions or _DEFAULT_MAX_LENGTH
@@ -74,6 +80,17 @@ class Generator:
     ) -> Iterator[int]:
         """Gives each new token as it is chosen, until a stop token or a limit."""
         return (token for _, token in self._run([prompt], max_new_tokens, encoder_inputs, settings))
+
+    def chat(
+        self,
+        messages: Iterable[Mapping[str, Any]],
+        max_new_tokens: int | None = None,
+        **settings: Any,
+    ) -> Reply:
+        """Gives the text of the answer to these messages, piece by piece. See docs/chat.md."""
+        if "_language" not in vars(self):
+            raise Error("this generator was pickled by a release with no chat; make a new one")
+        return self._language.loaded.chat(self, messages, max_new_tokens, **settings)
 
     def generate(
         self,

@@ -1,0 +1,1 @@
+"""`insitu serve`: OpenAI's HTTP interface to one generator."""
