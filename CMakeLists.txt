@@ -46,6 +46,7 @@ set_source_files_properties(src/runtime/sort_keys.cpp src/runtime/suppress_boxes
 # These read every weight, or every logit, so they need vectors.
 set_source_files_properties(src/transform/cpu/scale_weights.cpp src/generation/scores.cpp
                             src/generation/sampler.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_property(SOURCE src/decoders/encodings.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 # A compile spends much of its time in these.
 set_source_files_properties(src/index/index.cpp src/index/bounds.cpp src/index/counterexample.cpp
@@ -60,6 +61,7 @@ insitu_layer(graph USES kernel)
 insitu_layer(ops USES graph)
 insitu_layer(onnx USES ops)
 insitu_layer(tape USES ops)
+insitu_layer(decoders USES ops)
 insitu_layer(tile USES kernel)
 insitu_layer(schedule USES tile)
 insitu_layer(transform USES graph schedule)
@@ -73,7 +75,7 @@ insitu_layer(tvm USES relax bytes)
 insitu_layer(check USES plan)
 insitu_layer(loops USES plan)
 include(cmake/Emit.cmake)
-insitu_layer(driver USES tvm onnx tape transform memory ragged check report emit)
+insitu_layer(driver USES tvm onnx tape decoders transform memory ragged check report emit)
 include(cmake/Session.cmake)
 insitu_layer(generation USES session)
 insitu_layer(cli USES session PRIVATE ${LIBZIP})

@@ -3,7 +3,7 @@
 VENV ?= .venv
 PYTHON ?= python3
 PREFIX ?= /usr/local
-FUZZERS ?= artifact npy onnx relax
+FUZZERS ?= artifact checkpoint gguf npy onnx relax
 FUZZ_SECONDS ?= 600
 JOBS ?= $(shell nproc)
 

@@ -1,5 +1,6 @@
 #include "driver/source.h"
 
+#include "decoders/import.h"
 #include "relax/import.h"
 #include "support/interruption.h"
 #include "tape/import.h"
@@ -9,7 +10,18 @@ namespace {
 
 constexpr int kMostReadings = 64;
 
+decoders::Files decoder_files(const ModelSource& source) {
+  const auto find = [&source](const std::string& key) -> std::optional<decoders::File> {
+    const auto found = source.external.find(key);
+    if (found == source.external.end()) return std::nullopt;
+    return decoders::File::holding(found->second);
+  };
+  return {source.format == ModelSource::Format::Gguf, source.name,
+          decoders::File::holding(source.bytes), find};
+}
+
 Graph run_reader(const ModelSource& source, const ImportOptions& options) {
+  if (is_decoder(source.format)) return decoders::import_decoder(decoder_files(source), options);
   if (source.format == ModelSource::Format::Relax) {
     return import_relax(source.bytes.view, source.name, options, source.constants);
   }

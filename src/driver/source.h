@@ -13,7 +13,7 @@ namespace insitu {
 /// What a reader needs of a model, in memory that nothing changes. The pipeline opens no file.
 struct ModelSource {
   /// Pickles depend on the numbers.
-  enum class Format : uint8_t { Onnx, Relax, Artifact, Tape };
+  enum class Format : uint8_t { Onnx, Relax, Artifact, Tape, Checkpoint, Gguf };
   Format format = Format::Relax;
   std::string name;  ///< For messages.
   Bytes bytes;
@@ -21,6 +21,11 @@ struct ModelSource {
   onnx::ExternalFiles external;
   OnnxFeed feed;
 };
+
+/// Whether the format holds a decoder's settings and weights, in place of a graph.
+constexpr bool is_decoder(ModelSource::Format format) {
+  return format == ModelSource::Format::Checkpoint || format == ModelSource::Format::Gguf;
+}
 
 /// Runs the format's reader.
 Graph import_source(const ModelSource& source, const ImportOptions& options);

@@ -74,6 +74,8 @@ class Survey {
 }  // namespace
 
 Traits traits_of(const PinnedSource& decoder) {
+  // The settings of a checkpoint or a GGUF file give its switches, and its rows never mix.
+  if (is_decoder(decoder.format())) return {};
   if (decoder.format() != PinnedSource::Format::Onnx)
     fail_at({.file = decoder.name()}, ErrorCode::InvalidFile, "a decoder must be an ONNX file");
   const onnx::ModelProto model = decoder.outline();

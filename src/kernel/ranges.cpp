@@ -36,6 +36,9 @@ std::optional<ValueRange> unwrapped_range(const Scalar& x, int depth) {
   if (x->op == Min) return ValueRange{std::min(a->low, b->low), std::min(a->high, b->high)};
   if (x->op == Max) return ValueRange{std::max(a->low, b->low), std::max(a->high, b->high)};
   if (x->op == And && b->low >= 0) return ValueRange{0, b->high};
+  if (x->op == Or && a->low >= 0 && b->low >= 0) return ValueRange{0, a->high + b->high};
+  if (x->op == ShiftLeft && a->low >= 0 && b->low == b->high && b->low >= 0 && b->low < 8)
+    return ValueRange{a->low << b->low, a->high << b->low};
   if (x->op == ShiftRight && b->low == b->high && b->low >= 0 && b->low < 32)
     return ValueRange{a->low >> b->low, a->high >> b->low};
   return std::nullopt;

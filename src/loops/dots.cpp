@@ -33,16 +33,16 @@ Point DotWriter::at_field(const Point& point, int64_t field) const {
 
 bool DotWriter::suits(const Point& point) {
   if (point.lanes.count == 1 || !tile::can_multiply(dot_, sum_)) return false;
-  return std::ranges::all_of(sum_->args[0]->args, [&](const Scalar& factor) {
-    Scalar load = tile::leading_load(factor);
-    Location first = evaluator_.location(load, at_field(point, 0));
-    for (int64_t field = 1; field < tile::fields_of(dot_); ++field) {
-      if (!evaluator_.location(load, at_field(point, field))
-               .follows(first, field * size_of(load.dtype())))
-        return false;
-    }
-    return true;
-  });
+  return std::ranges::all_of(find_unconditional(ScalarOp::Load, sum_->args[0]),
+                             [&](const Scalar& load) {
+                               Location first = evaluator_.location(load, at_field(point, 0));
+                               for (int64_t field = 1; field < tile::fields_of(dot_); ++field) {
+                                 if (!evaluator_.location(load, at_field(point, field))
+                                          .follows(first, field * size_of(load.dtype())))
+                                   return false;
+                               }
+                               return true;
+                             });
 }
 
 Register DotWriter::read_fields(const Scalar& load, const Point& point) {
@@ -62,6 +62,17 @@ Register DotWriter::evaluate_fields(const Scalar& node, Point& point) {
   if (node->op == ScalarOp::Load) return read_fields(node, point);
   Register fields = evaluate_fields(node->args[0], point);
   if (node->op == ScalarOp::Cast) return writer_.convert(node.dtype(), fields);
+  if (node->op == ScalarOp::Or) {
+    auto count = static_cast<int32_t>(tile::fields_of(dot_));
+    // One of the two may be the same word in every lane.
+    auto in_words = [&](Register bytes) {
+      Type type{count == 2 ? DType::I16 : DType::I32, bytes.type.lanes / count};
+      return writer_.pure(Op::Bitcast, type, {bytes});
+    };
+    Register both =
+        writer_.apply(Op::Or, {in_words(fields), in_words(evaluate_fields(node->args[1], point))});
+    return writer_.pure(Op::Bitcast, {fields.type.dtype, both.type.lanes * count}, {both});
+  }
   return lower_operation(node->op, node.dtype(),
                          {fields, evaluator_.evaluate(node->args[1], point)});
 }

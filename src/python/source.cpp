@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "decoders/gguf_file.h"
 #include "python/bindings.h"
 #include "runtime/artifact.h"
 
@@ -187,7 +188,33 @@ void write_onnx(const PinnedSource& source, nb::handle python_path, nb::handle p
 }
 
 const char* format_name_of(const PinnedSource& source) {
-  return std::array{"onnx", "relax", "artifact", "tape"}.at(static_cast<size_t>(source.format()));
+  return std::array{"onnx", "relax", "artifact", "tape", "checkpoint", "gguf"}.at(
+      static_cast<size_t>(source.format()));
+}
+
+nb::object to_python(const decoders::Json& value) {
+  if (value.is_string()) return to_str(value.get_ref<const std::string&>());
+  if (value.is_boolean()) return nb::cast(value.get<bool>());
+  if (value.is_number_unsigned()) return nb::cast(value.get<uint64_t>());
+  if (value.is_number_integer()) return nb::cast(value.get<int64_t>());
+  if (value.is_number_float()) return nb::cast(value.get<double>());
+  nb::list items;
+  for (const decoders::Json& item : value) items.append(to_python(item));
+  return items;
+}
+
+nb::dict gguf_metadata(nb::handle python_path) {
+  const std::string path = from_str(nb::module_::import_("os").attr("fsdecode")(python_path));
+  if (path.find('\0') != std::string::npos)
+    fail(ErrorCode::NoSuchFile, "a path cannot hold a null character");
+  const decoders::Json values = without_gil([&] { return decoders::metadata(path); });
+  nb::dict result;
+  for (const auto& [key, value] : values.items()) result[to_str(key)] = to_python(value);
+  return result;
+}
+
+nb::str generation_settings(const PinnedSource& source) {
+  return to_str(without_gil([&] { return source.generation_settings(); }));
 }
 
 }  // namespace
@@ -209,7 +236,9 @@ void bind_source(nb::module_& module) {
       .def_prop_ro("format", format_name_of)
       .def("fields", fields_of)
       .def("interface", interface_fields)
+      .def("generation_settings", generation_settings)
       .def("write_onnx", write_onnx);
+  module.def("gguf_metadata", gguf_metadata);
   module.def("stamp_of", [](nb::handle path) { return to_str(stamp_of(from_str(path))); });
 }
 

@@ -14,7 +14,8 @@ using namespace std::string_view_literals;
 constexpr std::string_view kExport = "export the model to ONNX";
 constexpr std::string_view kOriginal = "give the ONNX model that it was converted from";
 constexpr std::string_view kUnpack = "unpack it first";
-constexpr std::string_view kWeightsAlone = "it holds no graph, so export the model to ONNX";
+constexpr std::string_view kWeightsAlone =
+    "it holds no graph, so give the folder with its config.json, or export the model to ONNX";
 constexpr std::string_view kFromTensorFlow = "convert it to ONNX, as tf2onnx does";
 
 struct ForeignFormat {
@@ -30,7 +31,6 @@ constexpr std::array kMarks = std::to_array<ForeignFormat>({
     {4, "ORTM", "a model in ONNX Runtime's own format (.ort)", kOriginal},
     {4, "TFL3", "a TensorFlow Lite model", kFromTensorFlow},
     {4, "ET1", "an ExecuTorch program", "give insitu the exported PyTorch program, or ONNX"},
-    {0, "GGUF", "a GGUF model, as llama.cpp runs", kExport},
     {0, "lmgg", "a GGML model, as whisper.cpp runs", kExport},
     {0, "ftrt", "a TensorRT engine", kOriginal},
     {0, "ptrt", "a TensorRT engine", kOriginal},
@@ -60,6 +60,7 @@ constexpr std::array kExtensions = std::to_array<ForeignFormat>({
     {0, ".mlmodel", "a Core ML model", kExport},
     {0, ".pdmodel", "a PaddlePaddle model", "convert it to ONNX, as paddle2onnx does"},
     {0, ".caffemodel", "a Caffe model", kExport},
+    {0, ".gguf", "a GGUF model whose start is damaged", "fetch it again"},
     {0, ".mnn", "an MNN model", kOriginal},
     {0, ".engine", "a TensorRT engine", kOriginal},
     {0, ".blob", "a model that OpenVINO compiled", kOriginal},
@@ -93,7 +94,8 @@ void refuse_foreign_text(std::string_view start, const std::string& name) {
     refuse_format(name, "a web page, not a model", "download the raw file instead");
   if (text.starts_with('<')) refuse_format(name, "an XML file, or a web page", "give an ONNX file");
   if (text.starts_with('{'))
-    refuse_format(name, "a JSON file, such as a model's settings", "give the model's ONNX file");
+    refuse_format(name, "a JSON file, such as a model's settings",
+                  "give the model's ONNX file, or a checkpoint's folder");
 }
 
 bool looks_like_text(std::string_view start) {
@@ -109,6 +111,7 @@ ModelSource::Format format_of(std::string_view start, const std::string& name) {
   using enum ModelSource::Format;
   if (start.empty()) fail_at({.file = name}, ErrorCode::InvalidFile, "the file is empty");
   if (looks_like_artifact(start)) return Artifact;
+  if (start.starts_with("GGUF")) return Gguf;
   start = start.substr(0, kTellingBytes);
   // ONNX starts with its version and the tag of a later field, and the names that follow could
   // spell any mark.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "decoders/import.h"
 #include "onnx/external_file.h"
 #include "runtime/artifact.h"
 #include "session/formats.h"
@@ -63,9 +64,40 @@ void add_onnx_parts(PinnedSource::Parts& parts, const fs::path& path, const Open
   }
 }
 
+decoders::File file_of(const PinnedFile& file) {
+  return {file.size(), [&file](int64_t offset, int64_t count) { return file.read(offset, count); }};
+}
+
+/// `pin` is told of each other file that the reader asks for, before that is looked up.
+decoders::Declarations read_decoder_headers(const PinnedSource::Parts& parts,
+                                            const std::function<void(const std::string&)>& pin) {
+  const auto find = [&](const std::string& key) -> std::optional<decoders::File> {
+    if (pin) pin(key);
+    const auto found = parts.external.find(key);
+    return found == parts.external.end() ? std::nullopt : std::optional(file_of(found->second));
+  };
+  return decoders::declarations_of(
+      {parts.format == PinnedSource::Format::Gguf, parts.name, file_of(parts.file), find});
+}
+
+void add_decoder_parts(PinnedSource::Parts& parts, const fs::path& path) {
+  const auto pin = [&](const std::string& key) {
+    const std::string other =
+        decoders::path_of(parts.format == PinnedSource::Format::Gguf, path, key);
+    // A link that leads nowhere is opened too, so that it is an error and not a missing option.
+    std::error_code ignored;
+    if (path.empty() || !fs::exists(fs::symlink_status(other, ignored))) return;
+    if (fs::exists(other, ignored) && !fs::is_regular_file(other, ignored))
+      fail_at({.file = other}, ErrorCode::InvalidFile, "this is no ordinary file");
+    parts.external.emplace(key, InputFile(other));
+  };
+  parts.interface = read_decoder_headers(parts, pin).interface;
+}
+
 void add_parts(PinnedSource::Parts& parts, const fs::path& path, const OpenOptions& options) {
   try {
     if (parts.format == PinnedSource::Format::Onnx) add_onnx_parts(parts, path, options);
+    if (is_decoder(parts.format)) add_decoder_parts(parts, path);
   } catch (const Error& error) {
     if (!error.place().empty()) throw;
     throw error.at({.file = parts.name});
@@ -81,6 +113,13 @@ PinnedSource open_artifact(const Bytes& bytes, std::string name) {
 }
 
 PinnedSource open_once(const std::string& path, const OpenOptions& options) {
+  const std::string config = decoders::path_of(false, path, "config.json");
+  if (std::error_code ignored; !path.empty() && fs::is_regular_file(config, ignored)) {
+    PinnedSource::Parts parts{PinnedSource::Format::Checkpoint, path,
+                              PinnedFile(InputFile(config))};
+    add_parts(parts, path, options);
+    return PinnedSource(std::move(parts));
+  }
   InputFile file(path);
   if (file.size() == 0) return PinnedSource::of_bytes(file.read(), path, {}, options);
   std::string start(std::min(file.size(), kTellingBytes), '\0');
@@ -167,6 +206,12 @@ ModelSource PinnedSource::read() const {
 
 onnx::ModelProto PinnedSource::outline() const {
   return read_declarations(*parts_, onnx::Contents::Scalars);
+}
+
+std::string PinnedSource::generation_settings() const {
+  if (!is_decoder(format()))
+    fail_at({.file = name()}, ErrorCode::InvalidFile, "this is no checkpoint and no GGUF file");
+  return read_decoder_headers(*parts_, {}).generation_settings;
 }
 
 void PinnedSource::write_onnx(const std::string& path, const std::string& data_name) const {

@@ -35,7 +35,7 @@ class PinnedSource {
     std::vector<Program> variants;  ///< All that is kept of an artifact.
   };
 
-  /// Both tell the format, and throw Error for what is no model.
+  /// Both tell the format, and throw Error for what is no model. A checkpoint's path is its folder.
   static PinnedSource open(const std::string& path, const OpenOptions& options = {});
   static PinnedSource of_bytes(Bytes bytes, std::string name, std::vector<Tensor> constants = {},
                                const OpenOptions& options = {});
@@ -53,6 +53,9 @@ class PinnedSource {
   ModelSource read() const;
   /// An ONNX model's nodes and its scalar constants. No weight is read.
   onnx::ModelProto outline() const;
+  /// Of a checkpoint or a GGUF file: how it asks for tokens to be chosen, and the limits of its
+  /// texts, as a JSON object with transformers' names. No weight is read.
+  std::string generation_settings() const;
 
   /// Writes an ONNX model as it was read. Its external data goes beside it, in files whose names
   /// start with `data_name`.

@@ -3,14 +3,19 @@
 #include <algorithm>
 
 namespace insitu::tile {
-namespace {
 
-/// Whether it is one load, with operations that treat every field and every lane alike.
 bool is_fieldwise(const Scalar& x, const Indices& reduced) {
   using enum ScalarOp;
   if (x->op == Load) return true;
   if (x->op == Cast) return is_integer(x->args[0].dtype()) && is_fieldwise(x->args[0], reduced);
-  if (x->op != And && x->op != ShiftRight && x->op != Min && x->op != Max) return false;
+  if (x->op == Or) {
+    return std::ranges::all_of(x->args, [&](const Scalar& part) {
+      return is_fieldwise(part, reduced) && part.dtype() == DType::U8 &&
+             leading_load(part).dtype() == DType::U8;
+    });
+  }
+  if (x->op != And && x->op != ShiftLeft && x->op != ShiftRight && x->op != Min && x->op != Max)
+    return false;
   bool is_uniform = true;
   visit(x->args[1], [&](const Scalar& node) {
     Indices axes;
@@ -22,8 +27,6 @@ bool is_fieldwise(const Scalar& x, const Indices& reduced) {
   });
   return is_uniform && is_fieldwise(x->args[0], reduced);
 }
-
-}  // namespace
 
 int64_t fields_of(Dot dot) {
   if (dot == Dot::None) return 1;

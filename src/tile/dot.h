@@ -10,6 +10,10 @@ namespace insitu::tile {
 
 int64_t fields_of(Dot dot);
 
+/// Whether it is a load, with operations that treat every field and every lane alike. The fields
+/// are the last of `reduced`. Two such bytes may be joined, as the parts of a 6-bit number are.
+bool is_fieldwise(const Scalar& x, const Indices& reduced);
+
 /// Whether the instruction multiplies such integers, in either order, and never saturates.
 bool holds(Dot dot, const ValueRange& a, const ValueRange& b);
 /// Whether the instruction gives this reduction exactly, by its types and its last axis.

@@ -10,7 +10,7 @@ namespace insitu {
 namespace {
 
 /// No longer formula is a mere decoding, and a chain of such would be slow to write out.
-constexpr size_t kMostDecodingNodes = 48;
+constexpr size_t kMostDecodingNodes = 96;
 
 bool is_byte(DType dtype) { return dtype == DType::U8 || dtype == DType::I8; }
 
@@ -48,7 +48,7 @@ Quantized Quantized::at(const Indices& axes, const Indices& indices) const {
   auto placed = [&](const Scalar& x) {
     return x ? rewrite(substitute(x, axes, indices), simplify_node) : x;
   };
-  return {placed(code), placed(zero), placed(scale)};
+  return {placed(code), placed(zero), placed(scale), placed(offset)};
 }
 
 Quantized Quantized::shifted(int64_t amount) const {
@@ -57,7 +57,7 @@ Quantized Quantized::shifted(int64_t amount) const {
     Scalar wide = is_float(x.dtype()) ? x : cast(DType::I32, x);
     return rewrite(wide - integer(wide.dtype(), -amount), simplify_node);
   };
-  return {through_padding(code, less_amount), less_amount(zero), scale};
+  return {through_padding(code, less_amount), less_amount(zero), scale, offset};
 }
 
 void Decoder::learn(const Node& node) {
@@ -113,6 +113,15 @@ std::optional<Quantized> Decoder::decode(const Scalar& x) const {
   if (!is_integer(x.dtype()) || !range || !range->fits_byte() || reads_in(x).empty())
     return std::nullopt;
   return Quantized{x, integer(DType::I32, 0)};
+}
+
+std::optional<Quantized> Decoder::decode_with_offset(const Scalar& x) const {
+  Scalar element = expand_weights(x);
+  if (element->op != ScalarOp::Sub || element.dtype() != DType::F32) return std::nullopt;
+  auto found = decode(element->args[0]);
+  if (!found || !found->scale) return std::nullopt;
+  found->offset = element->args[1];
+  return found;
 }
 
 std::optional<Quantized> Decoder::decode_padding(const Scalar& x) const {

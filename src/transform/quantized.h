@@ -7,11 +7,12 @@
 
 namespace insitu {
 
-/// The number scale * (code - zero).
+/// The number scale * (code - zero) - offset.
 struct Quantized {
-  Scalar code;   ///< An integer that fits a byte, signed or not.
-  Scalar zero;   ///< An int32, or a float32 if it may be no whole number.
-  Scalar scale;  ///< A float32, or null for 1.
+  Scalar code;    ///< An integer that fits a byte, signed or not.
+  Scalar zero;    ///< An int32, or a float32 if it may be no whole number.
+  Scalar scale;   ///< A float32, or null for 1.
+  Scalar offset;  ///< A float32, or null for 0. Only `decode_with_offset` gives one.
 
   Quantized at(const Indices& axes, const Indices& indices) const;
   /// The same number, with `amount` added to both its code and its zero.
@@ -31,6 +32,8 @@ class Decoder {
   Scalar expand_weights(const Scalar& x) const;
   /// An element of a float or an int32, if it has this form.
   std::optional<Quantized> decode(const Scalar& x) const;
+  /// An element of a float32 weight, if it is a scaled number less an offset.
+  std::optional<Quantized> decode_with_offset(const Scalar& x) const;
 
  private:
   struct Definition {

@@ -9,6 +9,8 @@ function(insitu_fuzzer name)
 endfunction()
 
 insitu_fuzzer(artifact USES insitu::runtime)
+insitu_fuzzer(checkpoint USES insitu::driver)
+insitu_fuzzer(gguf USES insitu::driver)
 insitu_fuzzer(npy SOURCES ../../src/cli/npy.cpp ../../src/cli/npz.cpp USES insitu::runtime ${LIBZIP})
 insitu_fuzzer(onnx USES insitu::driver)
 insitu_fuzzer(relax USES insitu::driver)

@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from insitu import _core
 from insitu._errors import Error
 
 _CONFIGS = ("genai_config.json", "config.json")
@@ -20,7 +21,7 @@ _LENGTH_KEYS = (
 
 @dataclasses.dataclass(frozen=True)
 class Export:
-    step: Path
+    step: Path | _core.Source
     """The decoder that takes caches."""
     first: Path | None
     """The decoder that takes none, if `step` cannot start a text. A merged file is both."""
@@ -106,8 +107,28 @@ def _genai_file(folder: Path, config: dict[str, Any], part: str) -> Path:
     return folder / name
 
 
+def _is_weights_alone(path: Path) -> bool:
+    """Whether it is a GGUF file or a checkpoint, which hold settings and weights but no graph."""
+    if path.is_file():
+        with path.open("rb") as file:
+            return path.suffix == ".gguf" or file.read(4) == b"GGUF"
+    has_graph = any(path.glob("*.onnx")) or (path / _CONFIGS[0]).is_file()
+    has_weights = any(path.glob("*.safetensors*")) or any(path.glob("pytorch_model*.bin"))
+    return has_weights and not has_graph and (path / "config.json").is_file()
+
+
+def _read_weights_alone(path: Path) -> Export:
+    source = _core.Source.open(os.fsdecode(path))
+    settings = source.generation_settings()
+    config = json.loads(settings)
+    positions = config["max_position_embeddings"]
+    return Export(source, None, None, settings, {}, _switches(config), None, positions)
+
+
 def read_export(given: str | os.PathLike[str]) -> Export:
     folder = Path(given)
+    if _is_weights_alone(folder):
+        return _read_weights_alone(folder)
     if not folder.is_dir():
         problem = (
             "is a file; give the folder that holds it" if folder.exists() else "does not exist"

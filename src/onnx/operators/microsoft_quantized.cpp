@@ -9,6 +9,7 @@
 #include "ops/indexing.h"
 #include "ops/linear_algebra.h"
 #include "ops/movement.h"
+#include "ops/quantization.h"
 #include "ops/shape.h"
 
 // The operators that ONNX Runtime's quantisers write, and that its optimisers make of those.
@@ -36,31 +37,6 @@ ValueId with_depth(Builder& builder, ValueId x, const Index& depth) {
     return guard(in_range(i.back(), 0, shape.back()), builder.at(x, i),
                  integer(builder.dtype(x), 0));
   });
-}
-
-/// The float32 values of `x` once each `block` of its last dimension is quantised to int8.
-ValueId rounded_to_bytes(Builder& builder, ValueId x, int64_t block) {
-  const Indices& shape = builder.shape(x);
-  const size_t last = shape.size() - 1;
-  const auto real = [&](const Indices& i) { return cast(DType::F32, builder.at(x, i)); };
-  const ValueId scales = builder.compute(
-      ops::replaced(shape, last, floor_div(shape[last], block)), [&](const Indices& i) {
-        const Scalar largest = reduce(ScalarOp::Max, {block}, [&](const Indices& k) {
-          // Sizes are ordered as their bits are, and NaN lies above them all.
-          const Scalar bits =
-              bitcast(DType::I32, real(ops::replaced(i, last, i[last] * block + k[0])));
-          return bits & integer(DType::I32, INT32_MAX);
-        });
-        return bitcast(DType::F32, largest) / number(DType::F32, INT8_MAX);
-      });
-  const auto scale = [&](const Indices& i) {
-    return builder.at(scales, ops::replaced(i, last, floor_div(i[last], block)));
-  };
-  const ValueId codes = builder.compute(shape, [&](const Indices& i) {
-    return cast(DType::I8, unary(ScalarOp::Round, real(i) / scale(i)));
-  });
-  return builder.compute(
-      shape, [&](const Indices& i) { return cast(DType::F32, builder.at(codes, i)) * scale(i); });
 }
 
 ValueId import_matmul_n_bits(Call& call) {
@@ -117,7 +93,7 @@ ValueId import_matmul_n_bits(Call& call) {
   });
   ValueId data = with_depth(builder, a, length);
   if (allows_bytes && !is_reordered)
-    data = rounded_to_bytes(builder, data, std::gcd(block, kDataBlock));
+    data = ops::rounded_to_bytes(builder, data, std::gcd(block, kDataBlock));
   const ValueId sums = ops::matmul(builder, data, weight, {.dtype = DType::F32});
   return with_column_bias(call, ops::cast(builder, sums, builder.dtype(a)), 5);
 }

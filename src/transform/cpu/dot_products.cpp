@@ -60,6 +60,10 @@ class FieldCutter {
     std::ranges::replace(steps, cut_, parts[0]);
     steps.push_back(parts[1]);
     Index step = parts[0] * fields_ + parts[1];
+    if (cut_.extent() == fields_ && steps.size() > 2) {
+      std::erase(steps, parts[0]);
+      step = parts[1];
+    }
     Scalar data = dimension_ ? data_along_dimension(narrow, step, groups * fields_ - cut_.extent())
                              : data_in_order(narrow, step, steps);
     pad_weights(groups * fields_);
@@ -137,8 +141,8 @@ class FieldCutter {
       auto dimension = dimension_of(axis);
       bool divides = exact_div(axis.extent(), fields_).has_value();
       // An axis that the weights unpack along cannot be one of fields.
-      Scalar load = tile::leading_load(weights_);
-      bool unpacks = uses_axis(replace_node(weights_, load, integer(load.dtype(), 0)), axis);
+      auto without_load = [](const Scalar& x) { return x->is_load() ? integer(x.dtype(), 0) : x; };
+      bool unpacks = uses_axis(rewrite(weights_, without_load), axis);
       if (unpacks || !uses_axis(data_, axis) || (!dimension && (is_window || !divides))) continue;
       int64_t extent = std::max<int64_t>(editor_.typical(axis.extent()), 1);
       double waste =

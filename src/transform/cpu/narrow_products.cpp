@@ -3,6 +3,7 @@
 #include <set>
 
 #include "schedule/products.h"
+#include "tile/dot.h"
 #include "transform/derived_values.h"
 #include "transform/expressions.h"
 #include "transform/fold.h"
@@ -26,8 +27,8 @@ bool is_zero(const Scalar& x) { return x->op == ScalarOp::Constant && x->bits ==
 Scalar times(const Scalar& x, const Scalar& scale) { return scale ? x * scale : x; }
 
 bool varies_along(const Quantized& number, const Indices& axes) {
-  return !axes_used_by(number.zero, axes).empty() ||
-         (number.scale && !axes_used_by(number.scale, axes).empty());
+  return std::ranges::any_of(std::array{number.zero, number.scale, number.offset},
+                             [&](const Scalar& x) { return x && !axes_used_by(x, axes).empty(); });
 }
 
 /// The bytes that `x` takes four bits of, from bit `shift` on, or null.
@@ -67,7 +68,11 @@ class ProductNarrower {
     if (is_weight(operands_[0]) && !is_weight(operands_[1])) std::swap(operands_[0], operands_[1]);
     bool is_integer_sum = sum_.dtype() == DType::I32;
     if (!is_integer_sum && (sum_.dtype() != DType::F32 || !is_weight(weights()))) return {};
-    if (!decode(operands_[1])) return is_integer_sum ? Scalar() : with_converted_weights();
+    if (!decode(operands_[1])) {
+      if (is_integer_sum) return {};
+      Scalar sum = with_offsets();
+      return sum ? sum : with_converted_weights();
+    }
     if (decode(operands_[0]) && data().number.zero.dtype() == DType::I32) {
       if (Scalar sum = in_integers(is_integer_sum)) return sum;
     }
@@ -94,6 +99,14 @@ class ProductNarrower {
     auto number = decoder_.decode(editor_.at(value_read(operand.load), operand.axes));
     if (number) operand.number = *number;
     return number.has_value();
+  }
+
+  Scalar with_offsets() {
+    auto number =
+        decoder_.decode_with_offset(editor_.at(value_read(weights().load), weights().axes));
+    if (!number || !decode(operands_[0]) || data().number.zero.dtype() != DType::I32) return {};
+    operands_[1].number = *number;
+    return in_blocks();
   }
 
   Scalar in_integers(bool is_integer_sum) {
@@ -188,6 +201,27 @@ class ProductNarrower {
     return number;
   }
 
+  /// Whether the codes are packed so that shifts and masks of words give four neighbours at once.
+  bool has_quads(int64_t block) const {
+    if (block < 16) return false;
+    Indices axes = axes_of_runs(steps_[0].extent(), {block, 8, 4});
+    Scalar code = weights().in_sum().at(steps_, {linearize(axes, extents_of(axes))}).code;
+    return code.dtype() == DType::U8 && value_range(code)->fits(DType::I8) &&
+           uses_axis(code, axes[2]) && tile::is_fieldwise(code, {axes.begin() + 1, axes.end()});
+  }
+
+  /// The largest block within which the weights' scale, or one of its factors, stays the same.
+  int64_t widest_scaled_block() const {
+    Quantized w = weights().in_sum();
+    int64_t widest = block_of({w}, kScaledBlocks).value_or(0);
+    for (const Read& read : w.scale ? reads_in(w.scale) : std::vector<Read>()) {
+      if (uses_axis(read.load, steps_[0]))
+        widest =
+            std::max(widest, block_of({{w.code, w.zero, read.load}}, kScaledBlocks).value_or(0));
+    }
+    return widest;
+  }
+
   /// New axes for the sum: runs of each size in turn, and then what is left of its depth.
   static Indices axes_of_runs(const Index& depth, std::vector<int64_t> runs) {
     Indices extents;
@@ -245,27 +279,31 @@ class ProductNarrower {
         !value_range(data().number.code)->fits(DType::I8) || !data().number.scale)
       return {};
     std::vector<int64_t> runs = {*block};
-    if (auto wider = block_of({weights().in_sum()}, kScaledBlocks); wider > block)
-      runs.insert(runs.begin(), *wider);
+    if (int64_t wider = widest_scaled_block(); wider > block) runs.insert(runs.begin(), wider);
     auto outer_count = static_cast<int>(runs.size());
-    if (has_nibbles()) runs.push_back(2);
+    bool in_quads = has_quads(*block);
+    if (in_quads) runs.insert(runs.end(), {8, 4});
+    if (!in_quads && has_nibbles()) runs.push_back(2);
     Indices axes = axes_of_runs(steps_[0].extent(), runs);
     Indices outer(axes.begin(), axes.begin() + outer_count);
     Indices inner(axes.begin() + outer_count, axes.end());
     Index step = linearize(axes, extents_of(axes));
     Quantized x = as_bytes(data(), DType::I8).at(steps_, {step});
-    Quantized w = has_nibbles()
+    Quantized w = in_quads ? weights().in_sum().at(steps_, {step})
+                  : has_nibbles()
                       ? as_nibbles(axes, step, DType::U8)
                       : as_bytes(weights(), machine::mixes_signs(target_) ? DType::U8 : DType::I8)
                             .at(steps_, {step});
     Scalar term = real(reduce_over(ScalarOp::Add, inner, whole(x.code) * whole(w.code))) * x.scale;
+    Scalar total = real(reduce_over(ScalarOp::Add, inner, whole(x.code))) * x.scale;
     if (!is_zero(w.zero)) {
-      Scalar total = real(reduce_over(ScalarOp::Add, inner, whole(x.code))) * x.scale;
       term = w.zero->op == ScalarOp::Constant
                  ? term + stored(total * -real(w.zero), "offsets", outer)
                  : term + stored(-total, "totals", outer) * real(zero_points(w.zero, outer));
     }
-    return reduce_over(ScalarOp::Add, outer, times(term, w.scale));
+    term = times(term, w.scale);
+    if (w.offset) term = term + stored(-total, "totals", outer) * w.offset;
+    return reduce_over(ScalarOp::Add, outer, term);
   }
 
   /// Whole zero points that are packed in the file get a byte each.

@@ -88,7 +88,7 @@ FOREIGN = [
     ("m.bin", b"\x01\x02\x7f" * 99, "by its name the weights of a model"),
     ("m.tflite", b"\x1c\0\0\0TFL3\x14\0", "TensorFlow Lite"),
     ("m.pte", b"\x24\0\0\0ET12eh00", "ExecuTorch"),
-    ("m.gguf", b"GGUF\3\0\0\0", "GGUF"),
+    ("m.bin", b"lmgg\3\0\0\0", "GGML"),
     ("m.safetensors", struct.pack("<Q", 64) + b'{"w":{"dtype":"F32"', "safetensors"),
     ("m.h5", b"\x89HDF\r\n\x1a\n", "HDF5"),
     ("m.pt", pickle.dumps({"w": 1}, 2), "pickle"),
