@@ -1,0 +1,1 @@
+"""The simulation of a call on more cores than this machine has."""
