@@ -28,7 +28,7 @@ def compile(
     winograd: bool = True,
     poison: bool = False,
     entry: str = "main",
-    cpu: str | None = None,
+    cpu: str | Iterable[str] | None = None,
     passes: Iterable[str] | None = None,
     cache: Cache = None,
     flush_subnormals: bool = False,
@@ -53,14 +53,15 @@ def compile(
         donate: Inputs whose contents the caller gives up at each call.
         carry: Each input that stays in a `State`, with the output that is its next value.
             "auto" finds a decoder's caches by their names.
-        threads: How many a call may use. The default is the cores that the process may use.
+        threads: How many a call may use. The default is the physical cores that the process has.
         opt_level: 0 turns off folding, merging, fusing and reordering.
         reuse: False gives every value a buffer of its own.
         sanitize: Test every load against shadow memory.
         winograd: False keeps every convolution direct, which rounds a little less.
         poison: Fill the arena and the outputs with NaN before each call.
         entry: The function of a Relax module to compile.
-        cpu: A CPU as LLVM names it, which this machine must be able to run.
+        cpu: A CPU as LLVM names it, or "native". With a list, `save` writes code for each, and
+            the model runs that which suits this machine best. It must be able to run one.
         passes: The graph passes to run, in place of those that `opt_level` implies.
         cache: A folder for compiled models, or False for none. See docs/python.md.
         flush_subnormals: Calls take subnormal operands and results for zero.
@@ -97,9 +98,10 @@ def load(
 ) -> Model:
     """Loads a `.insitu` artifact. It is native code, so its source must be one that you trust.
 
-    The file is read whole, so nothing that happens to it later matters. With `mmap` its weights are
-    mapped instead, so that processes share them, and nothing may write into the file or cut it
-    short while the model lives. The checksums are tested either way, whatever `verify` says.
+    What this CPU needs of it is read at once, so nothing that happens to the file later matters.
+    With `mmap` its weights are mapped instead, so that processes share them, and nothing may write
+    into the file or cut it short while the model lives. The checksums are tested either way,
+    whatever `verify` says.
     """
     opened = open_source(artifact, Extras(mmap=bool(mmap)))
     if opened.format != "artifact":

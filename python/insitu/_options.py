@@ -27,6 +27,15 @@ def _names(given: str | Iterable[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
+def _cpus(given: str | Iterable[str]) -> str | list[str]:
+    if isinstance(given, str):
+        return given
+    names = list(given) if isinstance(given, Iterable) else []
+    if not names or not all(isinstance(name, str) and name for name in names):
+        raise Error(f"cpu is a name or a list of names, not {given!r}")
+    return names
+
+
 @dataclasses.dataclass
 class Options:
     """See `insitu.compile`. The extension module reads these fields, so they are made plain."""
@@ -42,7 +51,7 @@ class Options:
     winograd: bool = True
     poison: bool = False
     entry: str = "main"
-    cpu: str | None = None
+    cpu: str | Iterable[str] | None = None
     passes: str | Iterable[str] | None = None
     flush_subnormals: bool = False
     precision: str = "float32"
@@ -78,7 +87,7 @@ class Options:
         self.opt_level = min(whole_number("opt_level", self.opt_level), 2)
         if self.max_memory is not None:
             self.max_memory = whole_number("max_memory", self.max_memory)
-        self.cpu = self.cpu or ""
+        self.cpu = _cpus(self.cpu or "")
         self.precision = str(self.precision)
         self.weights = str(self.weights or "")
         self.passes = None if self.passes is None else _names(self.passes)

@@ -78,8 +78,7 @@ insitu_port describe_port(const Program::Port& port, insitu_model& model) {
           names.data(),      port.donated ? 1 : 0,  port.carry >= 0 ? 1 : 0};
 }
 
-void load_model(const Bytes& bytes, const char* name, int threads, insitu_model** loaded) {
-  CompiledModel compiled = read_artifact(bytes, name);
+void load_model(LoadedArtifact compiled, int threads, insitu_model** loaded) {
   std::unique_ptr<insitu_model> model(new insitu_model{
       VariantSet::load(std::move(compiled.variants), threads), compiled.interface.metadata});
   const auto& [inputs, outputs] = model->first()->program().signature;
@@ -305,14 +304,16 @@ void insitu_set_seed(uint64_t seed) { insitu::set_seed(seed); }
 insitu_status insitu_model_load(const char* path, int threads, insitu_model** model) {
   return reporting_errors([&] {
     *present(model, "model") = nullptr;
-    insitu::load_model(insitu::InputFile(present(path, "path")).read(), path, threads, model);
+    const insitu::InputFile file(present(path, "path"));
+    insitu::load_model(insitu::read_artifact(file), threads, model);
   });
 }
 
 insitu_status insitu_model_load_mmap(const char* path, int threads, insitu_model** model) {
   return reporting_errors([&] {
     *present(model, "model") = nullptr;
-    insitu::load_model(insitu::InputFile(present(path, "path")).map(), path, threads, model);
+    const insitu::InputFile file(present(path, "path"));
+    insitu::load_model(insitu::read_artifact(file.map(), path), threads, model);
   });
 }
 
@@ -321,7 +322,7 @@ insitu_status insitu_model_load_memory(const void* bytes, size_t size, int threa
   return reporting_errors([&] {
     *present(model, "model") = nullptr;
     const std::string_view view(static_cast<const char*>(present(bytes, "bytes")), size);
-    insitu::load_model({view}, "", threads, model);
+    insitu::load_model(insitu::read_artifact({view}, ""), threads, model);
   });
 }
 

@@ -104,14 +104,19 @@ void compile_command(const PinnedSource& source, Request& request) {
 
 void explain_command(const PinnedSource& source, Request& request) {
   std::string description;
+  int64_t threads = 0;
   if (source.format() == ModelSource::Format::Artifact) {
-    description = source.parts().variants[0].description.view;
+    const Program& program = source.parts().variants[0];
+    description = program.description.view;
+    threads = std::min(resolve_threads(request.options.threads), program.most_threads);
   } else {
     const Target target = target_of(request.options);
-    description = describe(plan_graph(read_for_request(source, request), target, request.options));
+    const Plan plan = plan_graph(read_for_request(source, request), target, request.options);
+    description = describe(plan);
+    threads = threads_of(plan, request.options);
   }
   const auto report = [&](ExplainOptions::Format format) {
-    return explain(description, {format, request.at, resolve_threads(request.options.threads),
+    return explain(description, {format, request.at, threads,
                                  request.model.substr(request.model.rfind('/') + 1)});
   };
   if (!request.html.empty()) write_file(request.html, report(ExplainOptions::Format::Html));

@@ -128,7 +128,7 @@ void Flags::inputs(bool random) {
 void Flags::compiling() {
   CompileOptions& options = request_.options;
   heading("Running");
-  number<int64_t>("--threads", "Threads of a call (default: the cores that the process may use)",
+  number<int64_t>("--threads", "Threads of a call (default: the physical cores at hand)",
                   options.threads, 1, INT32_MAX);
   toggle("-v,--verbose", "Print how long each stage of the compile takes", request_.verbose);
   repeated("--cache", "DIR",
@@ -168,12 +168,8 @@ void Flags::compiling() {
            });
   repeated("--max-memory", "BYTES", "The most working memory, as 4000000 or 4MiB",
            [&most = options.max_memory](const std::string& given) { most = parse_bytes(given); });
-  repeated("--cpu", "NAME", "The CPU, as LLVM names it (default: this one)",
-           [&cpu = options.cpu](const std::string& given) {
-             if (!cpu.empty() && cpu != given)
-               throw UsageError("--cpu names one CPU; give the oldest that must run the model");
-             cpu = given;
-           });
+  repeated("--cpu", "NAME", "A CPU as LLVM names it, or native (default); may repeat",
+           [&options](const std::string& given) { add_cpu(options, given); });
   text("--target", "TRIPLE", "x86_64-linux-gnu or aarch64-linux-gnu", options.triple);
   text("--entry", "NAME", "The function of a Relax module (default: main)", options.import.entry);
   number("-O", "-O0: no folding, merging, fusing or reordering", options.opt_level, 0, 3);

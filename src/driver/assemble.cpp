@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "plan/extension.h"
+#include "driver/memory_limit.h"
 #include "report/report.h"
 
 namespace insitu {
@@ -226,6 +227,7 @@ Program assemble_program(const Plan& plan, const Lowered& lowered, std::string c
       input.shape[axis].extent = tensor.shape.at(axis);
     }
   }
+  program.most_threads = most_threads_within(options.max_memory, plan);
   if (options.sanitize || options.trace) {
     for (const Value& value : graph.values) {
       program.values.push_back({value.name, value.type.dtype, std::ssize(value.type.shape)});

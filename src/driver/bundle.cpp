@@ -22,6 +22,7 @@ bool is_c_identifier(const std::string& name) {
 void write_bundle(Graph graph, const CompileOptions& options, const std::string& folder,
                   const std::string& name) {
   if (!is_c_identifier(name)) fail("a bundle's name must be a C identifier, not '{}'", name);
+  if (!options.cpus.empty()) fail("a bundle has code for one CPU; for several, use an artifact");
   if (options.sanitize) fail("a bundle cannot be sanitized; use an artifact");
   if (!graph.carried.empty()) fail("a bundle cannot carry state; use an artifact");
   for_each_node(graph.body, [](const Node& node) {

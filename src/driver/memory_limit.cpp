@@ -4,6 +4,7 @@
 #include <array>
 
 #include "report/usage.h"
+#include "runtime/thread_pool.h"
 #include "support/suggest.h"
 
 namespace insitu {
@@ -73,6 +74,7 @@ Plan plan_within(int64_t limit, const Graph& graph, const OptimizeOptions& optio
                  const Planner& planner) {
   const std::map<std::string, int64_t> bounds = bounds_of(graph);
   std::optional<Error> failure;
+  std::optional<Plan> for_one_thread;
   int64_t least = INT64_MAX;
   for (const Attempt& attempt : kAttempts) {
     if (!attempt.winograd && !options.winograd) continue;
@@ -87,13 +89,26 @@ Plan plan_within(int64_t limit, const Graph& graph, const OptimizeOptions& optio
     Plan plan = planner(std::move(sized), adjusted);
     require_bounds(plan);
     const Description description = description_of(plan);
-    const Usage usage(description, bounds, options.target.threads);
-    if (usage.arena_bytes() <= limit) return plan;
-    if (usage.arena_bytes() >= least) continue;
-    least = usage.arena_bytes();
-    failure = too_little(limit, plan, description, usage.arenas()[0]);
+    if (Usage(description, bounds, options.target.threads).arena_bytes() <= limit) return plan;
+    const Usage alone(description, bounds, 1);
+    if (alone.arena_bytes() >= least) continue;
+    least = alone.arena_bytes();
+    failure = too_little(limit, plan, description, alone.arenas()[0]);
+    if (least <= limit && !for_one_thread) for_one_thread = std::move(plan);
   }
-  throw Error(failure.value());
+  if (!for_one_thread) throw Error(failure.value());
+  return std::move(*for_one_thread);
+}
+
+int64_t most_threads_within(std::optional<int64_t> limit, const Plan& plan) {
+  if (!limit) return kMostThreads;
+  const Description description = description_of(plan);
+  const std::map<std::string, int64_t> bounds = bounds_of(plan.graph);
+  int64_t threads = 1;
+  for (int64_t step = kMostThreads / 2; step > 0; step /= 2) {
+    if (Usage(description, bounds, threads + step).arena_bytes() <= *limit) threads += step;
+  }
+  return threads;
 }
 
 }  // namespace insitu

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "plan/plan.h"
 #include "transform/optimize.h"
@@ -15,5 +16,8 @@ using Planner = std::function<Plan(Graph, const OptimizeOptions&)>;
 /// least that would do and the place of that plan's peak.
 Plan plan_within(int64_t limit, const Graph& graph, const OptimizeOptions& options,
                  const Planner& planner);
+
+/// The most threads whose scratch leaves the plan's arena within the limit, if there is one.
+int64_t most_threads_within(std::optional<int64_t> limit, const Plan& plan);
 
 }  // namespace insitu

@@ -1,6 +1,15 @@
 #include "driver/options.h"
 
+#include <algorithm>
+
 namespace insitu {
+
+void add_cpu(CompileOptions& options, const std::string& name) {
+  std::vector<std::string>& cpus = options.cpus;
+  if (!options.cpu.empty()) cpus.push_back(std::exchange(options.cpu, ""));
+  if (std::ranges::count(cpus, name) == 0) cpus.push_back(name);
+  if (cpus.size() == 1) options.cpu = std::exchange(cpus, {})[0];
+}
 
 void check_number_formats(const CompileOptions& options) {
   if (options.precision != "float32" && options.precision != "bfloat16")

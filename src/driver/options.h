@@ -25,9 +25,13 @@ struct CompileOptions {
   std::map<std::string, int64_t> typical_dims;  ///< The sizes that tiles are chosen for.
   /// Each is sizes to fix, in a variant that is compiled beside the model.
   std::vector<std::map<std::string, int64_t>> variants;
-  int64_t threads = 0;  ///< Zero means the cores that the process may use.
+  /// Of a call. Zero means the physical cores that the process may use. The code never depends on it.
+  int64_t threads = 0;
   std::string triple;   ///< Empty means this machine's, as for `cpu`.
   std::string cpu;
+  /// The CPUs of an artifact for several. `cpu` is then one of them, or is empty for the one that
+  /// suits this machine best.
+  std::vector<std::string> cpus;
   int opt_level = 2;
   /// The graph passes to run in place of those that `opt_level` implies.
   std::optional<std::vector<std::string>> passes;
@@ -48,6 +52,9 @@ struct CompileOptions {
   /// Told of what the user should put right, such as a cache that cannot be used.
   std::function<void(std::string_view warning)> on_warning;
 };
+
+/// Makes the options compile for this CPU as well as for any that they name already.
+void add_cpu(CompileOptions& options, const std::string& name);
 
 /// Throws Error unless `precision` and `weights` name formats that exist.
 void check_number_formats(const CompileOptions& options);

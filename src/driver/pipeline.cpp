@@ -14,7 +14,6 @@
 #include "driver/tiles.h"
 #include "emit/codegen.h"
 #include "emit/link.h"
-#include "emit/target.h"
 #include "memory/planner.h"
 #include "ragged/joins.h"
 #include "relax/import.h"
@@ -169,10 +168,6 @@ Plan schedule_and_plan(Graph graph, const Target& target, const CompileOptions& 
 
 }  // namespace
 
-Target target_of(const CompileOptions& options) {
-  return find_target(options.triple, options.cpu, resolve_threads(options.threads));
-}
-
 Graph read_graph(const ModelSource& source, const CompileOptions& options, ReadFor purpose) {
   announce(options, "read");
   Graph graph = import_source(source, options.import);
@@ -203,6 +198,10 @@ Plan plan_graph(Graph graph, const Target& target, const CompileOptions& options
   };
   if (!options.max_memory) return planner(std::move(graph), optimize_options(target, options));
   return plan_within(*options.max_memory, graph, optimize_options(target, options), planner);
+}
+
+int64_t threads_of(const Plan& plan, const CompileOptions& options) {
+  return std::min(resolve_threads(options.threads), most_threads_within(options.max_memory, plan));
 }
 
 Lowered lower_plan(const Plan& plan, const CompileOptions& options) {

@@ -9,6 +9,7 @@
 /// The stages of a compile, in order. A command that needs only the first few stops there.
 namespace insitu {
 
+/// The CPU that a compile is for. It is the same whatever `options.threads` is.
 Target target_of(const CompileOptions& options);
 
 /// To be run, Relax text must have its constants' values, and in-place calls that are proved safe.
@@ -24,6 +25,9 @@ void optimize_graph(Graph& graph, const Target& target, const CompileOptions& op
 
 /// Optimises, chooses tiles and where every value lives, and has the checkers prove both.
 Plan plan_graph(Graph graph, const Target& target, const CompileOptions& options);
+
+/// How many threads a call of the plan gets, on a machine that has enough cores.
+int64_t threads_of(const Plan& plan, const CompileOptions& options);
 
 Lowered lower_plan(const Plan& plan, const CompileOptions& options);
 

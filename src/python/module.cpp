@@ -77,7 +77,9 @@ nb::tuple parse_launch(const nb::list& arguments) {
   keywords["variants"] = variants;
   keywords["max_memory"] = options.max_memory ? nb::cast(*options.max_memory) : nb::none();
   keywords["threads"] = options.threads;
-  keywords["cpu"] = to_str(options.cpu);
+  nb::list cpus;
+  for (const std::string& name : options.cpus) cpus.append(to_str(name));
+  keywords["cpu"] = options.cpus.empty() ? nb::object(to_str(options.cpu)) : nb::object(cpus);
   keywords["opt_level"] = options.opt_level;
   keywords["reuse"] = options.reuse;
   keywords["winograd"] = options.winograd;
@@ -108,7 +110,6 @@ OnnxFeed feed_from(nb::handle rows) {
 
 CompileOptions options_from(nb::handle options) {
   CompileOptions read{.threads = nb::cast<int64_t>(options.attr("threads")),
-                      .cpu = from_str(options.attr("cpu")),
                       .opt_level = nb::cast<int>(options.attr("opt_level")),
                       .reuse = nb::cast<bool>(options.attr("reuse")),
                       .winograd = nb::cast<bool>(options.attr("winograd")),
@@ -118,6 +119,11 @@ CompileOptions options_from(nb::handle options) {
   if (!options.attr("max_memory").is_none())
     read.max_memory = nb::cast<int64_t>(options.attr("max_memory"));
   read.ragged = nb::cast<bool>(options.attr("ragged"));
+  if (nb::isinstance<nb::str>(options.attr("cpu"))) {
+    read.cpu = from_str(options.attr("cpu"));
+  } else {
+    for (const nb::handle name : options.attr("cpu")) add_cpu(read, from_str(name));
+  }
   read.on_stage = start_stage;
   read.on_warning = warn;
   read.import.entry = from_str(options.attr("entry"));

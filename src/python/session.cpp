@@ -188,9 +188,11 @@ nb::str explain_description(std::string_view description, int64_t threads, nb::h
 nb::tuple describe_source(const PinnedSource& source, nb::handle python_options) {
   const CompileOptions options = options_from(python_options);
   const Target target = target_of(options);
-  const std::string description = without_gil(
-      [&] { return describe(plan_graph(read_graph(source.read(), options), target, options)); });
-  return nb::make_tuple(nb::bytes(description.data(), description.size()), target.threads);
+  const auto [description, threads] = without_gil([&] {
+    const Plan plan = plan_graph(read_graph(source.read(), options), target, options);
+    return std::pair(describe(plan), threads_of(plan, options));
+  });
+  return nb::make_tuple(nb::bytes(description.data(), description.size()), threads);
 }
 
 nb::dict interpret_from_python(const PinnedSource& source, nb::handle python_options,

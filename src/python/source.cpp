@@ -222,7 +222,8 @@ nb::str generation_settings(const PinnedSource& source) {
 nb::object artifact_bytes(const ModelInterface& interface,
                           std::span<const Program* const> variants) {
   std::string bytes;
-  write_artifact(interface, variants, [&](std::string_view piece) { bytes += piece; });
+  const CpuVariants only(variants.begin(), variants.end());
+  write_artifact(interface, {&only, 1}, [&](std::string_view piece) { bytes += piece; });
   return nb::bytes(bytes.data(), bytes.size());
 }
 

@@ -20,7 +20,7 @@ Executable::Executable(Program program, int64_t threads)
     spare_outputs_.push_back(std::make_shared<SpareOutput>());
   }
   const int64_t cores = available_cores();
-  threads_ = std::min(threads_, cores);
+  threads_ = std::min({threads_, cores, program_.most_threads});
   // Now, so that even the first call allocates nothing.
   reserve_threads(threads_, cores);
   return_frame(take_frame());

@@ -17,7 +17,7 @@ struct Frame;
 /// A program loaded into this process. Any number of threads may call it at once: see Call.
 class Executable {
  public:
-  /// `threads` is how many a call may use; zero means the cores that the process may use.
+  /// `threads` is how many a call may use; zero means the physical cores that the process has.
   Executable(Program program, int64_t threads);
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
@@ -51,7 +51,7 @@ class Executable {
   mutable std::array<std::atomic<Frame*>, 64> idle_frames_{};
 };
 
-/// Turns zero into the cores that the process may use. A count past the pool's is lowered.
+/// Turns zero into the process's physical cores. A count past the pool's is lowered.
 int64_t resolve_threads(int64_t threads);
 
 }  // namespace insitu

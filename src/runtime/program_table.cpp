@@ -222,6 +222,7 @@ EncodedPrograms encode_programs(const ModelInterface& interface,
       equal.push_back(std::ssize(constants));
       constants.push_back(constant);
     }
+    writer.put(program->most_threads);
   }
   return {std::move(writer.bytes), std::move(constants)};
 }
@@ -257,6 +258,8 @@ CompiledModel decode_programs(std::string_view table, uint32_t version,
       program.constants.push_back(constants.emplace_back(next_constant(length)));
       expect_whole(std::ssize(constants.back().view) == length);
     }
+    if (version >= 4) reader.get(program.most_threads);
+    expect_whole(program.most_threads > 0);
     check_positions(program);
     // Format 1 has no mutated inputs, and its carried ones ignore being donated.
     for (Program::Port& input : program.signature.inputs)

@@ -59,7 +59,7 @@ struct CallingThread {
   bool runs_tiles = false;  ///< Its crew is busy, so a launch from within a tile runs alone.
 };
 
-struct Launch {
+struct PoolLaunch {
   abi::Context* context = nullptr;
   abi::Task task = nullptr;
   const int64_t* arguments = nullptr;
@@ -81,7 +81,7 @@ struct alignas(128) Mailbox {
   std::atomic<Status> status{Idle};
   uint32_t thread = 0;
   TileQueue tiles{TileRange{}};
-  Launch launch;
+  PoolLaunch launch;
 
   bool change(Status from, Status to) { return status.compare_exchange_strong(from, to); }
   void futex(int operation, uint32_t value) {
@@ -114,7 +114,7 @@ bool steal_tiles(uint32_t thief, uint32_t threads, const auto& queue_of) {
   return false;
 }
 
-void run_share(const Launch& launch, uint32_t thread, const auto& queue_of) {
+void run_share(const PoolLaunch& launch, uint32_t thread, const auto& queue_of) {
   TileQueue& own = queue_of(thread);
   int64_t previous = -1;
   do {
@@ -134,7 +134,7 @@ TileRange split_off(TileQueue& queue, uint32_t first) {
   }
 }
 
-void offer(Mailbox& mailbox, const Launch& launch, uint32_t thread, TileRange tiles) {
+void offer(Mailbox& mailbox, const PoolLaunch& launch, uint32_t thread, TileRange tiles) {
   mailbox.launch = launch;
   mailbox.thread = thread;
   mailbox.tiles.store(tiles, std::memory_order_relaxed);
@@ -152,7 +152,7 @@ void await_worker(Mailbox& mailbox) {
 
 /// Returns when the tiles that were in this thread's queue are done, or are with a thread of the
 /// launch that is still at work.
-void run_subtree(const Launch& launch, uint32_t thread) {
+void run_subtree(const PoolLaunch& launch, uint32_t thread) {
   const auto mailbox_of = [&](uint32_t each) -> Mailbox& {
     return the_pool.mailboxes[launch.caller->crew.worker(each - 1)];
   };
@@ -173,7 +173,7 @@ void run_subtree(const Launch& launch, uint32_t thread) {
 /// A team that is smaller than was asked for also takes the shares of those who are missing. Its
 /// size does not follow the count of tiles, because libgomp ends the threads that a launch leaves
 /// out.
-void run_on_team(const Launch& launch) {
+void run_on_team(const PoolLaunch& launch) {
   thread_local std::vector<LoneQueue> queues;
   if (queues.size() < launch.threads) queues = std::vector<LoneQueue>(launch.threads);
   for (uint32_t thread = 0; thread < launch.threads; ++thread) {
@@ -181,7 +181,7 @@ void run_on_team(const Launch& launch) {
                                std::memory_order_relaxed);
   }
   struct Shares {
-    const Launch& launch;
+    const PoolLaunch& launch;
     LoneQueue* queues;
     std::atomic<uint32_t> next = 0;
   } shares{launch, queues.data()};
@@ -219,7 +219,7 @@ void* serve_launches(void* own_mailbox) {
   pthread_setname_np(pthread_self(), "insitu");
   while (true) {
     await_offer(mailbox);
-    const Launch launch = mailbox.launch;
+    const PoolLaunch launch = mailbox.launch;
     const ScopedFloatMode mode(launch.mode);
     run_subtree(launch, mailbox.thread);
     mailbox.status.store(Mailbox::Idle, std::memory_order_release);
@@ -290,13 +290,13 @@ void run_tiles(abi::Context* context, abi::Task task, const int64_t* arguments, 
   }
   const ScopedCaller entered;
   const int64_t threads = gather_threads(caller, std::min(context->threads, kMostThreads));
-  const Launch launch{.context = context,
-                      .task = task,
-                      .arguments = arguments,
-                      .caller = &caller,
-                      .mode = FloatMode::of_this_thread(),
-                      .tiles = static_cast<uint32_t>(tiles),
-                      .threads = static_cast<uint32_t>(std::min(threads, tiles))};
+  const PoolLaunch launch{.context = context,
+                          .task = task,
+                          .arguments = arguments,
+                          .caller = &caller,
+                          .mode = FloatMode::of_this_thread(),
+                          .tiles = static_cast<uint32_t>(tiles),
+                          .threads = static_cast<uint32_t>(std::min(threads, tiles))};
   caller.runs_tiles = true;
   if (threads == 1) {
     run_alone();

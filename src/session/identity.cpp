@@ -2,7 +2,6 @@
 
 #include <cstdlib>
 
-#include "runtime/executable.h"
 #include "runtime/host.h"
 #include "session/assumptions.h"
 
@@ -11,7 +10,7 @@ namespace insitu {
 Digest model_identity(const PinnedSource& source, const CompileOptions& options) {
   // Every field is named, so that a new one does not compile until it has been considered here.
   const auto& [import, donate, carry, carry_caches, state_dtype, last_position, typical_dims,
-               variants, threads, triple, cpu, opt_level, passes, max_memory, reuse, winograd,
+               variants, threads, triple, cpu, cpus, opt_level, passes, max_memory, reuse, winograd,
                precision, weights, sanitize, trace, ragged, on_graph, on_stage, on_note,
                on_warning] = options;
   const char* planned_features = std::getenv("INSITU_PLAN_FOR");
@@ -19,7 +18,7 @@ Digest model_identity(const PinnedSource& source, const CompileOptions& options)
   hasher.add(build_identity(), describe_host(),
              planned_features != nullptr ? planned_features : "");
   hasher.add(source.digest(), import.entry, donate, carry, carry_caches, state_dtype, last_position,
-             typical_dims, variants, resolve_threads(threads), triple, cpu, opt_level, passes,
+             typical_dims, variants, triple, cpu, cpus, opt_level, passes,
              max_memory, reuse, winograd, precision, weights, sanitize, trace, ragged);
   return hasher.finish();
 }

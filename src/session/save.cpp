@@ -4,8 +4,10 @@
 #include <list>
 #include <set>
 
+#include "driver/pipeline.h"
 #include "runtime/artifact.h"
 #include "session/assumptions.h"
+#include "support/suggest.h"
 
 namespace insitu {
 namespace {
@@ -124,32 +126,99 @@ bool is_same_variant(const Program& a, const Program& b) {
          std::ranges::equal(a.signature.inputs, b.signature.inputs, same_input);
 }
 
+/// The variants for one CPU, and those of them that only the artifact needs.
+class SavedVariants {
+ public:
+  SavedVariants(const Compiler& compiler, Reading& reading)
+      : compiler_(compiler), reading_(reading), ordinary_(compiler, reading) {}
+
+  /// Those that there are already.
+  void adopt(CpuVariants programs, std::span<const CompiledImport> imports) {
+    variants_ = std::move(programs);
+    try {
+      for (const auto& [import, program, is_root] : imports) {
+        if (is_root && assumes_of_inputs(*program)) ordinary_.add_those_of(*program, import);
+      }
+    } catch (const Error& error) {
+      // The artifact may be all that is left of the model, so it is still written.
+      if (error.code() != ErrorCode::SourceGone) throw;
+      if (compiler_.options().on_warning) {
+        compiler_.options().on_warning(fmt::format(
+            "the source of '{}' has changed, so the artifact has only the variants that "
+            "were compiled before",
+            compiler_.source().name()));
+      }
+    }
+    for (const Program& added : ordinary_.programs()) {
+      const auto is_same = [&](const Program* known) { return is_same_variant(*known, added); };
+      if (std::ranges::none_of(variants_, is_same)) variants_.push_back(&added);
+    }
+  }
+
+  /// The counterparts of another CPU's.
+  void compile(std::span<const CompiledImport> others) {
+    std::vector<CompiledImport> imports;
+    CpuVariants programs;
+    for (const CompiledImport& other : others) {
+      const std::vector<Program>& compiled =
+          compiled_.emplace_back(compiler_.compile(other.import, reading_));
+      imports.push_back({other.import, compiled.data(), other.is_root});
+      std::ranges::copy(addresses_of(compiled), std::back_inserter(programs));
+    }
+    adopt(std::move(programs), imports);
+  }
+
+  const CpuVariants& variants() const { return variants_; }
+
+ private:
+  const Compiler& compiler_;
+  Reading& reading_;
+  OrdinaryVariants ordinary_;
+  std::list<std::vector<Program>> compiled_;
+  CpuVariants variants_;
+};
+
+void require_every_cpu(const Compiler& compiler) {
+  const PinnedSource& source = compiler.source();
+  if (source.format() == PinnedSource::Format::Artifact && !compiler.options().cpus.empty())
+    fail_at({.file = source.name()}, "code for more CPUs needs the model's source, not an artifact");
+  if (source.parts().other_cpus.empty()) return;
+  fail_at({.file = source.name()}, ErrorCode::Unsupported,
+          "only this machine's code was loaded, so saving would lose that for {}; copy the file "
+          "instead",
+          list_names(source.parts().other_cpus));
+}
+
 }  // namespace
 
 void save_artifact(const Compiler& compiler, std::vector<const Program*> programs,
-                   std::span<const CompiledImport> roots, Reading& reading,
+                   std::span<const CompiledImport> imports, Reading& reading,
                    const std::string& path) {
+  require_every_cpu(compiler);
   AtomicFile file(path);
-  OrdinaryVariants ordinary(compiler, reading);
-  try {
-    for (const auto& [import, program] : roots) {
-      if (assumes_of_inputs(*program)) ordinary.add_those_of(*program, import);
+  const Program& own = *programs.at(0);
+  std::list<Compiler> compilers;
+  std::list<SavedVariants> saved;
+  saved.emplace_back(compiler, reading).adopt(std::move(programs), imports);
+
+  // The CPUs stay in the order that they were named in, so the bytes are the same on any machine.
+  std::vector<CpuVariants> cpus;
+  std::set<std::pair<std::string, std::string>> done;
+  for (const std::string& name : compiler.options().cpus) {
+    CompileOptions options = compiler.options();
+    options.cpu = name;
+    const Target target = target_of(options);
+    if (!done.emplace(target.cpu, target.features).second) continue;
+    if (target.cpu == own.cpu && target.features == own.features) {
+      cpus.push_back(saved.front().variants());
+      continue;
     }
-  } catch (const Error& error) {
-    // The artifact may be all that is left of the model, so it is still written.
-    if (error.code() != ErrorCode::SourceGone) throw;
-    if (compiler.options().on_warning) {
-      compiler.options().on_warning(
-          fmt::format("the source of '{}' has changed, so the artifact has only the variants that "
-                      "were compiled before",
-                      compiler.source().name()));
-    }
+    saved.emplace_back(compilers.emplace_back(compiler.with(std::move(options))), reading)
+        .compile(imports);
+    cpus.push_back(saved.back().variants());
   }
-  for (const Program& added : ordinary.programs()) {
-    const auto is_same = [&](const Program* known) { return is_same_variant(*known, added); };
-    if (std::ranges::none_of(programs, is_same)) programs.push_back(&added);
-  }
-  write_artifact(compiler.source().interface(), programs,
+  if (cpus.empty()) cpus.push_back(saved.front().variants());
+  write_artifact(compiler.source().interface(), cpus,
                  [&](std::string_view piece) { file.write(piece); });
   file.commit();
 }

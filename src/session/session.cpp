@@ -179,13 +179,14 @@ void Session::save(const std::string& path) const {
     for (const auto& [import, variant] : added) roots.push_back({import, &variant->program()});
   } else if (source().format() != PinnedSource::Format::Artifact) {
     roots.push_back({compiler_.options().import, &set->all()[0]->program()});
+    for (const auto& [import, variant] : added) roots.push_back({import, &variant->program(), false});
   }
   // A variant with joined kernels serves single calls too, so it takes the plain one's place.
   std::vector<const Program*> programs = preferred->programs();
   for (size_t i = table_.initial().all().size(); &full != this && i < set->all().size(); ++i)
     programs.push_back(&set->all()[i]->program());
   Reading reading(source());
-  save_artifact(compiler_, programs, roots, reading, path);
+  save_artifact(full.compiler_, programs, roots, reading, path);
 }
 
 std::shared_ptr<Session> Session::traced() {

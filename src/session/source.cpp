@@ -104,12 +104,12 @@ void add_parts(PinnedSource::Parts& parts, const fs::path& path, const OpenOptio
   }
 }
 
-PinnedSource open_artifact(const Bytes& bytes, std::string name) {
-  CompiledModel model = read_artifact(bytes, name);
+PinnedSource open_artifact(LoadedArtifact model, std::string name) {
   return PinnedSource({.format = PinnedSource::Format::Artifact,
                        .name = std::move(name),
                        .interface = std::move(model.interface),
-                       .variants = std::move(model.variants)});
+                       .variants = std::move(model.variants),
+ .other_cpus = std::move(model.other_cpus)});
 }
 
 PinnedSource open_once(const std::string& path, const OpenOptions& options) {
@@ -126,7 +126,7 @@ PinnedSource open_once(const std::string& path, const OpenOptions& options) {
   file.read_at(0, start);
   PinnedSource::Parts parts{format_of(start, path), path};
   if (parts.format == PinnedSource::Format::Artifact)
-    return open_artifact(options.mmap ? file.map() : file.read(), path);
+    return open_artifact(options.mmap ? read_artifact(file.map(), path) : read_artifact(file), path);
   parts.file = PinnedFile(std::move(file));
   // Text is held whole, since all of it is read for any purpose.
   if (parts.format == PinnedSource::Format::Relax) parts.file.hold();
@@ -157,7 +157,7 @@ PinnedSource PinnedSource::open(const std::string& path, const OpenOptions& opti
 PinnedSource PinnedSource::of_bytes(Bytes bytes, std::string name, std::vector<Tensor> constants,
                                     const OpenOptions& options) {
   const Format format = format_of(bytes.view, name);
-  if (format == Format::Artifact) return open_artifact(bytes, std::move(name));
+  if (format == Format::Artifact) return open_artifact(read_artifact(bytes, name), name);
   Parts parts{.format = format,
               .name = std::move(name),
               .file = PinnedFile(std::move(bytes)),

@@ -33,6 +33,7 @@ class PinnedSource {
     std::vector<Tensor> constants;               ///< See ModelSource.
     ModelInterface interface;
     std::vector<Program> variants;  ///< All that is kept of an artifact.
+    std::vector<std::string> other_cpus;  ///< Those that the artifact also has code for.
   };
 
   /// Both tell the format, and throw Error for what is no model. A checkpoint's path is its folder.

@@ -31,22 +31,32 @@ llvm::Triple linux_triple(const std::string& given) {
   return llvm::Triple(llvm::Triple::getArchTypeName(parsed.getArch()) + "-unknown-linux-gnu");
 }
 
-FeatureSet features_of_cpu(const std::string& triple, const std::string& cpu) {
+std::unique_ptr<llvm::MCSubtargetInfo> subtarget(const std::string& triple, const std::string& cpu) {
   std::string problem;
   const llvm::Target* back_end = llvm::TargetRegistry::lookupTarget(triple, problem);
   ensure(back_end != nullptr, "the target is registered");
-  const auto subtarget = [&](const std::string& name) {
-    return std::unique_ptr<llvm::MCSubtargetInfo>(
-        back_end->createMCSubtargetInfo(triple, name, ""));
+  return std::unique_ptr<llvm::MCSubtargetInfo>(back_end->createMCSubtargetInfo(triple, cpu, ""));
+}
+
+/// This machine's, unless only the other architecture has a CPU of this name.
+llvm::Triple triple_of_cpu(const std::string& cpu) {
+  const auto has_cpu = [&](const llvm::Triple& triple) {
+    return subtarget(triple.str(), "")->isCPUStringValid(cpu);
   };
+  const llvm::Triple own = linux_triple("");
+  const llvm::Triple other = linux_triple(own.isX86() ? "aarch64" : "x86_64");
+  return !has_cpu(own) && has_cpu(other) ? other : own;
+}
+
+FeatureSet features_of_cpu(const std::string& triple, const std::string& cpu) {
   std::vector<std::string> names;
-  const auto baseline = subtarget("");
+  const auto baseline = subtarget(triple, "");
   for (const auto& known : baseline->getAllProcessorDescriptions()) names.emplace_back(known.Key);
   if (!baseline->isCPUStringValid(cpu)) {
     fail("there is no CPU named '{}' for {}{}", cpu, triple, did_you_mean(cpu, names));
   }
   FeatureSet features;
-  for (const auto& feature : subtarget(cpu)->getEnabledProcessorFeatures()) {
+  for (const auto& feature : subtarget(triple, cpu)->getEnabledProcessorFeatures()) {
     features[feature.Key] = true;
   }
   if (triple.starts_with("x86_64") && !features.contains("64bit")) {
@@ -69,8 +79,8 @@ FeatureSet features_of_host() {
 }  // namespace
 
 Target find_target(const std::string& triple, const std::string& cpu) {
-  const llvm::Triple parsed = linux_triple(triple);
   const bool unnamed = cpu.empty() || cpu == "native";
+  const llvm::Triple parsed = triple.empty() && !unnamed ? triple_of_cpu(cpu) : linux_triple(triple);
   const bool host = unnamed && parsed == linux_triple("");
   const char* baseline = parsed.isX86() ? "x86-64" : "generic";
 

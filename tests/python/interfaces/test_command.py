@@ -187,7 +187,6 @@ def test_names_stay_text(command, tmp_path):
         (["run", "m", "--dim", "n"], "NAME=N"),
         (["run", "m", "--dim=n=-1"], "--dim takes a number"),
         (["compile", "m"], "either -o"),
-        (["compile", "m", "--cpu=x86-64-v3", "--cpu=x86-64-v4"], "--cpu names one CPU"),
         (["opt", "m", "--emit=pdf"], "--emit"),
         (["opt", TWO_VIEWS, "--passes=legalise"], "did you mean 'legalize'"),
     ],

@@ -150,7 +150,7 @@ def flipped(data, at):
         (lambda data: flipped(data, 700), "damaged: its code"),
         (lambda data: flipped(data, len(data) - 100), "damaged: its weights"),
         (lambda data: data[:12] + b"\4" + data[13:], "newer"),
-        (lambda data: data[:8] + b"\4" + data[9:], "newer"),
+        (lambda data: data[:8] + b"\5" + data[9:], "newer"),
     ],
 )
 def test_a_broken_artifact_is_refused(command, artifact, tmp_path, damage, cause):
