@@ -122,6 +122,12 @@ bench-narrow: python-build $(VENV)/bench.installed
 	$(ninja) insitu _core
 	$(with_module) $(python) bench/narrow.py $(ARGS)
 
+.PHONY: bench-serving
+bench-serving: python-build $(VENV)/bench.installed
+	$(ninja) _core time_tiles
+	$(with_module) $(python) bench/callers.py $(ARGS)
+	$(with_module) $(python) bench/scaling.py $(ARGS)
+
 bench-generation: python-build $(VENV)/generation.installed
 	$(ninja) _core
 	$(with_module) $(python) bench/generation.py $(ARGS)
