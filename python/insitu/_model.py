@@ -72,13 +72,18 @@ class State(Mapping[str, Array]):
 
     @property
     def length(self) -> int:
-        """The extent of the dimension that grows."""
+        """The extent of the dimension that grows, with the positions that a window has dropped."""
         return self._core.length
 
     @property
     def nbytes(self) -> int:
         """The size of its storage at the largest length. Only what it has filled takes memory."""
         return self._core.storage_bytes
+
+    @property
+    def used_bytes(self) -> int:
+        """The size of what it holds now."""
+        return self._core.used_bytes
 
     def update(self, tensors: Mapping[str, Any]) -> None:
         """Copies in all of these tensors, or after an error none. A float16 one takes float32."""
@@ -89,12 +94,18 @@ class State(Mapping[str, Array]):
                 arrays[name] = array.astype("float16")
         self._core.restore(arrays)
 
+    def can_rewind_to(self, length: int) -> bool:
+        """A tensor of fixed shape cannot go back, and one that slides only a short way."""
+        return self._core.can_rewind_to(whole_number("length", length))
+
     def rewind(self, length: int) -> None:
         """Keeps the first `length` positions of the dimension that grows. Nothing is copied."""
         self._core.rewind(whole_number("length", length))
 
     def copy(self) -> State:
-        return self._model.new_state(self)
+        twin = State(self._model)
+        twin._core = self._core.clone()
+        return twin
 
 
 def set_seed(seed: int) -> None:

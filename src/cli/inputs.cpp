@@ -209,16 +209,19 @@ void Caller::keep_state() {
   const auto is_carried = [&](const Argument& argument) {
     return inputs[find_port(inputs, argument.name, "input")].carry >= 0;
   };
-  for (const Argument& argument : arguments_) {
-    if (is_carried(argument)) state.assign(argument);
-  }
+  std::ranges::copy_if(arguments_, std::back_inserter(carried_), is_carried);
+  for (const Argument& argument : carried_) state.assign(argument);
   std::erase_if(arguments_, is_carried);
   state_length_ = state.length();
 }
 
 double Caller::call(CallOptions options) {
   if (state_) {
-    state_->rewind(std::min(state_length_, state_->length()));
+    if (state_->can_rewind_to(state_length_)) {
+      state_->rewind(state_length_);
+    } else if (state_->length() != state_length_) {
+      state_->restore(carried_);
+    }
     options.state = &*state_;
   }
   for (const auto& [from, to] : refills_) copy_elements(from, to);

@@ -41,6 +41,7 @@ class Caller {
   std::vector<Argument> arguments_;
   std::vector<Tensor> outputs_;
   std::optional<State> state_;
+  std::vector<Argument> carried_;  ///< What the state started with.
   int64_t state_length_ = 0;
   std::shared_ptr<const Executable> executable_;
 };

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "plan/extension.h"
 #include "driver/memory_limit.h"
+#include "plan/extension.h"
 #include "report/report.h"
 
 namespace insitu {
@@ -73,18 +73,29 @@ Program::Port port_of(const Graph& graph, ValueId value, std::string name) {
   return port;
 }
 
+/// The shape of what the state keeps of a carried output.
+Indices kept_shape(const Graph& graph, const Carry& carry) {
+  Indices shape = graph.type(graph.body.results[carry.output]).shape;
+  if (carry.window) shape[carry.window->axis] = min(shape[carry.window->axis], carry.window->rows);
+  return shape;
+}
+
 Program::Carry carry_of(const Plan& plan, const Carry& carry) {
   const Graph& graph = plan.graph;
   const Region& before = plan.regions[graph.body.parameters[carry.input]];
   const ValueId next = graph.body.results[carry.output];
   const Region& after = plan.regions[next];
   ensure(before.storage == after.storage, "a carried tensor stays in its storage");
+  const Indices kept = kept_shape(graph, carry);
+  Index offset = after.offset;
+  for (size_t d = 0; d < kept.size(); ++d)
+    offset = offset + (graph.type(next).shape[d] - kept[d]) * after.strides[d];
   return {static_cast<int64_t>(carry.input),
           static_cast<int64_t>(carry.output),
           formula_of(graph, plan.storages[before.storage].bytes),
           {formula_of(graph, before.offset), formulas_of(graph, before.strides)},
-          {formula_of(graph, after.offset), formulas_of(graph, after.strides)},
-          formulas_of(graph, graph.type(next).shape)};
+          {formula_of(graph, offset), formulas_of(graph, after.strides)},
+          formulas_of(graph, kept)};
 }
 
 Program::Join::Tensor joined_tensor(const Plan& plan, const Join& join, Source source,
@@ -197,7 +208,11 @@ Program::Signature signature_of(const Graph& graph) {
   }
   for (size_t i = 0; i < graph.carried.size(); ++i) {
     signature.inputs[graph.carried[i].input].carry = static_cast<int64_t>(i);
-    signature.outputs[graph.carried[i].output].carry = static_cast<int64_t>(i);
+    Program::Port& output = signature.outputs[graph.carried[i].output];
+    output.carry = static_cast<int64_t>(i);
+    if (const auto& window = graph.carried[i].window)
+      output.shape[window->axis].text =
+          to_string(kept_shape(graph, graph.carried[i])[window->axis]);
   }
   return signature;
 }

@@ -49,6 +49,11 @@ void lengthen_typical_caches(Graph& graph) {
     const int64_t bound = size.as_atom()->at_most.value_or(kDefaultCacheLength);
     set_typical(graph, size.name(), std::min(kTypicalCacheLength, (bound + 1) / 2));
   }
+  for (const Carry& carry : graph.carried) {
+    if (!carry.window) continue;
+    const Index& size = graph.type(graph.body.parameters[carry.input]).shape[carry.window->axis];
+    set_typical(graph, size.name(), std::min(graph.typical(size), carry.window->rows));
+  }
   for (const Node& node : graph.body.nodes) {
     const auto* required = std::get_if<Require>(&node.op);
     if (required == nullptr || required->relation != Require::Relation::Equal) continue;
@@ -82,8 +87,19 @@ std::vector<std::pair<std::string, std::string>> pair_caches(const Graph& graph)
   return pairs;
 }
 
-bool settle_cache_sizes(const Graph& graph, ImportOptions& options) {
+bool settle_cache_sizes(const Graph& graph, bool all, ImportOptions& options) {
   bool changed = false;
+  for (const Carry& carry : graph.carried) {
+    if (!carry.window) continue;
+    const Index& size = graph.type(graph.body.parameters[carry.input]).shape[carry.window->axis];
+    const int64_t rows = carry.window->rows;
+    int64_t& bound = options.max_dims.try_emplace(size.name(), rows).first->second;
+    // A cache that is bounded below its window never slides.
+    if (bound < rows || bound >= rows + kDefaultCacheLength) continue;
+    bound = rows + kDefaultCacheLength;
+    changed = true;
+  }
+  if (!all) return changed;
   for_each_change(graph, [&](const Index& size, const Index& next) {
     const bool added = next.is_constant()
                            ? options.dims.try_emplace(size.name(), next.constant_term()).second

@@ -14,9 +14,10 @@ namespace insitu {
 /// encoder's keys and values never changes, so it has no pair. Throws Error if there is none.
 std::vector<std::pair<std::string, std::string>> pair_caches(const Graph& graph);
 
-/// Bounds each size of a cache that grows and has no bound, and fixes each that the model decides,
+/// Gives each cache that slides room for a call's rows beside its window. With `all`, it also
+/// bounds each size of a cache that grows and has no bound, and fixes each that the model decides,
 /// as it may the depth of a head. Returns whether the graph must be read again.
-bool settle_cache_sizes(const Graph& graph, ImportOptions& options);
+bool settle_cache_sizes(const Graph& graph, bool all, ImportOptions& options);
 
 /// The sizes to fix for a step that adds one position to each cache. Empty if there are none.
 std::map<std::string, int64_t> single_step_dims(const Graph& graph);

@@ -22,6 +22,7 @@
 #include "support/residency.h"
 #include "support/suggest.h"
 #include "transform/optimize.h"
+#include "transform/sliding.h"
 #include "tvm/requests.h"
 
 namespace insitu {
@@ -61,6 +62,7 @@ void mark_donated_and_carried(Graph& graph, const CompileOptions& options) {
     // Both at once would make it a mutated input.
     std::erase(graph.donated, graph.body.parameters[carry.input]);
   }
+  find_sliding_state(graph);
 }
 
 /// A verdict must hold for every call, but a graph with a guessed branch stands for only some.
@@ -170,11 +172,12 @@ Plan schedule_and_plan(Graph graph, const Target& target, const CompileOptions& 
 
 Graph read_graph(const ModelSource& source, const CompileOptions& options, ReadFor purpose) {
   announce(options, "read");
-  Graph graph = import_source(source, options.import);
+  ImportOptions import = options.import;
+  import.has_state = options.carry_caches || !options.carry.empty();
+  Graph graph = import_source(source, import);
   mark_donated_and_carried(graph, options);
-  if (ImportOptions settled = options.import;
-      options.carry_caches && settle_cache_sizes(graph, settled)) {
-    graph = import_source(source, settled);
+  if (settle_cache_sizes(graph, options.carry_caches, import)) {
+    graph = import_source(source, import);
     mark_donated_and_carried(graph, options);
   }
   if (source.format == ModelSource::Format::Relax && purpose == ReadFor::Running) {

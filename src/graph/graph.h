@@ -119,6 +119,12 @@ struct Symbol {
 struct Carry {
   size_t input = 0;
   size_t output = 0;
+  /// If it has one, the state keeps only the output's last `rows` along `axis`.
+  struct Window {
+    size_t axis = 0;
+    int64_t rows = 0;
+  };
+  std::optional<Window> window;
 };
 
 /// A whole program, with calls inlined and tuples flattened.

@@ -32,6 +32,8 @@ struct ImportOptions {
   /// The values to assume for sizes that data decides and for conditions. Each call tests them,
   /// so a wrong one never gives a wrong result.
   std::map<Identity, int64_t> assumed;
+  /// Whether caches stay in a state, so that one with a window need not be a buffer of fixed size.
+  bool has_state = false;
   std::vector<Guess>* guesses = nullptr;  ///< If given, each guess is appended.
 };
 

@@ -44,6 +44,8 @@ class Surroundings {
   virtual std::optional<TensorType> unknown_input(const std::string& name) const = 0;
   /// Whether a symbolic size is a dimension of an input.
   virtual bool is_input_size(const Index& size) const = 0;
+  /// Whether the model is compiled to keep its caches in a state.
+  virtual bool has_state() const = 0;
   /// Asks that a float16 value be rounded to its type, and not kept in float32 as others are.
   virtual void keep_rounded(ValueId value) = 0;
   /// The uint8 values that hold the codes of a narrow type.

@@ -26,6 +26,7 @@ struct Session {
   std::set<ValueId> rounded;
   std::map<ValueId, const NarrowType*> narrow_types;
   int64_t node_count = 0;
+  bool has_state = false;
 };
 
 /// The body of the model or of one call of a function, with its subgraphs.
@@ -86,6 +87,8 @@ class Scope final : public Surroundings {
   bool is_input_size(const Index& size) const override {
     return session_.input_sizes.contains(size);
   }
+
+  bool has_state() const override { return session_.has_state; }
 
   void keep_rounded(ValueId value) override { session_.rounded.insert(value); }
 
@@ -361,6 +364,7 @@ Graph import_model(const ModelProto& model, const std::string& path, const Impor
   Builder builder(options);
   builder.set_origin("", {.file = path});
   Session session{builder, functions, path};
+  session.has_state = options.has_state;
   // ONNX Runtime needs no import of its own domain, so files often have none.
   Opsets opsets = model.opsets;
   opsets.try_emplace("com.microsoft", 1);

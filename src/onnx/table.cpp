@@ -51,13 +51,16 @@ const OperatorTable& operator_table() {
     add_convolution_operators(built);
     add_creation_operators(built);
     add_elementwise_operators(built);
+    add_group_query_attention(built);
     add_image_operators(built);
     add_indexing_operators(built);
     add_linear_algebra_operators(built);
+    add_linear_attention_operators(built);
     add_loop_operators(built);
     add_loss_operators(built);
     add_microsoft_attention_operators(built);
     add_microsoft_fused_operators(built);
+    add_microsoft_mixture_operators(built);
     add_microsoft_quantized_operators(built);
     add_movement_operators(built);
     add_normalization_operators(built);

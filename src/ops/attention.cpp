@@ -1,6 +1,9 @@
 #include "ops/attention.h"
 
+#include <limits>
+
 #include "ops/elementwise.h"
+#include "ops/movement.h"
 #include "ops/normalization.h"
 #include "ops/reduction.h"
 
@@ -31,6 +34,27 @@ ValueId attention_scores(Builder& builder, ValueId query, ValueId key,
         [&](const Indices& d) { return widen(builder.at(key, {i[0], head, i[3], d[0]})); });
     return score * (scale ? like(score, *scale) : rsqrt(cast(score.dtype(), index_value(depth))));
   });
+}
+
+/// `x` from `first` on along one axis.
+ValueId tail_of(Builder& builder, ValueId x, size_t axis, const Index& first, const Index& count) {
+  return builder.compute(replaced(builder.shape(x), axis, count), [&](const Indices& i) {
+    return builder.at(x, replaced(i, axis, first + i[axis]));
+  });
+}
+
+/// Leaves out the keys that no query's window reaches, so that a step's work stops growing.
+void drop_unseen_keys(Builder& builder, ValueId& key, ValueId& value, Attention& options) {
+  if (!options.window || !options.causal_offset || options.key_counts || options.mask ||
+      options.last_sees_all || !provably_less(0, *options.window))
+    return;
+  const Index& keys = builder.shape(key)[2];
+  if (keys != builder.shape(value)[2] || !provably_at_most(*options.causal_offset, keys)) return;
+  const Index first = max(*options.causal_offset + 1 - *options.window, 0);
+  if (first == 0) return;
+  key = tail_of(builder, key, 2, first, keys - first);
+  value = tail_of(builder, value, 2, first, keys - first);
+  options.causal_offset = *options.causal_offset - first;
 }
 
 ValueId mask_scores(Builder& builder, ValueId scores, const Attention& options) {
@@ -73,6 +97,23 @@ ValueId zero_unseeing_rows(Builder& builder, ValueId rows, ValueId peak) {
   });
 }
 
+/// `rows`, less the share of each softmax that its head's sink takes.
+ValueId drain_into_sinks(Builder& builder, ValueId rows, const Softmax& softmax, ValueId sinks) {
+  require_rank(builder, sinks, 1, "the sinks");
+  same_size(builder, builder.shape(sinks)[0], builder.shape(rows)[1],
+            "the counts of sinks and of heads");
+  return builder.compute(builder.shape(rows), [&](const Indices& i) {
+    const Scalar total = broadcast_at(builder, softmax.total, i);
+    // A peak with this floor can be found as the keys go by: see the pass `defer-division`.
+    const Scalar floor =
+        like(total, total.dtype() == DType::F64 ? std::numeric_limits<double>::lowest()
+                                                : std::numeric_limits<float>::lowest());
+    const Scalar peak = max(broadcast_at(builder, softmax.peak, i), floor);
+    const Scalar sink = unary(ScalarOp::Exp, cast(total.dtype(), builder.at(sinks, {i[1]})) - peak);
+    return cast(builder.dtype(rows), widen(builder.at(rows, i)) * (total / (total + sink)));
+  });
+}
+
 ValueId weigh_values(Builder& builder, ValueId weights, ValueId value) {
   const Indices& w = builder.shape(weights);
   const Indices& v = builder.shape(value);
@@ -89,13 +130,13 @@ ValueId weigh_values(Builder& builder, ValueId weights, ValueId value) {
 
 }  // namespace
 
-Attended attention(Builder& builder, ValueId query, ValueId key, ValueId value,
-                   const Attention& options) {
+Attended attention(Builder& builder, ValueId query, ValueId key, ValueId value, Attention options) {
   require_rank(builder, query, 4, "the query");
   require_rank(builder, key, 4, "the key");
   require_rank(builder, value, 4, "the value");
   require_float(builder, query);
   require_same_dtype(builder, {query, key, value});
+  drop_unseen_keys(builder, key, value, options);
   Attended steps;
   steps.scores = attention_scores(builder, query, key, options.scale);
   steps.capped = steps.scores;
@@ -109,12 +150,23 @@ Attended attention(Builder& builder, ValueId query, ValueId key, ValueId value,
   const Softmax shares = softmax_with_peak(builder, steps.masked, {-1});
   steps.weights = shares.result;
   steps.result = weigh_values(builder, steps.weights, value);
+  if (options.sinks) steps.result = drain_into_sinks(builder, steps.result, shares, *options.sinks);
   if (options.zero_masked_rows && (options.mask || options.key_counts || options.window == 0)) {
     // The product takes the weights as they are, so that no score pays for this.
     steps.result = zero_unseeing_rows(builder, steps.result, shares.peak);
     steps.weights = zero_unseeing_rows(builder, steps.weights, shares.peak);
   }
   return steps;
+}
+
+ExtendedCache extend_cache(Builder& builder, ValueId past, ValueId fresh,
+                           std::optional<int64_t> window) {
+  require_rank(builder, past, 4, "a cache");
+  const ValueId whole = concat(builder, {past, fresh}, 2);
+  if (!window) return {whole, whole};
+  const Index& length = builder.shape(whole)[2];
+  const Index kept = min(length, *window);
+  return {whole, tail_of(builder, whole, 2, length - kept, kept)};
 }
 
 }  // namespace insitu::ops

@@ -60,7 +60,7 @@ Softmax softmax_with_peak(Builder& builder, ValueId x, const Axes& axes) {
   const ValueId result = elementwise(builder, powers, sum, [&](const Scalar& a, const Scalar& b) {
     return cast(builder.dtype(x), a / b);
   });
-  return {result, peak};
+  return {result, peak, sum};
 }
 
 ValueId log_softmax(Builder& builder, ValueId x, const Axes& axes) {

@@ -10,7 +10,8 @@ namespace insitu::ops {
 ValueId softmax(Builder& builder, ValueId x, const Axes& axes);
 struct Softmax {
   ValueId result;
-  ValueId peak;  ///< The maximum, with the reduced dimensions as 1; float32 for half-width data.
+  ValueId peak;   ///< The maximum, with the reduced dimensions as 1; float32 for half-width data.
+  ValueId total;  ///< The sum of exp(x - peak), in the same form.
 };
 Softmax softmax_with_peak(Builder& builder, ValueId x, const Axes& axes);
 ValueId log_softmax(Builder& builder, ValueId x, const Axes& axes);

@@ -49,7 +49,7 @@ bool only_extends(const Plan& plan, const Carry& carry) {
   const ValueId past = graph.body.parameters[carry.input];
   const ValueId next = graph.body.results[carry.output];
   const std::optional<size_t> dimension = growing_dimension(plan, past, next);
-  if (!dimension) return false;
+  if (!dimension || carry.window) return false;
   const Region& state = plan.regions[past];
   const Index old_end = graph.type(past).shape[*dimension] * state.strides[*dimension];
   bool is_appended = false;

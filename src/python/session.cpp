@@ -240,7 +240,12 @@ void bind_state(nb::module_& module) {
            [](State& state, const nb::dict& arrays) { state.restore(Arguments(arrays).span()); })
       .def("read",
            [](State& state, nb::handle name) { return to_array(state.read(from_str(name))); })
+      .def(
+          "clone", [](State& state) { return state.clone().release(); },
+          nb::rv_policy::take_ownership)
+      .def("can_rewind_to", &State::can_rewind_to)
       .def("rewind", &State::rewind)
+      .def_prop_ro("used_bytes", &State::used_bytes)
       .def_prop_ro("length", &State::length)
       .def_prop_ro("storage_bytes", &State::storage_bytes);
 }

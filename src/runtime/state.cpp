@@ -9,6 +9,21 @@
 #include "support/pages.h"
 
 namespace insitu {
+namespace {
+
+/// A window that starts afresh keeps this many of the rows that it has passed.
+constexpr int64_t kRowsToRewind = 32;
+constexpr int64_t kFewestRowsToPass = 128;
+
+/// How far back a window of these rows must move, for a text of length `now` to have `length`.
+int64_t rows_to_regain(int64_t rows, int64_t now, int64_t length) {
+  return now - rows - std::max<int64_t>(length - rows, 0);
+}
+
+}  // namespace
+
+State::State(std::shared_ptr<const Executable> executable, std::vector<Slot> slots)
+    : executable_(std::move(executable)), slots_(std::move(slots)) {}
 
 State::State(std::shared_ptr<const Executable> executable) : executable_(std::move(executable)) {
   if (program().carries.empty()) fail("the model carries no state; compile it with carried pairs");
@@ -45,32 +60,82 @@ Tensor State::read(std::string_view name) {
   return slots_[find(name)].tensor.clone();
 }
 
+std::unique_ptr<State> State::clone() {
+  const Claim claimed = claim();
+  std::vector<Slot> copies = slots_;
+  for (Slot& slot : copies) {
+    // A tensor with no storage yet is empty.
+    if (slot.start == nullptr) continue;
+    slot.move_to(slot.capacity, slot.tensor.strides, slot.passed_rows());
+  }
+  return std::unique_ptr<State>(new State(executable_, std::move(copies)));
+}
+
 int64_t State::length() const {
   int64_t longest = 0;
   for (size_t carry = 0; carry < slots_.size(); ++carry) {
-    const std::vector<int64_t>& shape = slots_[carry].tensor.shape;
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Slot& slot = slots_[carry];
+    for (size_t axis = 0; axis < slot.tensor.shape.size(); ++axis) {
       if (grows(program(), program().carries[carry], axis))
-        longest = std::max(longest, shape[axis]);
+        longest = std::max(longest, slot.lost_rows + slot.passed_rows() + slot.tensor.shape[axis]);
     }
   }
   return longest;
 }
 
-void State::rewind(int64_t length) {
-  const Claim claimed = claim();
-  if (length < 0 || length > this->length()) {
-    fail(ErrorCode::InvalidArgument, "cannot rewind the state to length {}: its length is {}",
-         length, this->length());
-  }
+std::string State::obstacle_to(int64_t length) const {
+  const int64_t now = this->length();
+  if (length < 0 || length > now) return fmt::format("its length is {}", now);
+  std::optional<size_t> fixed;
+  bool any_grows = false;
   for (size_t carry = 0; carry < slots_.size(); ++carry) {
-    std::vector<int64_t>& shape = slots_[carry].tensor.shape;
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (grows(program(), program().carries[carry], axis)) {
-        shape[axis] = std::min(shape[axis], length);
-      }
+    const Slot& slot = slots_[carry];
+    bool is_growing = false;
+    for (size_t axis = 0; axis < slot.tensor.shape.size(); ++axis)
+      is_growing = is_growing || grows(program(), program().carries[carry], axis);
+    any_grows = any_grows || is_growing;
+    if (!is_growing) fixed = carry;
+    if (slot.sliding_axis && length > 0 &&
+        (length < slot.given_rows ||
+         rows_to_regain(slot.tensor.shape[*slot.sliding_axis], now, length) > slot.passed_rows())) {
+      return fmt::format("'{}' has dropped positions that it would need", port(carry).name);
     }
   }
+  // With nothing that grows, the length does not tell whether the state has moved on.
+  if (fixed && (length < now || !any_grows))
+    return fmt::format("'{}' does not keep its earlier values", port(*fixed).name);
+  return {};
+}
+
+bool State::can_rewind_to(int64_t length) const { return obstacle_to(length).empty(); }
+
+void State::rewind(int64_t length) {
+  const Claim claimed = claim();
+  if (const std::string obstacle = obstacle_to(length); !obstacle.empty()) {
+    fail(ErrorCode::InvalidArgument, "cannot rewind the state to length {}: {}", length, obstacle);
+  }
+  const int64_t now = this->length();
+  for (size_t carry = 0; carry < slots_.size(); ++carry) {
+    Slot& slot = slots_[carry];
+    Tensor& tensor = slot.tensor;
+    if (slot.sliding_axis) {
+      const int64_t rows = length == 0
+                               ? slot.passed_rows()
+                               : rows_to_regain(tensor.shape[*slot.sliding_axis], now, length);
+      tensor.data -= rows * tensor.strides[*slot.sliding_axis];
+      if (length == 0) slot.lost_rows = slot.given_rows = 0;
+    }
+    for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
+      if (grows(program(), program().carries[carry], axis))
+        tensor.shape[axis] = std::min(tensor.shape[axis], length);
+    }
+  }
+}
+
+int64_t State::used_bytes() const {
+  int64_t total = 0;
+  for (const Slot& slot : slots_) total += slot.tensor.byte_count();
+  return total;
 }
 
 int64_t State::storage_bytes() const {
@@ -100,6 +165,15 @@ State::Claim State::claim() {
   return Claim(this);
 }
 
+std::optional<size_t> State::sliding_axis(size_t carry) const {
+  const Program::Carry& pair = program().carries[carry];
+  if (pair.after.offset.postfix == pair.before.offset.postfix) return std::nullopt;
+  for (size_t axis = 0; axis < pair.shape_after.size(); ++axis) {
+    if (grows(program(), pair, axis)) return axis;
+  }
+  return std::nullopt;
+}
+
 size_t State::find(std::string_view name) const {
   const std::vector<Program::Port>& inputs = program().signature.inputs;
   const int64_t carry = inputs[find_port(inputs, name, "input")].carry;
@@ -116,13 +190,19 @@ State::Slot State::slot_for(size_t carry, const Argument& argument) const {
   for (size_t axis = 0; axis < argument.shape.size(); ++axis) {
     check_bound(program(), port(carry), axis, argument.shape[axis]);
   }
-  Slot slot{.tensor = argument.to_tensor(), .capacity = -1, .given = true};
+  Slot slot{.tensor = argument.to_tensor(),
+            .capacity = -1,
+            .sliding_axis = sliding_axis(carry),
+            .given = true};
+  if (slot.sliding_axis) slot.given_rows = slot.tensor.shape[*slot.sliding_axis];
   if (!is_open(carry, slot.tensor.shape)) lay_out_early(carry, slot);
   return slot;
 }
 
 State::Slot State::blank_slot(size_t carry, std::vector<int64_t> shape) const {
-  Slot slot{.tensor = Tensor::allocate(port(carry).dtype, std::move(shape)), .capacity = -1};
+  Slot slot{.tensor = Tensor::allocate(port(carry).dtype, std::move(shape)),
+            .capacity = -1,
+            .sliding_axis = sliding_axis(carry)};
   std::memset(slot.tensor.data, 0, slot.tensor.byte_count());
   if (!is_open(carry, slot.tensor.shape)) lay_out_early(carry, slot);
   return slot;
@@ -155,6 +235,7 @@ void State::settle(size_t carry, const Program& caller, std::span<const int64_t>
   Slot settled = blank_slot(carry, std::move(shape));
   slot.open_form = std::exchange(slot.tensor, std::move(settled.tensor));
   slot.capacity = settled.capacity;
+  slot.start = settled.start;
 }
 
 void State::forget_provisional_shapes() {
@@ -162,30 +243,59 @@ void State::forget_provisional_shapes() {
     if (!slot.open_form) continue;
     slot.tensor = *slot.open_form;
     slot.capacity = -1;
+    slot.start = nullptr;
   }
 }
 
-void State::lay_out(const Program::Carry& carry, Slot& slot, std::span<const int64_t> sizes) {
-  const int64_t bytes = carry.bytes.evaluate(sizes);
-  const int64_t offset = carry.before.offset.evaluate(sizes);
-  const auto is_stride = [&](const Formula& formula, int64_t stride) {
-    return formula.evaluate(sizes) == stride;
-  };
-  if (bytes <= slot.capacity &&
-      slot.tensor.data - static_cast<std::byte*>(slot.tensor.owner.get()) == offset &&
-      std::equal(carry.before.strides.begin(), carry.before.strides.end(),
-                 slot.tensor.strides.begin(), is_stride)) {
-    return;
+int64_t State::Slot::passed_rows() const {
+  if (!sliding_axis || start == nullptr || tensor.data == start) return 0;
+  return (tensor.data - start) / tensor.strides[*sliding_axis];
+}
+
+void State::Slot::move_to(int64_t bytes, std::vector<int64_t> strides, int64_t behind) {
+  lost_rows += passed_rows() - behind;
+  Tensor from = tensor;
+  if (behind > 0) {
+    from.data -= behind * from.strides[*sliding_axis];
+    from.shape[*sliding_axis] += behind;
   }
-  Tensor moved{slot.tensor.dtype, slot.tensor.shape, {}, nullptr, allocate_pages(bytes, false)};
-  for (const Formula& stride : carry.before.strides)
-    moved.strides.push_back(stride.evaluate(sizes));
-  moved.data = static_cast<std::byte*>(moved.owner.get()) + offset;
+  Tensor moved{from.dtype, from.shape, std::move(strides), nullptr, allocate_pages(bytes, false)};
+  start = moved.data = static_cast<std::byte*>(moved.owner.get());
   // Each head fills its own stretch of the storage, so huge pages would soon make all of it real.
-  madvise(moved.owner.get(), bytes, MADV_NOHUGEPAGE);
-  copy_elements(slot.tensor, moved);
-  slot.tensor = std::move(moved);
-  slot.capacity = bytes;
+  madvise(start, bytes, MADV_NOHUGEPAGE);
+  copy_elements(from, moved);
+  if (behind > 0) moved.data += behind * moved.strides[*sliding_axis];
+  moved.shape = tensor.shape;
+  tensor = std::move(moved);
+  capacity = bytes;
+}
+
+void State::lay_out(const Program::Carry& carry, Slot& slot, std::span<const int64_t> sizes) {
+  ensure(carry.before.offset.evaluate(sizes) == 0, "a carried input starts its storage");
+  const int64_t bytes = carry.bytes.evaluate(sizes);
+  const auto stride = [&](size_t axis) { return carry.before.strides[axis].evaluate(sizes); };
+  bool stays = bytes <= slot.capacity;
+  for (size_t axis = 0; axis < slot.tensor.strides.size(); ++axis)
+    stays = stays && stride(axis) == slot.tensor.strides[axis];
+  // A window moves along its storage and the code's view moves with it, so a step copies nothing.
+  // Once it has passed a good many rows, it starts afresh and their pages are freed.
+  int64_t behind = slot.passed_rows();
+  if (behind > 0 && bytes > 0) {
+    const size_t axis = *slot.sliding_axis;
+    const int64_t room =
+        (axis == 0 ? bytes : stride(axis - 1)) - carry.after.offset.evaluate(sizes);
+    const int64_t spare = room / stride(axis) - carry.shape_after[axis].evaluate(sizes);
+    const int64_t most = kRowsToRewind + std::max(slot.tensor.shape[axis] / 4, kFewestRowsToPass);
+    stays = stays && behind <= std::min(spare, most);
+    behind = std::max<int64_t>(std::min({behind, spare, kRowsToRewind}), 0);
+  }
+  if (!stays) {
+    std::vector<int64_t> strides;
+    for (size_t axis = 0; axis < slot.tensor.shape.size(); ++axis) strides.push_back(stride(axis));
+    slot.move_to(bytes, std::move(strides), behind);
+  }
+  if (slot.tensor.owner.get() != slot.tensor.data)
+    slot.tensor.owner = std::shared_ptr<void>(slot.tensor.owner, slot.tensor.data);
 }
 
 void State::lay_out_early(size_t carry, Slot& slot) const {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -28,10 +29,18 @@ class State {
   void restore(std::span<const Argument> arguments);
   /// A copy of the carried input of this name.
   Tensor read(std::string_view name);
-  /// The most that any tensor has along an axis that grows.
+  /// A state of its own with the same contents. Only those take memory.
+  std::unique_ptr<State> clone();
+  /// The most positions that any tensor has grown by, with those that a window has dropped.
   int64_t length() const;
-  /// Keeps the first `length` positions along each axis that grows.
+  /// Whether the state can be as it was at this length. A tensor that does not grow, such as a
+  /// recurrent layer's, cannot go back. One that slides can go back to 0, to any length within its
+  /// last call, and a few positions further.
+  bool can_rewind_to(int64_t length) const;
+  /// Keeps the first `length` positions along each axis that grows. Throws Error if it cannot.
   void rewind(int64_t length);
+  /// What the tensors hold now.
+  int64_t used_bytes() const;
   /// At the bounds. Only the pages that the tensors have reached take memory.
   int64_t storage_bytes() const;
   /// Whether the tensors have each extent that a variant of the model fixes.
@@ -41,18 +50,34 @@ class State {
   friend class Call;
 
   struct Slot {
-    Tensor tensor;  ///< Its owner points at the start of the storage.
+    Tensor tensor;  ///< Its owner points at where the code takes the storage to start.
     int64_t capacity = 0;
+    /// The true start of the storage, or null before it has one. A tensor that slides moves away
+    /// from it, and the rows that it has passed stay there until it is laid out again.
+    std::byte* start = nullptr;
+    std::optional<size_t> sliding_axis;
+    int64_t lost_rows = 0;   ///< Those that came before `start`.
+    int64_t given_rows = 0;  ///< Those that the caller put in, which others may have come before.
     /// The empty tensor that stands here until a call succeeds, if that call settles dimensions.
     std::optional<Tensor> open_form;
     bool given = false;  ///< The caller gave the empty tensor, so a dimension of 0 may be meant.
+
+    /// How many rows lie between `start` and the tensor.
+    int64_t passed_rows() const;
+    /// Copies the tensor, and `behind` of the rows that it has passed, to new storage.
+    void move_to(int64_t bytes, std::vector<int64_t> strides, int64_t behind);
   };
   struct Release {
     void operator()(State* state) const { state->in_use_ = false; }
   };
   using Claim = std::unique_ptr<State, Release>;
 
+  State(std::shared_ptr<const Executable> executable, std::vector<Slot> slots);
+
   Claim claim();
+  std::optional<size_t> sliding_axis(size_t carry) const;
+  /// Why the state cannot go back to a length that it has passed, or else empty.
+  std::string obstacle_to(int64_t length) const;
   size_t find(std::string_view name) const;
   const Program::Port& port(size_t carry) const;
   Slot slot_for(size_t carry, const Argument& argument) const;

@@ -64,8 +64,10 @@ class DivisionMover {
                                 [&](const Index& index) { return index.uses(axis); });
   }
 
-  /// Its powers and their total are to be scaled, so nothing else may read them.
-  std::optional<Softmax> find_softmax(const Scalar& share, const Index& axis) const {
+  /// Its powers and their total are to be scaled, so nothing else may read them, but for the
+  /// product's own epilogue, which may read the total.
+  std::optional<Softmax> find_softmax(const Scalar& share, const Index& axis,
+                                      const Node& product) const {
     Scalar power = share->op == ScalarOp::Div ? behind(share->args[0]) : Scalar();
     if (!power || (power->op != ScalarOp::Exp && power->op != ScalarOp::RoughExp) ||
         power->args[0]->op != ScalarOp::Sub || size_of(power.dtype()) < 4)
@@ -74,7 +76,8 @@ class DivisionMover {
     bool holds = reduces(found.total, ScalarOp::Add, found.power, axis) &&
                  reduces(found.peak, ScalarOp::Max, power->args[0]->args[0], axis) &&
                  editor_.users(value_read(found.power)) == 2 &&
-                 editor_.users(value_read(found.total)) == 1;
+                 editor_.users(value_read(found.total)) ==
+                     1 + std::ranges::count(product.operands, value_read(found.total));
     return holds ? std::optional(found) : std::nullopt;
   }
 
@@ -88,16 +91,20 @@ class DivisionMover {
     bool clears_nan = share->op == ScalarOp::Select &&
                       is_nan_test(share->args[0], share->args[2]) &&
                       share->args[1]->op == ScalarOp::Constant && share->args[1]->bits == 0;
-    auto softmax = find_softmax(clears_nan ? share->args[2] : share, sum->indices[0]);
+    auto softmax = find_softmax(clears_nan ? share->args[2] : share, sum->indices[0], node);
     if (!softmax) return;
     Scalar keys = index_value(sum->indices[0].extent());
     const Scalar& total = softmax->total;
     // A total that is zero or NaN makes every share 0 or NaN, and any other makes none NaN.
     Scalar usable = clears_nan ? less(zero, total) : less(index_value(0), keys);
     Scalar& body = node.kernel()->pieces[0].body;
-    body = replace_node(
-        body, sum,
-        select(usable, replace_node(sum, contraction.data, softmax->power) / total, zero));
+    const Scalar quotient =
+        select(usable, replace_node(sum, contraction.data, softmax->power) / total, zero);
+    body = rewrite(body, [&](const Scalar& each) {
+      if (each.get() == sum.get()) return quotient;
+      const bool is_total = is_operand_load(each) && each->source == total->source;
+      return is_total ? each * cast(each.dtype(), keys) : each;
+    });
     // Powers that add up to at most 1, as the shares did, cannot make the product overflow.
     Scalar& powers = definitions_[value_read(softmax->power)]->body;
     powers = powers * rewrite(number(sum.dtype(), 1) / cast(sum.dtype(), keys), simplify_node);
@@ -111,23 +118,28 @@ class DivisionMover {
     DType dtype = softmax.peak.dtype();
     Scalar lowest = identity(ScalarOp::Max, dtype);
     Scalar& body = node.kernel()->pieces[0].body;
+    const Scalar floor = number(dtype, dtype == DType::F32 ? std::numeric_limits<float>::lowest()
+                                                           : std::numeric_limits<double>::lowest());
+    const auto is_floored_peak = [&](const Scalar& each) {
+      return each->op == ScalarOp::Max && is_same_element(each->args[0], softmax.peak) &&
+             each->args[1]->op == ScalarOp::Constant && each->args[1]->bits == floor->bits;
+    };
     Scalar by_total = rewrite(body, [&](const Scalar& each) {
       bool tests_peak =
           each->op == ScalarOp::Equal && is_same_element(each->args[0], softmax.peak) &&
           each->args[1]->op == ScalarOp::Constant && each->args[1]->bits == lowest->bits;
       return tests_peak ? equal(softmax.total, number(dtype, 0)) : each;
     });
-    Scalar as_written = std::exchange(body, by_total);
+    // A read that takes this floor itself cannot tell whether the maximum has it.
+    Scalar as_written = std::exchange(body, rewrite(by_total, [&](const Scalar& each) {
+                                        return is_floored_peak(each) ? floor : each;
+                                      }));
     editor_.update_operands(node);
     ValueId peak = value_read(softmax.peak);
-    if (editor_.users(peak) != 1) {
-      body = as_written;
-      editor_.update_operands(node);
-      return;
-    }
-    double floor = dtype == DType::F32 ? std::numeric_limits<float>::lowest()
-                                       : std::numeric_limits<double>::lowest();
-    definitions_[peak]->body = max(definitions_[peak]->body, number(dtype, floor));
+    const bool is_unseen = editor_.users(peak) == 1;
+    body = is_unseen ? by_total : as_written;
+    editor_.update_operands(node);
+    if (is_unseen) definitions_[peak]->body = max(definitions_[peak]->body, floor);
   }
 
   Editor editor_;

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "transform/demands.h"
 #include "transform/expressions.h"
 
 namespace insitu {
@@ -57,38 +58,6 @@ void require_only_kernels(const Graph& graph, const std::set<ValueId>& values) {
   });
 }
 
-/// For each value, the one index at which all loads so far read each dimension, if there is one.
-class Demands {
- public:
-  using Positions = std::vector<std::optional<Index>>;
-
-  void note(const Kernel& reader) {
-    for_each_body(reader, [&](const Scalar& body) {
-      for (const Read& read : reads_in(body)) {
-        const Indices& at = read.load->indices;
-        Positions& positions =
-            positions_.try_emplace(value_read(read.load), at.begin(), at.end()).first->second;
-        for (size_t d = 0; d < positions.size(); ++d) {
-          if (d >= at.size() || positions[d] != at[d]) positions[d].reset();
-        }
-      }
-    });
-  }
-
-  /// The dimensions of which only the element at `last` is read.
-  std::vector<size_t> read_only_at(ValueId value, const Index& last, const Indices& shape) const {
-    std::vector<size_t> found;
-    const auto entry = positions_.find(value);
-    for (size_t d = 0; entry != positions_.end() && d < entry->second.size(); ++d) {
-      if (entry->second[d] == last && d < shape.size() && shape[d] == last + 1) found.push_back(d);
-    }
-    return found;
-  }
-
- private:
-  std::map<ValueId, Positions> positions_;
-};
-
 }  // namespace
 
 void keep_state_in(Graph& graph, DType dtype) {
@@ -136,38 +105,9 @@ void keep_last_position(Graph& graph, size_t output) {
                               .label = "last position"});
   graph.body.nodes.push_back({cut, {whole}, {result}, "last position"});
 
-  Editor editor(graph);
-  Demands demands;
-  std::map<ValueId, std::vector<size_t>> shrunk;
-  for (auto node = graph.body.nodes.rbegin(); node != graph.body.nodes.rend(); ++node) {
-    for (const Block* block : node->blocks()) {
-      for_each_node(*block, [&](const Node& inner) {
-        if (inner.kernel() != nullptr) demands.note(*inner.kernel());
-      });
-    }
-    if (node->kernel() == nullptr) continue;
-    const ValueId value = node->results[0];
-    if (plain_piece(*node) != nullptr && !editor.is_pinned(value)) {
-      Piece& piece = node->kernel()->pieces[0];
-      for (const size_t d : demands.read_only_at(value, last, graph.type(value).shape)) {
-        piece.body = substitute(piece.body, {piece.axes[d]}, {last});
-        piece.axes[d] = piece.write[d] = Index::axis(1);
-        node->kernel()->result.shape[d] = graph.values[value].type.shape[d] = 1;
-        shrunk[value].push_back(d);
-      }
-    }
-    demands.note(*node->kernel());
-  }
-  for_each_node(graph.body, [&](Node& node) {
-    if (node.kernel() == nullptr) return;
-    rewrite_bodies(*node.kernel(), [&](const Scalar& each) {
-      if (!reads_operand(each) || !shrunk.contains(value_read(each))) return each;
-      Indices indices = each->indices;
-      for (const size_t d : shrunk.at(value_read(each))) indices[d] = 0;
-      return editor.at(value_read(each), indices);
-    });
+  keep_demanded(graph, [&](ValueId, const Index& position, const Index& extent) {
+    return position == last && extent == last + 1;
   });
-  editor.finish();
 }
 
 }  // namespace insitu

@@ -23,6 +23,7 @@ const std::vector<Pass>& optimization_passes() {
       {"winograd", passes::winograd},
       {"dot-products", passes::dot_products},
       {"pack", passes::pack},
+      {"crop", passes::crop},
       {"fuse", passes::fuse},
       {"scale-weights", passes::scale_weights},
       {"group", passes::group},

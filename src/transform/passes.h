@@ -106,6 +106,13 @@ void dot_products(Graph& graph, const OptimizeOptions& options);
 /// Weights are copied now; other operands get a kernel that copies them.
 void pack(Graph& graph, const OptimizeOptions& options);
 
+/// Computes only the slice that is read, where a branch or a loop chooses it from data.
+///
+///   y[e, j] = sum(x[k] * w[e, k, j]);  z[j] = y[n, j]   =>   y[0, j] = sum(x[k] * w[n, k, j])
+///
+/// It follows `pack`, so that the weights of all of a mixture's experts are packed by then.
+void crop(Graph& graph, const OptimizeOptions& options);
+
 /// Scales the weights of a product by a power of two, if any is subnormal. Some CPUs take a hundred
 /// times as long to multiply by such a number, and weight decay leaves many in trained models.
 ///

@@ -152,24 +152,58 @@ ValueId import_max_unpool(Call& call) {
   return ops::reshape(builder, scattered, shape);
 }
 
-Items import_causal_conv(Call& call) {
+/// The result, and the last positions of the past and of `x`, both [batch, channels, positions].
+Items convolve_causally(Call& call, ValueId x, std::optional<ValueId> past, int64_t dilation) {
   Builder& builder = call.builder();
-  const ValueId x = call.float_input(0, 3);
   const ValueId weight = call.input(1, 3);
   const Indices& shape = builder.shape(x);
-  const Index kept = builder.shape(weight)[2] - 1;
+  const Index kept = (builder.shape(weight)[2] - 1) * dilation;
   builder.require_at_most(0, kept, "a kernel is not empty");
-  const ValueId past = call.has_input(3) ? call.input(3, 3)
-                                         : ops::full(builder, {shape[0], shape[1], kept},
-                                                     number(builder.dtype(x), 0));
-  ops::same_size(builder, builder.shape(past)[2], kept, "the state and the kernel, less one,");
-  const ValueId whole = ops::concat(builder, {past, x}, 2);
+  if (!past) past = ops::full(builder, {shape[0], shape[1], kept}, number(builder.dtype(x), 0));
+  ops::same_size(builder, builder.shape(*past)[2], kept, "the state and the kernel, less one,");
+  const ValueId whole = ops::concat(builder, {*past, x}, 2);
   const int64_t channels = fixed_size(call, builder.shape(weight)[0], "the count of channels");
-  ValueId result = with_bias(call, ops::convolution(builder, whole, weight, {.groups = channels}));
+  ValueId result = with_bias(
+      call, ops::convolution(builder, whole, weight, {{.dilations = {dilation}}, channels}));
   if (call.choice("activation", {"none", "silu", "swish"}) != "none") {
     result = ops::elementwise(builder, result, ops::silu);
   }
   return {result, ops::crop(builder, whole, {{0, shape[0]}, {0, shape[1]}, {shape[2], kept}})};
+}
+
+Items import_causal_conv(Call& call) {
+  const auto past = call.has_input(3) ? std::optional(call.input(3, 3)) : std::nullopt;
+  return convolve_causally(call, call.float_input(0, 3), past, 1);
+}
+
+/// With `channels_last`, the channels may be several dimensions.
+Items import_contributed_causal_conv(Call& call) {
+  Builder& builder = call.builder();
+  call.require_default("ndim", 1);
+  call.require_default("state_channels_last", -1);
+  for (const char* name : {"state_window", "state_update_capacity", "state_length",
+                           "input_channel_offset", "input_channels"}) {
+    call.require_default(name, 0);
+  }
+  const bool channels_last = call.flag("channels_last");
+  const auto channels_first = [&](size_t position) {
+    if (!channels_last) return call.float_input(position, 3);
+    const ValueId x = call.float_input(position);
+    ops::require_min_rank(builder, x, 3, "the input and the state");
+    const Indices& shape = builder.shape(x);
+    const Index channels = product(ops::sublist(shape, 2, shape.size()));
+    return ops::permute(builder, ops::reshape(builder, x, {shape[0], shape[1], channels}),
+                        {0, 2, 1});
+  };
+  const auto past = call.has_input(3) ? std::optional(channels_first(3)) : std::nullopt;
+  Items results = convolve_causally(call, channels_first(0), past, call.positive("dilation", 1));
+  if (!channels_last) return results;
+  for (Item& result : results) {
+    const ValueId x = ops::permute(builder, call.as_tensor(result), {0, 2, 1});
+    result = ops::reshape(builder, x,
+                          ops::replaced(builder.shape(call.input(0)), 1, builder.shape(x)[1]));
+  }
+  return results;
 }
 
 }  // namespace
@@ -202,6 +236,8 @@ void add_convolution_operators(OperatorTable& table) {
   table.add("Conv", import_conv);
   table.add("ConvTranspose", import_conv_transpose);
   table.add("CausalConvWithState", import_causal_conv);
+  table.add("com.microsoft.CausalConvWithState", import_contributed_causal_conv).limits =
+      "One spatial dimension, and no `state_window`.";
   table.add("MaxPool", import_max_pool);
   table.add("MaxUnpool", import_max_unpool).limits =
       "Indices count in `output_shape`, if that is given.";

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "onnx/operators/heads.h"
 #include "onnx/table.h"
 #include "onnx/values.h"
@@ -14,16 +16,9 @@
 namespace insitu::onnx {
 namespace {
 
-/// The rows of a table of cosines or sines for the positions [batch, sequence].
-ValueId angles_at(Call& call, size_t table, ValueId positions) {
-  return ops::take(call.builder(), call.input(table, 2), positions, 0);
-}
-
-ValueId positions_from(Builder& builder, const Scalar& first, const Index& count) {
-  return builder.compute({1, count}, [&](const Indices& i) { return first + index_value(i[1]); });
-}
-
-ValueId import_contributed_rotary(Call& call) {
+/// Turns input 0 by the angles that `pick` takes from each of the tables, which are inputs 2 and 3.
+/// It is given a table and the count of tokens.
+ValueId rotate_by_tables(Call& call, const std::function<ValueId(ValueId, const Index&)>& pick) {
   Builder& builder = call.builder();
   ValueId x = call.float_input(0);
   const Index turned = builder.shape(call.input(2, 2))[1] * 2;
@@ -38,13 +33,47 @@ ValueId import_contributed_rotary(Call& call) {
   if (merged)
     x = split_heads(builder, x, heads > 0 ? heads : floor_div(builder.shape(x)[2], turned));
   ops::require_rank(builder, x, 4, "the input");
-  ValueId positions = call.integer_input(1);
-  if (builder.rank(positions) != 2) {
-    positions = positions_from(builder, cast(DType::I64, call.scalar(1)), builder.shape(x)[2]);
-  }
-  const ValueId cosines = angles_at(call, 2, positions);
-  x = rotate_pairs(builder, x, cosines, angles_at(call, 3, positions), call.flag("interleaved"));
+  const ValueId cosines = pick(call.input(2), builder.shape(x)[2]);
+  const ValueId sines = pick(call.input(3, 2), builder.shape(x)[2]);
+  x = rotate_pairs(builder, x, cosines, sines, call.flag("interleaved"));
   return merged ? merge_heads(builder, x) : x;
+}
+
+ValueId import_contributed_rotary(Call& call) {
+  Builder& builder = call.builder();
+  return rotate_by_tables(call, [&](ValueId table, const Index& tokens) {
+    ValueId positions = call.integer_input(1);
+    if (builder.rank(positions) != 2)
+      positions = positions_from(builder, cast(DType::I64, call.scalar(1)), tokens);
+    return ops::take(builder, table, positions, 0);
+  });
+}
+
+/// A token has a time, a row and a column, and each of those turns its own section of the pairs.
+ValueId import_multimodal_rotary(Call& call) {
+  Builder& builder = call.builder();
+  const Integers sections = call.integers("mrope_section");
+  if (sections.size() != 3 || std::ranges::min(sections) < 0)
+    call.fail("mrope_section needs 3 entries that are not negative");
+  ops::same_size(builder, builder.shape(call.input(2, 2))[1],
+                 Index(sections[0]) + sections[1] + sections[2],
+                 "the width of the cache and the sum of mrope_section");
+  ops::same_size(builder, builder.shape(call.input(1, 3))[0], 3, "the kinds of position and 3");
+  const int64_t layout = call.integer("mrope_layout", 0);
+  if (layout != 0 && layout != 1) call.fail("mrope_layout cannot be {}", layout);
+  const auto turns = [&](int64_t kind, const Index& pair) {
+    if (layout == 1)
+      return in_range(mod(pair, 3), kind, kind + 1) & in_range(pair, 0, 3 * sections[kind]);
+    const int64_t first = sections[0] + (kind == 2 ? sections[1] : 0);
+    return in_range(pair, first, first + sections[kind]);
+  };
+  return rotate_by_tables(call, [&](ValueId table, const Index& /*tokens*/) {
+    const ValueId all = ops::take(builder, table, call.integer_input(1), 0);
+    return builder.compute(ops::removed(builder.shape(all), 0), [&](const Indices& i) {
+      const auto angle = [&](int64_t kind) { return builder.at(all, ops::inserted(i, 0, kind)); };
+      return select(turns(1, i[2]), angle(1), select(turns(2, i[2]), angle(2), angle(0)));
+    });
+  });
 }
 
 /// The count of keys in the cache that is the input at `position`.
@@ -187,110 +216,18 @@ Items import_quantized_attention(Call& call) {
   return attend_packed(call, projected, 5, 8, {});
 }
 
-/// Each call fails unless every entry of the batch has all `total` keys.
-void require_unpadded(Call& call, const Index& total) {
-  Builder& builder = call.builder();
-  const ValueId lasts = call.integer_input(5);
-  const auto differs = [&](const Scalar& given, const Index& expected) {
-    return cast(DType::I64, ~equal(cast(DType::I64, given), index_value(expected)));
-  };
-  const Scalar short_entries = reduce(ScalarOp::Add, builder.shape(lasts), [&](const Indices& i) {
-    return differs(builder.at(lasts, i), total - 1);
-  });
-  const Scalar wrong = min(short_entries + differs(call.scalar(6), total), index_value(1));
-  builder.require_equal(as_size(builder, wrong, 1), 0,
-                        "padded batches, and caches with room to spare, are not supported");
-}
-
-/// The rotary positions of GroupQueryAttention's queries, which come after `first` earlier tokens.
-ValueId query_positions(Call& call, const Index& first, const Index& count) {
-  Builder& builder = call.builder();
-  if (!call.has_input(9)) return positions_from(builder, index_value(first), count);
-  const ValueId given = call.input(9, 2);
-  builder.require_at_most(count, builder.shape(given)[1], "each query needs a position");
-  // Of a first prompt's positions, the operator is defined to read only the first.
-  return builder.compute({builder.shape(given)[0], count}, [&](const Indices& i) {
-    return select(equal(index_value(first), index_value(0)),
-                  cast(DType::I64, builder.at(given, {0, 0})) + index_value(i[1]),
-                  cast(DType::I64, builder.at(given, i)));
-  });
-}
-
-/// Exporters write out the attributes of GroupQueryAttention that they leave at their defaults.
-void require_plain_options(Call& call) {
-  if (call.integer("smooth_softmax", 0) > 0)
-    call.fail(ErrorCode::Unsupported, "smooth_softmax is not supported");
-  call.require_default("causal", 1);
-  for (const char* name : {"qk_output", "sliding_window_cache"}) call.require_default(name, 0);
-  for (const char* name : {"k_quant_type", "v_quant_type"}) call.choice(name, {"NONE"});
-  // These concern only a quantised cache, and inputs that are refused.
-  for (const char* name :
-       {"kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"}) {
-    call.ignore(name);
-  }
-}
-
-Items import_group_query_attention(Call& call) {
-  Builder& builder = call.builder();
-  const int64_t query_heads = call.positive("num_heads");
-  const int64_t key_heads = call.positive("kv_num_heads");
-  ValueIds heads;
-  if (call.has_input(1)) {
-    for (size_t i = 0; i < 3; ++i) {
-      heads.push_back(split_heads(builder, call.float_input(i), i == 0 ? query_heads : key_heads));
-    }
-  } else {
-    const ValueId packed = split_heads(builder, call.float_input(0), query_heads + 2 * key_heads);
-    heads = ops::split(builder, packed, 1, {query_heads, key_heads, key_heads});
-  }
-  const Index queries = builder.shape(heads[0])[2];
-  const Index fresh = builder.shape(heads[1])[2];
-  // A layer that shares another's cache brings no keys: those of its queries are there already.
-  builder.require_equal(min(fresh, max(queries - fresh, fresh - queries)), 0,
-                        "the key must be as long as the query, or empty");
-  const Index total = past_length(call, 3) + fresh;
-  require_unpadded(call, total);
-  builder.require_at_most(queries, total, "each query must have its own key");
-  const Index first = total - queries;
-  if (call.flag("do_rotary")) {
-    const ValueId positions = query_positions(call, first, queries);
-    const ValueId cosines = angles_at(call, 7, positions);
-    const ValueId sines = angles_at(call, 8, positions);
-    for (size_t i = 0; i < 2; ++i) {
-      const auto leading = [&](ValueId angles) {
-        if (i == 0 || fresh == queries) return angles;
-        return ops::slice(builder, angles, {{1, 0, fresh}});
-      };
-      heads[i] = rotate_pairs(builder, heads[i], leading(cosines), leading(sines),
-                              call.flag("rotary_interleaved"));
-    }
-  }
-  // Without `do_rotary`, the tables and the positions are allowed, and have no effect.
-  for (const size_t position : {7, 8, 9}) call.item(position);
-  call.ignore("rotary_interleaved");
-  require_plain_options(call);
-  ops::Attention options{.softcap = call.real("softcap", 0),
-                         .mask = call.optional_input(10),
-                         .causal_offset = first,
-                         .zero_masked_rows = true};
-  if (const int64_t window = call.integer("local_window_size", -1); window >= 0) {
-    options.window = window;
-  }
-  return attend_with_past(call, heads, past_inputs(call, 3), options);
-}
-
 }  // namespace
 
 void add_microsoft_attention_operators(OperatorTable& table) {
   table.add("com.microsoft.RotaryEmbedding", import_contributed_rotary).limits =
+      "No packed batches, and no `scale`.";
+  table.add("com.microsoft.MRotaryEmbedding", import_multimodal_rotary).limits =
       "No packed batches, and no `scale`.";
   const char* const plain_cache = "No `do_rotary`, and no `past_present_share_buffer`.";
   table.add("com.microsoft.Attention", import_packed_attention).limits = plain_cache;
   table.add("com.microsoft.QAttention", import_quantized_attention).limits = plain_cache;
   table.add("com.microsoft.MultiHeadAttention", import_multi_head_attention).limits =
       "The query, the key and the value must be three inputs.";
-  table.add("com.microsoft.GroupQueryAttention", import_group_query_attention).limits =
-      "A call with a padded batch, or with a cache that has room to spare, fails.";
 }
 
 }  // namespace insitu::onnx

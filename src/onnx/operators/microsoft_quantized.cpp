@@ -23,12 +23,6 @@ ValueId with_column_bias(Call& call, ValueId x, size_t position) {
   return ops::binary(builder, ScalarOp::Add, x, call.input(position));
 }
 
-/// An element of a tensor whose bytes each pack several along its last axis, the lowest bits first.
-Scalar unpacked(const Builder& builder, ValueId bytes, const Indices& i, int64_t bits) {
-  const Indices byte = ops::replaced(i, i.size() - 1, floor_div(i.back(), 8 / bits));
-  return bit_field(builder.at(bytes, byte), mod(i.back(), 8 / bits), bits);
-}
-
 /// `x` with zeros after its last dimension, up to `depth`.
 ValueId with_depth(Builder& builder, ValueId x, const Index& depth) {
   const Indices& shape = builder.shape(x);
@@ -48,8 +42,6 @@ ValueId import_matmul_n_bits(Call& call) {
   const int64_t bits = call.positive("bits", 4);
   if (8 % bits != 0 || block % 8 != 0)
     call.fail(ErrorCode::Unsupported, "{} bits in blocks of {} are not supported", bits, block);
-  constexpr int64_t kLevelOfBytes = 4;
-  constexpr int64_t kDataBlock = 32;
   const bool allows_bytes = call.integer("accuracy_level", 0) == kLevelOfBytes;
   call.require_default("weight_prepacked", 0);
   const Index blocks = ceil_div(depth, block);

@@ -162,6 +162,11 @@ ValueId import_qlinear_conv(Call& call) {
 
 }  // namespace
 
+Scalar unpacked(const Builder& builder, ValueId bytes, const Indices& i, int64_t bits) {
+  const Indices byte = ops::replaced(i, i.size() - 1, floor_div(i.back(), 8 / bits));
+  return bit_field(builder.at(bytes, byte), mod(i.back(), 8 / bits), bits);
+}
+
 Scalar quantized(const Scalar& scaled, const Scalar& zero_point) {
   const Scalar whole = unary(ScalarOp::Round, ops::widen(scaled));
   return cast(zero_point.dtype(), whole + cast(whole.dtype(), zero_point));

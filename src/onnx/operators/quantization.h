@@ -4,6 +4,14 @@
 
 namespace insitu::onnx {
 
+/// The `accuracy_level` that lets a product round its data to bytes, in blocks of at most this
+/// many.
+constexpr int64_t kLevelOfBytes = 4;
+constexpr int64_t kDataBlock = 32;
+
+/// An element of a tensor whose bytes each pack several along its last axis, the lowest bits first.
+Scalar unpacked(const Builder& builder, ValueId bytes, const Indices& i, int64_t bits);
+
 /// Rounds the float `scaled` to the nearest even integer, adds the zero point, and saturates.
 Scalar quantized(const Scalar& scaled, const Scalar& zero_point);
 

@@ -132,3 +132,53 @@ for dtype in (np.int8, np.uint8):
     case("QLinearConv", *X, codes(6, 7, 2, 3, dtype=np.int8), STEPS[:6], np.zeros(6, np.int8),
          *scale_and_zero(0.2, 0, dtype), np.int32(normal(6) * 99), channels_last=1)  # fmt: skip
 case("QLinearSigmoid", X[0], X[1], None, floats(0.004), None)
+
+CACHED = [*GROUPED[:3], normal(1, 1, 5, 16), -normal(1, 1, 5, 16), np.int32([8]), np.int32(9)]
+CACHED[0] = normal(1, 4, 32)
+SINKS, HIDDEN = [None] * 4 + [floats([0.5, 200])], normal(1, 1, 4, 9)
+HIDDEN[:, :, 1] = -np.inf
+for more, attributes in [
+    ([], {"causal": 0}), ([], {"smooth_softmax": 1}), (SINKS, {"smooth_softmax": 1}),
+    ([None] * 4 + [floats([-np.inf, -200])], {}), ([None] * 3 + [HIDDEN, normal(2)], {}),
+    ([], {"local_window_size": 1}), (SINKS, {"local_window_size": 3, "softcap": 2.0}),
+]:  # fmt: skip
+    case("GroupQueryAttention", *CACHED, *more, outputs=3, num_heads=2, kv_num_heads=1,
+         **attributes)  # fmt: skip
+
+PLACES = np.arange(24).reshape(3, 2, 4) * 5 % 9
+for layout, interleaved in [(0, 0), (1, 0), (1, 1)]:
+    case("MRotaryEmbedding", normal(2, 4, 48), PLACES, normal(9, 8), -normal(9, 8) / 2, num_heads=2,
+         rotary_embedding_dim=16, mrope_section=[4, 3, 1], mrope_layout=layout,
+         interleaved=interleaved)  # fmt: skip
+
+for length, dilation in [(1, 1), (5, 1), (2, 3)]:
+    case("CausalConvWithState", normal(2, 6, length), normal(6, 1, 3), normal(6),
+         normal(2, 6, 2 * dilation), outputs=2, dilation=dilation, activation="silu")  # fmt: skip
+case("CausalConvWithState", normal(2, 6, 2), normal(6, 1, 4), outputs=2, ndim=1, state_window=0)
+case("CausalConvWithState", normal(2, 5, 2, 3), normal(6, 1, 3), None, normal(2, 2, 2, 3),
+     outputs=2, channels_last=1)  # fmt: skip
+
+for rule, length, (queries, keys, values), decays, rates in [
+    ("linear", 3, (4, 2, 2), 2, 2), ("gated", 3, (2, 2, 2), 16, 2), ("delta", 3, (4, 1, 2), 2, 1),
+    ("gated_delta", 1, (2, 2, 4), 4, 4), ("gated_delta", 5, (2, 1, 4), 32, 4),
+]:  # fmt: skip
+    case("LinearAttention", normal(2, length, 8 * queries), -normal(2, length, 8 * keys) / 3,
+         normal(2, length, 5 * values), normal(2, values, 8, 5), -abs(normal(2, length, decays)),
+         abs(normal(2, length, rates)) / 3, outputs=2, q_num_heads=queries, kv_num_heads=values,
+         update_rule=rule, state_window=0)  # fmt: skip
+case("LinearAttentionGate", normal(2, 3, 4) * 40, normal(4), -abs(normal(4)), normal(2, 3, 4),
+     outputs=2)  # fmt: skip
+case("LinearAttentionGate", normal(2, 3, 4), normal(4), -abs(normal(4)))
+case("GatedRMSNorm", normal(2, 3, 32) / 300, normal(8), -normal(2, 3, 32))
+case("GatedRMSNorm", normal(3, 8), normal(8), -normal(3, 8), activation="sigmoid", epsilon=0.5)
+case("GatedAdd", normal(2, 3, 8), -normal(2, 3, 8) / 3, normal(2, 3, 1))
+
+DELTA_STATE = normal(2, 4, 5, 8)
+case("GatedDeltaNet", normal(6, 2, 8), -normal(6, 2, 8) / 3, normal(6, 4, 5), None,
+     -abs(normal(6, 4)), abs(normal(6, 4)) / 3, DELTA_STATE, outputs=2)  # fmt: skip
+case("GatedDeltaNet", normal(2, 3, 52), None, None, None, normal(2, 3, 4, 8), normal(2, 3, 4),
+     DELTA_STATE, normal(4), normal(4, 8), outputs=2, gate_activation="kda", qk_l2_norm=1,
+     beta_activation="sigmoid")  # fmt: skip
+case("GatedDeltaNet", normal(2, 3, 2, 8) / 1e4, -normal(2, 3, 2, 8) / 1e6, normal(2, 3, 4, 5), None,
+     normal(2, 3, 4), normal(2, 3, 4), DELTA_STATE, normal(4), -normal(4), outputs=2, scale=0.7,
+     gate_activation="softplus", beta_activation="sigmoid", qk_l2_norm=1)  # fmt: skip
