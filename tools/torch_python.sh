@@ -30,5 +30,5 @@ if ! has onnx torchvision transformers; then
   rm -rf "$environment"
   install_from_conda >&2 || install_from_pypi >&2
 fi
-has expecttest ml_dtypes pytest || "$python" -m pip install --quiet -r "$requirements/torch.txt" >&2
+has expecttest gguf ml_dtypes pytest || "$python" -m pip install --quiet -r "$requirements/torch.txt" >&2
 exec "$python" "$@"

@@ -88,7 +88,10 @@ def with_llama_cpp(file: Path, threads: int, flash: bool) -> Stream:
     import llama_cpp as llama
 
     llama.llama_backend_init()
-    model = llama.llama_model_load_from_file(bytes(file), llama.llama_model_default_params())
+    loading = llama.llama_model_default_params()
+    # With a mapped file, it would hold both the weights that it repacks and their originals.
+    loading.load_mode = llama.LLAMA_LOAD_MODE_NONE
+    model = llama.llama_model_load_from_file(bytes(file), loading)
     options = llama.llama_context_default_params()
     options.n_ctx = options.n_batch = MAX_LENGTH
     options.n_threads = options.n_threads_batch = threads

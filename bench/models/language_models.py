@@ -47,7 +47,7 @@ def optimum_int8(folder: Path) -> None:
 
 
 def for_llama_cpp(folder: Path) -> None:
-    """The same weights as Q4_0 and Q8_0 files. They hold no vocabulary, which timing needs not."""
+    """The same weights as GGUF files. They hold no vocabulary, which timing needs not."""
     import gguf
     import llama_cpp
     from safetensors.torch import load_file
@@ -80,7 +80,7 @@ def for_llama_cpp(folder: Path) -> None:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    for kind in ("Q4_0", "Q8_0"):
+    for kind in ("Q4_0", "Q8_0", "Q4_K_M"):
         options = llama_cpp.llama_model_quantize_default_params()
         options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
         paths = bytes(folder / "f16.gguf"), bytes(folder / f"{kind}.gguf")
