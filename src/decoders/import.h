@@ -30,7 +30,8 @@ struct Declarations {
 Declarations declarations_of(const Files& files);
 
 /// The graph has the ports of an export: `input_ids` and `past_key_values.N.key` and `.value` go
-/// in, and `logits` and `present.N.key` and `.value` come out. Positions follow from the caches.
+/// in, and `logits` and `present.N.key` and `.value` come out. Positions follow from the caches,
+/// unless each of them keeps only a window: then `position_ids` goes in too.
 Graph import_decoder(const Files& files, const ImportOptions& options);
 
 }  // namespace insitu::decoders

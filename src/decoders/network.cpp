@@ -8,9 +8,11 @@
 #include "ops/elementwise.h"
 #include "ops/heads.h"
 #include "ops/linear_algebra.h"
+#include "ops/mixture.h"
 #include "ops/movement.h"
 #include "ops/normalization.h"
 #include "ops/quantization.h"
+#include "ops/reduction.h"
 
 namespace insitu::decoders {
 namespace {
@@ -44,8 +46,28 @@ constexpr Part kDown{"mlp.down_proj", "ffn_down"};
 constexpr Part kGemmaAfterAttention{"post_attention_layernorm", "post_attention_norm"};
 constexpr Part kGemmaBeforeFeedForward{"pre_feedforward_layernorm", "ffn_norm"};
 constexpr Part kGemmaAfterFeedForward{"post_feedforward_layernorm", "post_ffw_norm"};
+constexpr Part kRouter{"mlp.gate", "ffn_gate_inp"};
+// A checkpoint has these within "mlp.experts".
+constexpr Part kExpertGates{"gate_proj", "ffn_gate_exps"};
+constexpr Part kExpertUps{"up_proj", "ffn_up_exps"};
+constexpr Part kExpertGatesAndUps{"gate_up_proj", "ffn_gate_up_exps"};
+constexpr Part kExpertDowns{"down_proj", "ffn_down_exps"};
 
-/// The cosines and the sines for each new token: [1, sequence, pairs].
+/// A window that holds the model's longest text hides nothing.
+std::optional<int64_t> window_of(const Settings& settings, size_t layer) {
+  const std::optional<int64_t> window = settings.layers[layer].window;
+  return window && *window < settings.positions ? window : std::nullopt;
+}
+
+/// The first layer whose cache keeps the whole text, so that its length gives the positions.
+std::optional<size_t> first_whole_cache(const Settings& settings) {
+  for (size_t layer = 0; layer < settings.layers.size(); ++layer) {
+    if (!window_of(settings, layer)) return layer;
+  }
+  return std::nullopt;
+}
+
+/// The cosines and the sines for each new token: [batch or 1, sequence, pairs].
 struct Angles {
   ValueId cosines;
   ValueId sines;
@@ -63,15 +85,15 @@ class NetworkBuilder {
   Graph build() {
     const ModelInterface interface = interface_of(settings_);
     for (const ModelInterface::Value& port : interface.inputs) inputs_.push_back(input(port));
-    count_ = builder_.shape(inputs_[0])[1];
-    past_ = builder_.shape(inputs_[1])[2];
     enter(kEmbeddings, "embedding");
     const Weight table =
         weights_.get(name_of(kEmbeddings), {settings_.vocabulary, settings_.width});
     ValueId x = embed(table.value);
     builder_.set_origin("rotary", {});
-    const Angles angles = angles_of(settings_.rotary);
-    const Angles local = settings_.local_rotary ? angles_of(*settings_.local_rotary) : angles;
+    const ValueId places = positions();
+    const Angles angles = angles_of(settings_.rotary, places);
+    const Angles local =
+        settings_.local_rotary ? angles_of(*settings_.local_rotary, places) : angles;
     for (size_t number = 0; number < settings_.layers.size(); ++number) {
       prefix_ = fmt::format("{}.{}.", is_gguf_ ? "blk" : "model.layers", number);
       x = layer(x, number, settings_.layers[number].window ? local : angles);
@@ -123,19 +145,33 @@ class NetworkBuilder {
     return ops::elementwise(builder_, rows, [&](const Scalar& x) { return x * gain; });
   }
 
+  /// Of the new tokens: int64[batch or 1, sequence].
+  ValueId positions() {
+    const std::optional<size_t> layer = first_whole_cache(settings_);
+    if (!layer) return inputs_.back();
+    const Index past = builder_.shape(inputs_[2 * *layer + 1])[2];
+    return builder_.compute({1, builder_.shape(inputs_[0])[1]},
+                            [&](const Indices& i) { return index_value(past + i[1]); });
+  }
+
   /// Each call works out its own angles, so no table grows with the model's longest text.
-  Angles angles_of(const Rotary& rotary) {
-    const bool switches = !rotary.long_frequencies.empty();
+  Angles angles_of(const Rotary& rotary, ValueId positions) {
     const ValueId usual = constant_of(rotary.frequencies);
-    const ValueId for_long = switches ? constant_of(rotary.long_frequencies) : usual;
+    std::optional<ValueId> for_long;
+    ValueId last;
+    if (!rotary.long_frequencies.empty()) {
+      for_long = constant_of(rotary.long_frequencies);
+      last = ops::reduce(builder_, ScalarOp::Max, positions, {{1}});
+    }
+    const Indices shape = ops::joined(builder_.shape(positions), builder_.shape(usual));
     const auto wave = [&](ScalarOp op) {
-      return builder_.compute({1, count_, builder_.shape(usual)[0]}, [&](const Indices& i) {
+      return builder_.compute(shape, [&](const Indices& i) {
         Scalar frequency = builder_.at(usual, {i[2]});
-        if (switches) {
-          frequency = select(less(index_value(rotary.switch_length), index_value(past_ + count_)),
-                             builder_.at(for_long, {i[2]}), frequency);
+        if (for_long) {
+          frequency = select(less(builder_.at(last, {i[0]}), index_value(rotary.switch_length)),
+                             frequency, builder_.at(*for_long, {i[2]}));
         }
-        const Scalar angle = cast(DType::F32, index_value(past_ + i[1])) * frequency;
+        const Scalar angle = cast(DType::F32, builder_.at(positions, {i[0], i[1]})) * frequency;
         return unary(op, angle) * number(DType::F32, rotary.gain);
       });
     };
@@ -151,9 +187,13 @@ class NetworkBuilder {
     return ops::rms_norm(builder_, x, {-1}, {.scale = gains, .epsilon = settings_.epsilon});
   }
 
+  ValueId data_for(ValueId x, const Weight& matrix) {
+    return matrix.has_blocks ? ops::rounded_to_bytes(builder_, x, kDataBlock) : x;
+  }
+
   ValueId multiply(ValueId x, const Weight& matrix) {
-    if (matrix.has_blocks) x = ops::rounded_to_bytes(builder_, x, kDataBlock);
-    return ops::matmul(builder_, x, matrix.value, {.transpose_b = true, .dtype = DType::F32});
+    return ops::matmul(builder_, data_for(x, matrix), matrix.value,
+                       {.transpose_b = true, .dtype = DType::F32});
   }
 
   ValueId linear(ValueId x, const Part& part, int64_t width, bool has_bias) {
@@ -190,14 +230,17 @@ class NetworkBuilder {
       heads[i] = ops::rotate_pairs(builder_, heads[i], angles.cosines, angles.sines,
                                    is_gguf_ && architecture_.gguf_interleaves);
     }
+    const std::optional<int64_t> window = window_of(settings_, number);
     for (const size_t i : {1, 2}) {
-      heads[i] = ops::concat(builder_, {inputs_[2 * number + i], heads[i]}, 2);
-      outputs_.push_back(heads[i]);
+      const ops::ExtendedCache cache =
+          ops::extend_cache(builder_, inputs_[2 * number + i], heads[i], window);
+      heads[i] = cache.whole;
+      outputs_.push_back(cache.kept);
     }
-    ops::Attention options{
-        .scale = settings_.score_scale, .softcap = settings_.score_cap, .causal_offset = past_};
-    if (const std::optional<int64_t> window = settings_.layers[number].window)
-      options.window = *window;
+    const ops::Attention options{.scale = settings_.score_scale,
+                                 .softcap = settings_.score_cap,
+                                 .causal_offset = builder_.shape(inputs_[2 * number + 1])[2],
+                                 .window = window};
     const ValueId seen = ops::attention(builder_, heads[0], heads[1], heads[2], options).result;
     return linear(ops::merge_heads(builder_, seen), kAttentionOutput, settings_.width,
                   settings_.has_attention_bias);
@@ -220,13 +263,55 @@ class NetworkBuilder {
     return linear(gated(halves[0], halves[1]), kDown, settings_.width, has_bias);
   }
 
+  /// A matrix for each expert. A checkpoint may have them in one tensor, or each in its own.
+  Weight expert_matrices(const Part& part, int64_t rows, int64_t columns) {
+    const int64_t count = settings_.experts.count;
+    const std::string whole = name_of_experts(part);
+    if (is_gguf_ || weights_.has(whole)) return weights_.get(whole, {count, rows, columns});
+    const auto name = [&](int64_t expert) {
+      return fmt::format("{}mlp.experts.{}.{}.weight", prefix_, expert, part.checkpoint);
+    };
+    return weights_.stack(count, name, {rows, columns});
+  }
+
+  std::string name_of_experts(const Part& part) const {
+    return is_gguf_ ? name_of(part) : prefix_ + "mlp.experts." + part.checkpoint;
+  }
+
+  ValueId mixture(ValueId x) {
+    const Settings::Experts& experts = settings_.experts;
+    const int64_t hidden = experts.hidden;
+    const Indices& shape = builder_.shape(x);
+    const ValueId tokens = ops::reshape(builder_, x, {shape[0] * shape[1], shape[2]});
+    const ValueId scores = linear(tokens, kRouter, experts.count, false);
+    enter({"mlp.experts", "ffn_exps"}, "mixture");
+    const std::vector<Weight> firsts =
+        weights_.has(name_of_experts(kExpertGatesAndUps))
+            ? std::vector{expert_matrices(kExpertGatesAndUps, 2 * hidden, settings_.width)}
+            : std::vector{expert_matrices(kExpertGates, hidden, settings_.width),
+                          expert_matrices(kExpertUps, hidden, settings_.width)};
+    const Weight downs = expert_matrices(kExpertDowns, settings_.width, hidden);
+    const auto expert = [&](const Index& number, ValueId rows) {
+      const auto times = [&](ValueId data, const Weight& matrices) {
+        return ops::expert_product(builder_, data_for(data, matrices), matrices.value, number);
+      };
+      ValueIds halves;
+      for (const Weight& matrices : firsts) halves.push_back(times(rows, matrices));
+      if (halves.size() == 1) halves = ops::split(builder_, halves[0], -1, {hidden, hidden});
+      return times(gated(halves[0], halves[1]), downs);
+    };
+    const ops::Routing routing = ops::route(builder_, scores, experts.chosen, experts.normalizes);
+    return ops::reshape(builder_, ops::mixture(builder_, tokens, routing, experts.count, expert),
+                        shape);
+  }
+
   ValueId layer(ValueId x, size_t number, const Angles& angles) {
     const bool is_gemma = architecture_.has_gemma_norms;
     const ValueId seen = attend(norm(x, kAttentionNorm), number, angles);
     x = add(x, is_gemma ? norm(seen, kGemmaAfterAttention) : seen);
     const ValueId normed = norm(x, is_gemma ? kGemmaBeforeFeedForward : kFeedForwardNorm);
-    if (settings_.layers[number].has_experts) refuse_feature("a mixture of experts");
-    const ValueId fed = feed_forward(normed);
+    const ValueId fed =
+        settings_.layers[number].has_experts ? mixture(normed) : feed_forward(normed);
     return add(x, is_gemma ? norm(fed, kGemmaAfterFeedForward) : fed);
   }
 
@@ -250,8 +335,6 @@ class NetworkBuilder {
   std::string prefix_;  ///< Of the names of the current layer's tensors.
   ValueIds inputs_;     ///< In the order of `interface_of`, as the outputs will be.
   ValueIds outputs_;
-  Index count_;  ///< Of the new tokens.
-  Index past_;   ///< Of the tokens before them.
 };
 
 }  // namespace
@@ -271,13 +354,17 @@ ModelInterface interface_of(const Settings& settings) {
       .outputs = {port("logits", "float32", {batch, count, {settings.vocabulary}})},
       .graph_name = std::string(settings.architecture->model_type)};
   for (size_t layer = 0; layer < settings.layers.size(); ++layer) {
+    const bool slides = window_of(settings, layer).has_value();
     for (const char* part : {"key", "value"}) {
-      interface.inputs.push_back(port(fmt::format("past_key_values.{}.{}", layer, part), "float32",
-                                      cache("past_sequence_length")));
+      interface.inputs.push_back(
+          port(fmt::format("past_key_values.{}.{}", layer, part), "float32",
+               cache(slides ? "past_window_length" : "past_sequence_length")));
       interface.outputs.push_back(port(fmt::format("present.{}.{}", layer, part), "float32",
-                                       cache("total_sequence_length")));
+                                       cache(slides ? "window_length" : "total_sequence_length")));
     }
   }
+  if (!first_whole_cache(settings))
+    interface.inputs.push_back(port("position_ids", "int64", {batch, count}));
   return interface;
 }
 

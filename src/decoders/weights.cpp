@@ -23,14 +23,12 @@ Scalar bits_of(const Scalar& x, const Index& first, int64_t count) {
 /// The formula of one weight, over the constants of its Planes.
 class BlockFormula {
  public:
-  BlockFormula(Builder& builder, const StoredTensor& tensor)
+  BlockFormula(const Builder& builder, const StoredTensor& tensor,
+               const std::function<ValueId(const Tensor&, const std::string& name)>& constant)
       : builder_(builder), encoding_(*tensor.encoding) {
     const Planes planes = split_into_planes(encoding_, tensor.shape, tensor.read());
     const auto add = [&](const Tensor& plane, const char* suffix) {
-      if (plane.element_count() == 0) return ValueId();
-      const ValueId value = builder.constant(plane);
-      builder.set_name(value, tensor.name + suffix);
-      return value;
+      return plane.element_count() == 0 ? ValueId() : constant(plane, tensor.name + suffix);
     };
     codes_ = add(planes.codes, ".codes");
     high_bits_ = add(planes.high_bits, ".high_bits");
@@ -97,9 +95,34 @@ class BlockFormula {
   ValueId offset_factors_;
 };
 
+Tensor tensor_over(DType dtype, const std::vector<int64_t>& shape, const Bytes& bytes) {
+  return Tensor::over(dtype, shape, const_cast<char*>(bytes.view.data()), bytes.owner);
+}
+
 Indices as_indices(const std::vector<int64_t>& shape) { return {shape.begin(), shape.end()}; }
 
+/// The planes of a tensor, and a stack of several, take no more bytes than the file gives them.
+int64_t stored_bytes(const StoredTensors& tensors) {
+  int64_t bytes = 0;
+  for (const auto& [name, tensor] : tensors) bytes += tensor.byte_count();
+  return bytes;
+}
+
 }  // namespace
+
+Weights::Weights(Builder& builder, const StoredTensors& tensors)
+    : builder_(builder), tensors_(tensors), scratch_(ScratchFile::create(stored_bytes(tensors))) {}
+
+ValueId Weights::add_derived(const Tensor& tensor, const std::string& name) {
+  const std::string_view bytes(reinterpret_cast<const char*>(tensor.data), tensor.byte_count());
+  const std::optional<Bytes> moved =
+      scratch_ ? scratch_->write(scratch_used_, bytes) : std::nullopt;
+  scratch_used_ += tensor.byte_count();
+  const ValueId value =
+      builder_.constant(moved ? tensor_over(tensor.dtype, tensor.shape, *moved) : tensor);
+  builder_.set_name(value, name);
+  return value;
+}
 
 const StoredTensor& Weights::find(const std::string& name, const std::vector<int64_t>& shape) {
   const auto entry = tensors_.find(name);
@@ -124,34 +147,32 @@ Weight Weights::get(const std::string& name, const std::vector<int64_t>& shape) 
   const StoredTensor& tensor = find(name, shape);
   Weight weight{.has_blocks = tensor.encoding->has_blocks()};
   if (weight.has_blocks) {
-    weight.value = builder_.compute(as_indices(shape), BlockFormula(builder_, tensor));
+    const BlockFormula formula(builder_, tensor, std::bind_front(&Weights::add_derived, this));
+    weight.value = builder_.compute(as_indices(shape), formula);
   } else {
-    const Bytes bytes = tensor.read();
-    weight.value = builder_.constant(Tensor::over(
-        tensor.encoding->dtype, shape, const_cast<char*>(bytes.view.data()), bytes.owner));
+    weight.value = builder_.constant(tensor_over(tensor.encoding->dtype, shape, tensor.read()));
   }
   builder_.set_name(weight.value, name);
   return weight;
 }
 
-Weight Weights::stack(const std::vector<std::string>& names, const std::vector<int64_t>& shape) {
-  const StoredTensor& first = find(names[0], shape);
-  for (const std::string& name : names) {
-    const StoredTensor& part = find(name, shape);
+Weight Weights::stack(int64_t count, const std::function<std::string(int64_t)>& name_of,
+                      const std::vector<int64_t>& shape) {
+  const StoredTensor& first = find(name_of(0), shape);
+  for (int64_t i = 0; i < count; ++i) {
+    const StoredTensor& part = find(name_of(i), shape);
     if (part.encoding != first.encoding || part.encoding->has_blocks())
       part.fail(fmt::format("must have the same type of float as '{}'", first.name));
   }
   std::vector<int64_t> whole = shape;
-  whole.insert(whole.begin(), std::ssize(names));
+  whole.insert(whole.begin(), count);
   const Tensor stacked = Tensor::allocate(first.encoding->dtype, whole);
-  for (size_t i = 0; i < names.size(); ++i) {
-    const Bytes bytes = tensors_.at(names[i]).read();
-    std::memcpy(stacked.data + i * bytes.view.size(), bytes.view.data(), bytes.view.size());
+  for (int64_t i = 0; i < count; ++i) {
+    const Bytes bytes = find(name_of(i), shape).read();
+    std::memcpy(stacked.data + i * stacked.strides[0], bytes.view.data(), bytes.view.size());
     evict_file_pages(bytes.owner);
   }
-  const ValueId value = builder_.constant(stacked);
-  builder_.set_name(value, names[0]);
-  return {value};
+  return {add_derived(stacked, first.name)};
 }
 
 void Weights::require_all_used() const {

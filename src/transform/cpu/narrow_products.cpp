@@ -210,11 +210,13 @@ class ProductNarrower {
            uses_axis(code, axes[2]) && tile::is_fieldwise(code, {axes.begin() + 1, axes.end()});
   }
 
-  /// The largest block within which the weights' scale, or one of its factors, stays the same.
+  /// The largest block within which a factor of the weights' scale, or of their offset, is the
+  /// same.
   int64_t widest_scaled_block() const {
     Quantized w = weights().in_sum();
     int64_t widest = block_of({w}, kScaledBlocks).value_or(0);
-    for (const Read& read : w.scale ? reads_in(w.scale) : std::vector<Read>()) {
+    Scalar factors = w.offset ? w.scale * w.offset : w.scale;
+    for (const Read& read : factors ? reads_in(factors) : std::vector<Read>()) {
       if (uses_axis(read.load, steps_[0]))
         widest =
             std::max(widest, block_of({{w.code, w.zero, read.load}}, kScaledBlocks).value_or(0));

@@ -15,6 +15,7 @@ from decoder_files import (
     llama_weights,
     random_blocks,
     rms_norm,
+    seeded,
     write_gguf,
 )
 
@@ -93,6 +94,27 @@ def test_an_encoding_stays_as_narrow_as_its_file(tmp_path, kind):
     # Asking for fewer bits rounds no block again.
     kept = insitu.explain(path, weights="int4").weight_bytes
     assert blocks.nbytes <= kept <= path.stat().st_size
+
+
+def test_experts_in_blocks_stay_narrow_and_near_their_floats(tmp_path):
+    config = LLAMA | {"hidden_size": 256, "intermediate_size": 1, "moe_intermediate_size": 256}
+    config |= {"num_experts": 16, "num_experts_per_tok": 2}
+    weights = {name: w for name, w in llama_weights(config).items() if "mlp" not in name}
+    tensors = as_gguf_tensors(config, weights, "qwen3moe")
+    tensors |= seeded({f"blk.0.attn_{part}_norm.weight": (64,) for part in "qk"})
+    tensors |= seeded({"blk.0.ffn_gate_inp.weight": (16, 256)})
+    kinds = {"gate": "Q4_K", "up": "Q5_0", "down": "Q6_K"}
+    blocks = {
+        f"blk.0.ffn_{n}_exps.weight": random_blocks(k, 16, 256, 256) for n, k in kinds.items()
+    }
+    floats = {name: gguf.dequantize(*each) for name, each in blocks.items()}
+    narrow = write_gguf(tmp_path / "a.gguf", config, tensors | blocks, architecture="qwen3moe")
+    wide = write_gguf(tmp_path / "b.gguf", config, tensors | floats, architecture="qwen3moe")
+    model = insitu.compile(narrow, dims={"batch_size": 1}, poison=True)
+    logits, expected = model.run(first_call(narrow, TOKENS))["logits"][0], interpreted(wide)
+    # The data are rounded to bytes, twice in a row.
+    assert np.linalg.norm(logits - expected) < 0.03 * np.linalg.norm(expected)
+    assert model.explain().weight_bytes <= narrow.stat().st_size
 
 
 def test_a_split_file_is_read_whole(tmp_path):
