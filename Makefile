@@ -96,10 +96,12 @@ asan-build: packages $(VENV)/test.installed
 	  -DINSITU_SANITIZERS=fuzzer-no-link,address,undefined
 	ninja -C build-asan -j $(JOBS)
 
-sanitize: asan-build
+sanitize: asan-build python-build
 	$(call configure_variant,tsan) -DINSITU_PYTHON=OFF -DINSITU_SANITIZERS=thread
-	ninja -C build-tsan -j $(JOBS) runtime_test
+	ninja -C build-tsan -j $(JOBS) runtime_test insitu_runtime
 	build-tsan/bin/runtime_test
+	$(ninja) _core
+	INSITU_TSAN_BUILD=$(CURDIR)/build-tsan $(python) -m pytest -q -k test_batches_in_c
 	ASAN_OPTIONS=$(quick_asan) ctest --test-dir build-asan --output-on-failure -j $(JOBS)
 	$(with_asan_module) $(python) -m pytest -q -n $(JOBS) -m "not uninstrumented" $(ARGS)
 
@@ -158,7 +160,7 @@ wheel: packages $(VENV)/wheel.installed
 	PATH=$(dir $(python)):$$PATH auditwheel repair --wheel-dir dist build-wheel/*.whl
 
 install: all
-	$(ninja) insitu_runtime
+	$(ninja) insitu_runtime insitu_library
 	cmake --install build --prefix $(PREFIX)
 
 clean:

@@ -44,7 +44,9 @@ def main() -> int:
             for _ in range(options.rounds)
         ]
     )
-    print(f"{options.texts} texts of {lengths.sum()} tokens, from {min(lengths)} to {max(lengths)}\n")
+    print(
+        f"{options.texts} texts of {lengths.sum()} tokens, from {min(lengths)} to {max(lengths)}\n"
+    )
     print("| | ms | times as long as run_many |\n| --- | --- | --- |")
     for name, times in zip(engines, rounds.T, strict=True):
         print(f"| {name} | {np.median(times):.0f} | {np.median(times / rounds[:, 0]):.2f} |")

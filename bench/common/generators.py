@@ -32,6 +32,8 @@ def with_insitu(folder: Path, threads: int) -> Stream:
 
     # Its caches have 16 bits, as llama.cpp's do.
     options: dict[str, Any] = {"threads": threads, "state_dtype": "float16", "stop": ()}
+    # The peers keep no earlier texts either, and these random prompts lead to texts that repeat.
+    options |= {"prefix_bytes": 0, "speculate": False}
     return insitu.Generator(folder, max_length=MAX_LENGTH, **options).stream
 
 

@@ -1,13 +1,12 @@
 #include "insitu/runtime.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
-#include <cstdio>
 #include <list>
 #include <utility>
 
 #include "capi/dlpack.h"
+#include "capi/errors.h"
 #include "runtime/artifact.h"
 #include "runtime/ragged_batch.h"
 #include "runtime/random.h"
@@ -36,36 +35,7 @@ struct insitu_state : insitu::State {
 namespace insitu {
 namespace {
 
-/// Fixed in size, so that running out of memory can be reported.
-thread_local std::array<char, 1024> last_error;
-thread_local insitu_error_code last_error_code = INSITU_CODE_NONE;
-
 [[gnu::constructor]] void set_up_library() { guard_forks(); }
-
-template <typename Work>
-insitu_status reporting_errors(const Work& work) noexcept {
-  const auto report = [](ErrorCode code, const char* message) {
-    std::snprintf(last_error.data(), last_error.size(), "%s", message);
-    last_error_code = static_cast<insitu_error_code>(code);
-    return code == ErrorCode::Internal ? INSITU_INTERNAL_ERROR : INSITU_ERROR;
-  };
-  try {
-    work();
-    return INSITU_OK;
-  } catch (const Error& error) {
-    return report(error.code(), error.what());
-  } catch (const std::bad_alloc&) {
-    return report(ErrorCode::OutOfMemory, "out of memory");
-  } catch (const std::exception& error) {
-    return report(ErrorCode::Internal, error.what());
-  }
-}
-
-template <typename T>
-T* present(T* pointer, const char* parameter) {
-  if (pointer == nullptr) fail(ErrorCode::InvalidArgument, "the argument '{}' is NULL", parameter);
-  return pointer;
-}
 
 insitu_port describe_port(const Program::Port& port, insitu_model& model) {
   std::vector<int64_t>& shape = model.shapes.emplace_back();
@@ -294,10 +264,6 @@ using insitu::present;
 using insitu::reporting_errors;
 
 const char* insitu_version() { return INSITU_VERSION; }
-
-const char* insitu_last_error() { return insitu::last_error.data(); }
-
-insitu_error_code insitu_last_error_code() { return insitu::last_error_code; }
 
 void insitu_set_seed(uint64_t seed) { insitu::set_seed(seed); }
 

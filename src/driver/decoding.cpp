@@ -67,12 +67,13 @@ void lengthen_typical_caches(Graph& graph) {
 
 }  // namespace
 
-std::vector<std::pair<std::string, std::string>> pair_caches(const Graph& graph) {
-  std::vector<std::pair<std::string, std::string>> pairs;
+std::vector<std::pair<std::string, std::string>> pair_caches(
+    const Graph& graph, std::vector<std::pair<std::string, std::string>> pairs) {
   for (const ValueId input : graph.body.parameters) {
     const std::string& name = graph.values[input].name;
     if (name.find("encoder") != std::string::npos || name.find("cross") != std::string::npos)
       continue;
+    if (std::ranges::any_of(pairs, [&](const auto& pair) { return pair.first == name; })) continue;
     for (const std::string_view prefix : {"past", "past_key_values"}) {
       if (!name.starts_with(prefix)) continue;
       const std::string next = "present" + name.substr(prefix.size());

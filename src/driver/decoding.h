@@ -11,8 +11,10 @@ namespace insitu {
 
 /// Each input that is a cache, with the output that is its next value, by the exporters' names:
 /// "past_key_values.0.key" and "present.0.key", or "past_0" and "present_0". A cache of the
-/// encoder's keys and values never changes, so it has no pair. Throws Error if there is none.
-std::vector<std::pair<std::string, std::string>> pair_caches(const Graph& graph);
+/// encoder's keys and values never changes, so it has no pair. These follow the `pairs` that are
+/// named already. Throws Error if there is none at all.
+std::vector<std::pair<std::string, std::string>> pair_caches(
+    const Graph& graph, std::vector<std::pair<std::string, std::string>> pairs);
 
 /// Gives each cache that slides room for a call's rows beside its window. With `all`, it also
 /// bounds each size of a cache that grows and has no bound, and fixes each that the model decides,

@@ -41,8 +41,7 @@ void mark_donated_and_carried(Graph& graph, const CompileOptions& options) {
       graph.donated.push_back(input);
     }
   }
-  std::vector<std::pair<std::string, std::string>> pairs = options.carry;
-  if (options.carry_caches) std::ranges::copy(pair_caches(graph), std::back_inserter(pairs));
+  const auto pairs = options.carry_caches ? pair_caches(graph, options.carry) : options.carry;
   for (const auto& [input_name, output_name] : pairs) {
     const Carry carry{find_port(signature.inputs, input_name, "input"),
                       find_port(signature.outputs, output_name, "output")};

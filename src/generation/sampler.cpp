@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <numeric>
 
 #include "support/error.h"
 
@@ -42,25 +44,49 @@ void keep_nucleus(Shares& shares, double top_p) {
   shares.resize(position_past(shares, std::nextafter(top_p * total, 0.0)) + 1);
 }
 
+Choice with_logprobs(Token token, std::span<const float> logits, int64_t count) {
+  const double total = log_sum_exp(logits);
+  Tokens order(logits.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto end = order.begin() + std::min(count, std::ssize(order));
+  std::partial_sort(order.begin(), end, order.end(), [&](Token a, Token b) {
+    return logits[a] != logits[b] ? logits[a] > logits[b] : a < b;
+  });
+  Choice choice{token, static_cast<float>(logits[token] - total)};
+  for (const Token each : std::span(order.begin(), end))
+    choice.likeliest.emplace_back(each, static_cast<float>(logits[each] - total));
+  return choice;
+}
+
 }  // namespace
 
-Sampler::Sampler(const Settings& settings, Text prompt, uint32_t row)
-    : rules_(settings.rules), sampling_(settings.sampling), text_(std::move(prompt)) {
+Sampler::Sampler(const Settings& settings, Text prompt, uint32_t row,
+                 std::optional<int64_t> logprobs)
+    : rules_(settings.rules),
+      sampling_(settings.sampling),
+      text_(std::move(prompt)),
+      logprobs_(logprobs) {
   std::random_device system;
   const uint64_t seed = sampling_.seed ? *sampling_.seed : uint64_t{system()} << 32 | system();
   std::seed_seq words{static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32), row};
   random_.seed(words);
 }
 
-std::optional<Token> Sampler::choose(std::span<float> logits) {
+std::optional<Choice> Sampler::choose(std::span<float> logits, std::span<const uint8_t> allowed) {
   require_usable(logits);
+  const std::vector<float> own =
+      logprobs_ ? std::vector(logits.begin(), logits.end()) : std::vector<float>();
+  for (size_t token = 0; token < allowed.size(); ++token) {
+    if (allowed[token] == 0) logits[token] = -std::numeric_limits<float>::infinity();
+  }
   apply_rules(rules_, text_, logits);
   const auto best = std::ranges::max_element(logits);
-  if (!std::isfinite(*best)) fail("the settings leave no token to choose");
+  if (!std::isfinite(*best) || (!allowed.empty() && allowed[best - logits.begin()] == 0))
+    fail("the settings{} leave no token to choose", allowed.empty() ? "" : " and the mask");
   const Token token = sampling_.temperature > 0 ? draw(logits, *best) : best - logits.begin();
   if (std::ranges::count(rules_.stop, token) > 0) return std::nullopt;
   text_.tokens.push_back(token);
-  return token;
+  return logprobs_ ? with_logprobs(token, own, *logprobs_) : Choice{token};
 }
 
 Token Sampler::draw(std::span<const float> scores, float peak) {

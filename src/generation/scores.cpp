@@ -89,6 +89,13 @@ void apply_rules(const Rules& rules, const Text& text, std::span<float> scores) 
   const std::span tokens(text.tokens);
   if (rules.repetition_penalty != 1)
     penalize_repeats(scores, text.tokens, static_cast<float>(rules.repetition_penalty));
+  if (rules.presence_penalty != 0 || rules.frequency_penalty != 0) {
+    std::map<Token, int> counts;
+    for (const Token token : tokens.subspan(text.prompt_length)) ++counts[token];
+    for (const auto& [token, count] : counts)
+      scores[token] -= static_cast<float>(rules.presence_penalty + rules.frequency_penalty * count);
+  }
+  for (const auto& [token, bias] : rules.logit_bias) scores[token] += bias;
   if (const int64_t size = rules.no_repeat_ngram_size; size > 0) {
     for (int64_t start = 0; start <= text.length() - size; ++start)
       ban_completion(scores, tokens, tokens.subspan(start, size));

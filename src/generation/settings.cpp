@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <set>
 
+#include "decoders/config.h"
 #include "generation/fields.h"
 #include "support/error.h"
+#include "support/suggest.h"
 
 namespace insitu::generation {
 namespace {
@@ -54,7 +57,27 @@ void require_supported(const Fields& fields, bool samples) {
   }
 }
 
+std::map<Token, float> read_logit_bias(const Fields& fields) {
+  constexpr const char* kExpected = "a mapping from token ids to numbers from -100 to 100";
+  const Json& given = fields.at("logit_bias");
+  if (!given.is_null() && !given.is_object()) fields.refuse("logit_bias", kExpected);
+  std::map<Token, float> biases;
+  for (const auto& [key, bias] : given.items()) {
+    Token token = 0;
+    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), token);
+    if (error != std::errc() || *end != '\0' || !bias.is_number() ||
+        std::abs(bias.get<double>()) > 100)
+      fields.refuse("logit_bias", kExpected);
+    for (const Token known : fields.tokens("logit_bias", token)) biases[known] = bias;
+  }
+  return biases;
+}
+
 Rules read_rules(const Fields& fields, int64_t vocabulary) {
+  const auto penalty = [&](const char* name) {
+    return fields.number(
+        name, 0, [](double x) { return std::abs(x) <= 2; }, "a number from -2 to 2");
+  };
   Rules rules{
       .stop = fields.tokens(fields.is_given("stop") ? "stop" : "eos_token_id"),
       .suppress = fields.tokens(fields.is_given("suppress") ? "suppress" : "suppress_tokens"),
@@ -62,6 +85,9 @@ Rules read_rules(const Fields& fields, int64_t vocabulary) {
       .forced_last = fields.tokens("forced_eos_token_id"),
       .repetition_penalty = fields.number(
           "repetition_penalty", 1, [](double x) { return x > 0; }, "a number over 0"),
+      .presence_penalty = penalty("presence_penalty"),
+      .frequency_penalty = penalty("frequency_penalty"),
+      .logit_bias = read_logit_bias(fields),
       .no_repeat_ngram_size = fields.count("no_repeat_ngram_size").value_or(0),
       .min_length = fields.count("min_length").value_or(0),
       .min_new_tokens = fields.count("min_new_tokens").value_or(0)};
@@ -171,6 +197,9 @@ Settings::Settings(int64_t vocabulary, std::string_view exported, std::string_vi
   sampling = read_sampling(fields, Fields(vocabulary, exported, "{}").flag("do_sample"));
   beams = read_beams(fields, sampling.temperature > 0);
   require_supported(fields, sampling.temperature > 0);
+  // A wrong language or task is an error even where no prompt is empty.
+  if (fields.is_given("language") || fields.is_given("task"))
+    opening_of(vocabulary, exported, given);
   max_new_tokens = fields.count("max_new_tokens");
   // Older exports spell out the library's default, which says nothing of the model.
   if (fields.flag("is_encoder_decoder") && fields.count("max_length") != kUsualMaxLength)
@@ -188,6 +217,9 @@ std::vector<std::string> setting_names() {
                                     "suppress",
                                     "begin_suppress_tokens",
                                     "repetition_penalty",
+                                    "presence_penalty",
+                                    "frequency_penalty",
+                                    "logit_bias",
                                     "no_repeat_ngram_size",
                                     "bad_words_ids",
                                     "forced_bos_token_id",
@@ -202,6 +234,21 @@ std::vector<std::string> setting_names() {
                                     "return_timestamps"};
   for (const Lacking& lacking : kLacking) names.emplace_back(lacking.name);
   return names;
+}
+
+std::string changed_settings(std::string_view given, std::string_view changes) {
+  Json settings = Json::parse(given);
+  const Json changed = decoders::parse_object(changes, "the settings");
+  const std::vector<std::string> names = setting_names();
+  // Either says whether to sample, and the later one counts.
+  if (!changed.value("temperature", Json()).is_null()) settings.erase("do_sample");
+  for (const auto& [name, value] : changed.items()) {
+    if (std::ranges::count(names, name) == 0)
+      fail(ErrorCode::InvalidArgument, "there is no setting '{}'{}", name,
+           did_you_mean(name, names));
+    if (!value.is_null()) settings[name] = value;
+  }
+  return settings.dump();
 }
 
 std::vector<Tokens> opening_of(int64_t vocabulary, std::string_view exported,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,6 +21,10 @@ struct Rules {
   Tokens forced_first;            ///< After a prompt of one token.
   Tokens forced_last;             ///< At the limit of a text's length.
   double repetition_penalty = 1;
+  /// Each is taken from the logit of a token among the new ones: once, or for each time.
+  double presence_penalty = 0;
+  double frequency_penalty = 0;
+  std::map<Token, float> logit_bias;
   int64_t no_repeat_ngram_size = 0;
   int64_t min_length = 0;  ///< With the prompt.
   int64_t min_new_tokens = 0;
@@ -64,6 +69,10 @@ struct Settings {
 
 /// The settings that a caller may give.
 std::vector<std::string> setting_names();
+
+/// The JSON object `given`, with each of `changes` that is not null. Throws an Error for a name
+/// that is no setting.
+std::string changed_settings(std::string_view given, std::string_view changes);
 
 /// What an encoder-decoder's text has between its start token and its first new one, such as
 /// Whisper's language and task. For each place, the tokens among which the model chooses.

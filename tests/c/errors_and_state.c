@@ -1,4 +1,5 @@
-/* Calls an artifact of `growing_cache` in tests/python/common/small_models.py, rightly and wrongly. */
+/* Calls an artifact of `growing_cache` in tests/python/common/small_models.py, rightly and wrongly.
+ */
 #include <assert.h>
 #include <insitu/runtime.h>
 #include <stdio.h>
@@ -62,6 +63,22 @@ int main(int argc, char** argv) {
   assert(insitu_state_write(state, "cache", &saved->dl_tensor) == INSITU_OK);
   assert(insitu_state_length(state) == 2);
   saved->deleter(saved);
+
+  /* The first state is full, so a batch with it fails, and the second stays empty. */
+  insitu_state* other = NULL;
+  assert(insitu_state_new(model, &other) == INSITU_OK);
+  DLManagedTensor* more[2];
+  const insitu_call calls[] = {{inputs, more, other}, {inputs, results, state}};
+  size_t failed = 0;
+  assert(fails_with(insitu_model_run_many(model, calls, 2, &failed), "call 1: "));
+  assert(failed == 1 && more[0] == NULL && insitu_state_length(other) == 0);
+  assert(insitu_state_rewind(state, 1) == INSITU_OK);
+  assert(insitu_model_run_many(model, calls, 2, NULL) == INSITU_OK);
+  assert(((float*)more[0]->dl_tensor.data)[3] == 0.5f && insitu_state_length(other) == 1);
+  assert(((float*)results[0]->dl_tensor.data)[3] == 1 && insitu_state_length(state) == 2);
+  more[0]->deleter(more[0]);
+  results[0]->deleter(results[0]);
+  insitu_state_free(other);
   insitu_model_free(model);
   insitu_state_free(state);
   return 0;

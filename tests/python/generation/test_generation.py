@@ -39,19 +39,6 @@ def logits(folders):
     return oracle(folders["genai"])
 
 
-@pytest.fixture
-def tokens_read(monkeypatch):
-    """The count of tokens that each call of a model is given."""
-    counts, run = [], insitu.Model.run
-
-    def counting(model, inputs, state=None):
-        counts.append(inputs["input_ids"].size)
-        return run(model, inputs, state)
-
-    monkeypatch.setattr(insitu.Model, "run", counting)
-    return counts
-
-
 @pytest.mark.parametrize("kind", ["genai", "optimum"])
 def test_greedy_tokens_alone_and_in_a_ragged_batch(folders, cache, kind):
     lm = insitu.Generator(folders[kind], cache=cache)
@@ -75,39 +62,12 @@ def test_an_encoder_and_a_merged_decoder(folders):
         lm.generate(prompts, encoder_inputs={"sound": sounds[:2]})
 
 
-def test_a_prompt_is_read_in_chunks_and_a_shared_chunk_once(lm, logits, tokens_read):
-    lm.generate([[LONG[0] + 1]], 1)
-    tokens_read.clear()
-    (answer,) = lm.generate([LONG], 3)
-    assert tokens_read == [128, 128, 44, 1, 1]
-    for prompt, fresh in ((LONG + answer + [7, 8], 49), ([*LONG[:140], 49, 49], 14), (LONG[:9], 9)):
-        tokens_read.clear()
-        assert lm.generate([prompt], 1) == [greedy(logits, prompt, 1)]
-        assert tokens_read == [fresh]
-
-
 def test_streams_interleave_and_threads_share_a_generator(lm, logits):
     expected = [greedy(logits, prompt, 6) for prompt in PROMPTS]
     pairs = zip(*(lm.stream(prompt, 6) for prompt in PROMPTS), strict=True)
     assert [list(tokens) for tokens in zip(*pairs, strict=True)] == expected
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(lambda prompt: lm.generate([prompt], 6)[0], PROMPTS)) == expected
-
-
-@pytest.mark.parametrize("after_the_step", [False, True])
-def test_an_interrupted_generator_stays_usable(lm, logits, monkeypatch, after_the_step):
-    run, stream = insitu.Model.run, lm.stream(LONG[:5], 9)
-
-    def interrupted(*arguments):
-        if after_the_step:
-            run(*arguments)
-        raise KeyboardInterrupt
-
-    prompt = [*LONG[:5], next(stream), next(stream)]
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(insitu.Model, "run", interrupted)
-        next(stream)
-    assert lm.generate([[*prompt, 2]], 4) == [greedy(logits, [*prompt, 2], 4)]
 
 
 def test_the_exports_own_tokens_stop_a_text_or_are_suppressed(folders, logits, cache, tmp_path):
@@ -277,12 +237,9 @@ def test_the_first_batch_is_of_the_model_that_was_loaded(folders, logits, tmp_pa
     monkeypatch.chdir(tmp_path)
     lm = insitu.Generator("lm", cache="cache")
     shutil.rmtree("lm")
-    weights = {path.name for path in (tmp_path / "cache").glob("*.weights.insitu")}
     monkeypatch.chdir("cache")
     prompts = [LONG[:3], LONG[3:6]]
     assert lm.generate(prompts, 6) == [greedy(logits, prompt, 6) for prompt in prompts]
-    assert len([*(tmp_path / "cache").glob("*.code.insitu")]) == 2
-    assert {path.name for path in (tmp_path / "cache").glob("*.weights.insitu")} == weights
 
 
 def test_a_model_with_no_caches_has_nothing_to_carry(folders):

@@ -87,6 +87,16 @@ def test_the_exports_rules_hold_until_a_call_changes_them(chain, config, want, o
     assert lm.generate([[1]], 5, **dict.fromkeys(config, off)) == [[5] * 5]
 
 
+def test_penalties_and_biases_as_a_server_takes_them(chain):
+    lm = chain(FALLING)
+    assert lm.generate([[5]], 5, presence_penalty=0.5) == [[5, 6, 7, 5, 5]]
+    assert lm.generate([[5]], 5, frequency_penalty=0.15) == [[5, 6, 5, 7, 6]]
+    assert lm.generate([[5]], 2, logit_bias={np.int64(2): 3, 5: -100}) == [[2, 2]]
+    for bias in ({8: 1}, {"five": 1}, {1: 101}, [1]):
+        with pytest.raises(insitu.Error, match="logit_bias"):
+            lm.stream([5], logit_bias=bias)
+
+
 def test_least_and_greatest_lengths(chain):
     lm = chain(FALLING, eos_token_id=5, min_length=4)
     assert lm.generate([[1], [1, 1], [1] * 4], 9) == [[6] * 3, [6] * 2, []]
@@ -177,12 +187,8 @@ WHISPER = {
 }  # fmt: skip
 
 
-def test_whisper_starts_with_its_language_and_task(chain, monkeypatch):
+def test_whisper_starts_with_its_language_and_task(chain):
     lm = chain(np.eye(14)[[END] * 14], has_encoder=True, **WHISPER)
-    read, run = [], insitu.Model.run
-    monkeypatch.setattr(
-        insitu.Model, "run", lambda *given: read.append(given[1].get("input_ids")) or run(*given)
-    )
     sounds = {"x": np.eye(14)[[DE, EN]] / 2}
     for settings, want in [
         ({}, [[START, DE, TRANSCRIBE, NO_TIMES], [START, EN, TRANSCRIBE, NO_TIMES]]),
@@ -190,7 +196,7 @@ def test_whisper_starts_with_its_language_and_task(chain, monkeypatch):
         ({"language": "<|en|>", "task": "translate"}, [[START, EN, TRANSLATE, NO_TIMES]] * 2),
     ]:
         assert lm.generate([[], []], 3, sounds, **settings) == [[], []]
-        assert read[-1].tolist() == want
+        assert [lm.stream([], 3, {"x": x[None]}, **settings).prompt for x in sounds["x"]] == want
     with pytest.raises(insitu.Error, match="language must be a key of the export's lang_to_id"):
         lm.generate([[], []], 3, sounds, language="Klingon")
 

@@ -71,6 +71,22 @@ def test_the_example_decodes_with_both_variants(command, prefix, tmp_path):
     assert [*map(int, printed.split())] == greedy(oracle(folder), [4, 9, 2], 10)
 
 
+def test_the_example_generates_through_the_engine(build_folder, tmp_path):
+    folder, prefix = export("genai", tmp_path / "model"), tmp_path / "prefix"
+    run("cmake", "--install", build_folder, "--prefix", prefix)
+    found = os.environ | {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
+    flags = run("pkg-config", "--cflags", "--libs", "insitu-generation", env=found).split()
+    program = tmp_path / "generate"
+    run("cc", *STRICT, EXAMPLES / "c/generate.c", *flags, f"-Wl,-rpath,{prefix}/lib", "-o", program)
+    tokens, logprobs = np.reshape(run(program, folder, 4, 9, 2).split(), (-1, 2)).astype(float).T
+    logits = oracle(folder)
+    assert tokens.tolist() == greedy(logits, [4, 9, 2], 20)
+    first = logits([4, 9, 2])
+    assert logprobs[0] == pytest.approx(first.max() - np.logaddexp.reduce(first), abs=2e-3)
+    done = subprocess.run([program, folder, "4", "99"], capture_output=True, text=True)
+    assert done.returncode == 1 and "token 99, at position 1" in done.stderr
+
+
 def test_a_workspace_suits_the_variant_that_serves(command, prefix, tmp_path):
     library = prefix / "lib/libinsitu_runtime.so"
     paths = [f"-I{prefix}/include", library, f"-Wl,-rpath,{library.parent}"]

@@ -6,6 +6,8 @@ INSITU_RAGGED=first:end chooses the seeds of the generated models.
 import os
 import pickle
 import signal
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -61,6 +63,25 @@ def test_a_call_gets_the_same_bits_alone_and_in_any_company(monkeypatch, tmp_pat
     model.save(tmp_path / "model.insitu")
     loaded = insitu.load(tmp_path / "model.insitu", threads=THREADS[seed % len(THREADS)])
     assert in_groups(loaded, [6, 1], [3], [5, 2, 0, 4]) == alone
+
+
+@pytest.mark.uninstrumented
+def test_batches_in_c_on_many_threads(build_folder, tmp_path):
+    """`make sanitize` runs this on a runtime that was built with ThreadSanitizer."""
+    sanitized = os.environ.get("INSITU_TSAN_BUILD")
+    libraries, root = Path(sanitized or build_folder) / "lib", Path(__file__).parents[3]
+    flags = ["-std=c11", "-Wall", "-Werror", *(["-fsanitize=thread"] if sanitized else [])]
+    flags += [f"-I{root}/include", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-linsitu_runtime"]
+    program = tmp_path / "ragged_batch"
+    subprocess.run(["cc", root / "tests/c/ragged_batch.c", *flags, "-o", program], check=True)
+    paths = [tmp_path / f"{seed}.insitu" for seed in range(100, 120 if sanitized else 104)]
+    for path in paths:
+        made = RaggedModel(int(path.stem))
+        insitu.compile(made.model(), ragged=True, **made.options()).save(path)
+    for threads in ("3", "16", "64"):
+        subprocess.run(
+            [program, threads, *paths], check=True, env=os.environ | {"INSITU_CORES": "64"}
+        )
 
 
 LAYERS = """g (float[n, 64] x) => (y) {

@@ -1,4 +1,4 @@
-#include "generation/traits.h"
+#include "generation/switches.h"
 
 #include <cstring>
 
@@ -13,20 +13,17 @@ class Survey {
     for (const onnx::NodeProto& node : graph.nodes) add(node);
   }
 
-  Traits finish() {
+  std::set<int64_t> finish() {
     for (const std::string& condition : conditions_) {
       if (const auto found = comparisons_.find(condition); found != comparisons_.end())
         add_switch(*found->second);
     }
-    return traits_;
+    return switches_;
   }
 
  private:
   void add(const onnx::NodeProto& node) {
-    static const std::set<std::string> rounding = {"DynamicQuantizeLinear",
-                                                   "DynamicQuantizeMatMul"};
     const std::string& type = node.op_type;
-    traits_.mixes_rows = traits_.mixes_rows || rounding.contains(type);
     if (node.outputs.empty()) return;
     if (type == "If" && !node.inputs.empty()) conditions_.push_back(node.inputs[0]);
     if ((type.starts_with("Greater") || type.starts_with("Less")) && node.inputs.size() == 2)
@@ -61,11 +58,11 @@ class Survey {
       const bool changes_after =
           comparison.op_type == (side == 1 ? "Greater" : "Less") ||
           comparison.op_type == (side == 1 ? "LessOrEqual" : "GreaterOrEqual");
-      traits_.switches.insert(changes_after ? found->second : found->second - 1);
+      switches_.insert(changes_after ? found->second : found->second - 1);
     }
   }
 
-  Traits traits_;
+  std::set<int64_t> switches_;
   std::map<std::string, int64_t> numbers_;
   std::map<std::string, const onnx::NodeProto*> comparisons_;
   std::vector<std::string> conditions_;
@@ -73,11 +70,8 @@ class Survey {
 
 }  // namespace
 
-Traits traits_of(const PinnedSource& decoder) {
-  // The settings of a checkpoint or a GGUF file give its switches, and its rows never mix.
-  if (is_decoder(decoder.format())) return {};
-  if (decoder.format() != PinnedSource::Format::Onnx)
-    fail_at({.file = decoder.name()}, ErrorCode::InvalidFile, "a decoder must be an ONNX file");
+std::set<int64_t> switches_of(const PinnedSource& decoder) {
+  if (decoder.format() != PinnedSource::Format::Onnx) return {};
   const onnx::ModelProto model = decoder.outline();
   Survey survey;
   survey.add(model.graph);
