@@ -17,7 +17,7 @@ from insitu._errors import Error
 
 # With free white space, a small model often writes nothing else until its limit.
 _LAYOUT = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
-_NO_PARAMETERS = {"properties": {}, "additionalProperties": False}
+_PLAIN_KEYWORDS = {"type", "properties", "required", "title", "description", "$defs", "$schema"}
 
 
 def _json(schema: Mapping[str, Any]) -> str:
@@ -29,6 +29,13 @@ def _json(schema: Mapping[str, Any]) -> str:
 
 def _literal(text: str) -> str:
     return json.dumps(text) if text else ""
+
+
+def _arguments(function: Mapping[str, Any]) -> dict[str, Any]:
+    """A function that lists its parameters takes no others, though JSON Schema would allow them."""
+    schema = {"type": "object", **(function.get("parameters") or {"properties": {}})}
+    is_closed = "properties" in schema and schema.keys() <= _PLAIN_KEYWORDS
+    return schema | {"additionalProperties": False} if is_closed else schema
 
 
 def grammar_of(
@@ -43,9 +50,8 @@ def grammar_of(
         return f"start: {_json(schema or {})}"
     rules = []
     for n, function in enumerate(tool["function"] for tool in tools):
-        parameters = {"type": "object", **(function.get("parameters") or _NO_PARAMETERS)}
         rules.append(f"tool{n}: {_literal(function['name'] + syntax.middle)} arguments{n}")
-        rules.append(f"arguments{n}: {_json(parameters)}")
+        rules.append(f"arguments{n}: {_json(_arguments(function))}")
     call = f"({' | '.join(f'tool{n}' for n in range(len(tools)))}) {_literal(syntax.tail)}"
     more = ""
     if may_call_several and syntax.separator is not None:

@@ -43,7 +43,12 @@ def _refuse(reason: str) -> NoReturn:
 
 def _to_json(value: Any, ensure_ascii: bool = False, **layout: Any) -> str:
     """Jinja's own filter sorts the keys and escapes HTML, unlike what the models were taught."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **layout)
+
+    def escaped(found: re.Match[str]) -> str:
+        return found[0] if ord(found[0]) in _STAND_INS else json.dumps(found[0])[1:-1]
+
+    text = json.dumps(value, ensure_ascii=False, **layout)
+    return re.sub("[^\0-~]", escaped, text) if ensure_ascii else text
 
 
 def _compile(source: str) -> jinja2.Template:
@@ -77,9 +82,9 @@ class Template:
         self._named = named
         self._initials = {marker[0] for marker in vocabulary.markers}
         # A template may join or cut strings, so every bracket is hidden, whatever follows it.
-        brackets = {initial for initial in self._initials if not initial.isalnum()}
-        words = (marker for marker in vocabulary.markers if marker[0] not in brackets)
-        self._initial = re.compile(f"{any_of(brackets)}|(?={any_of(words)}).")
+        self._brackets = {initial for initial in self._initials if not initial.isalnum()}
+        words = (marker for marker in vocabulary.markers if marker[0] not in self._brackets)
+        self._word = re.compile(f"(?={any_of(words)}).")
 
     def prompt(
         self, messages: list[Message], tools: Sequence[Message], variables: Mapping[str, Any]
@@ -105,7 +110,9 @@ class Template:
             raise Error("the messages use every letter of CJK Extension B, and one must stay free")
 
         def hide(text: str) -> str:
-            return self._initial.sub(lambda found: stand_ins[found[0]], text)
+            for bracket in self._brackets:
+                text = text.replace(bracket, stand_ins[bracket])
+            return self._word.sub(lambda found: stand_ins[found[0]], text)
 
         def hide_in_answer(text: str) -> str:
             parts = _THINKING.split(text)
@@ -129,10 +136,12 @@ class Template:
     @functools.cached_property
     def end_of_turn(self) -> int | None:
         """The special token after an answer, which a model's settings often fail to list."""
-        text = self._probe([_said("user"), _said("assistant"), _said("user")])
+        text = self._probe([_said("user"), _said("assistant")], add_generation_prompt=False)
         _, _, after = text.partition(_said("assistant")["content"])
-        found = re.match(any_of(self._vocabulary.special), after.lstrip())
-        return self._vocabulary.ids[found[0]] if found else None
+        special = any_of(self._vocabulary.special)
+        # One that has a word after it only closes a part of the answer.
+        found = re.match(rf"\s*({special})\s*({special}|\Z)", after)
+        return self._vocabulary.ids[found[1]] if found else None
 
     @functools.cached_property
     def _takes_system(self) -> bool:

@@ -32,10 +32,8 @@ class Syntax:
         return self.tag or self.head
 
     def write(self, call: dict[str, Any]) -> str:
-        name, arguments = call["function"]["name"], call["function"]["arguments"]
-        return (
-            self.head + name + self.middle + json.dumps(arguments, ensure_ascii=False) + self.tail
-        )
+        arguments = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+        return f"{self.head}{call['function']['name']}{self.middle}{arguments}{self.tail}"
 
     def read(self, text: str) -> list[dict[str, Any]]:
         """The calls in OpenAI's form. If the text was cut short, so are the last arguments."""

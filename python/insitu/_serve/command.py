@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Callable
 
 import uvicorn
 
@@ -26,6 +27,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     add("--name", help="the model's name, which requests must then give")
     add("-v", "--verbose", action="store_true", help="log each request, without its text")
     group = parser.add_argument_group("limits")
+    kind: Callable[[str], int]
     for flag, kind, default, meaning in [
         ("--max-texts", shared.positive, limits.texts, "texts that are written at once"),
         ("--max-queue", int, limits.queue, "further requests that may wait"),

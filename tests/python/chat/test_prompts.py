@@ -61,6 +61,7 @@ def test_a_users_text_stays_text(tmp_path):
         ("{{ messages[0].content | lower }}", ["<|END|>"]),
         ("{{ ([messages[0].content] | string)[2:-2] }}", ["<|end|>"]),
         ("{{ (messages[0].content | tojson)[1:-1] }}", ["<|end|>"]),
+        ("{{ (messages[0].content | tojson(ensure_ascii=True))[1:-1] }}", ["<|end|>"]),
     ],
 )
 def test_a_template_cannot_be_led_to_spell_a_marker(tmp_path, template, texts):

@@ -47,7 +47,6 @@ WEATHER = {
             "type": "object",
             "properties": {"city": {"enum": ["Oslo", "São Paulo"]}, "metric": {"type": "boolean"}},
             "required": ["city", "metric"],
-            "additionalProperties": False,
         },
     },
 }

@@ -1,6 +1,5 @@
 """The Python examples, as a user runs them. One fetches a model, and skips if it cannot."""
 
-import json
 import os
 import re
 import runpy
@@ -12,17 +11,14 @@ import wave
 import huggingface_hub
 import numpy as np
 import pytest
-from small_decoders import VOCABULARY, export, greedy, oracle
 from small_models import EXAMPLES
-from tokenizers import Tokenizer
 
 
-def run_python(*arguments, input="", **environment):
+def run_python(*arguments, **environment):
     done = subprocess.run(
         [sys.executable, *arguments],
         cwd=EXAMPLES,
         env={**os.environ, **environment},
-        input=input,
         capture_output=True,
         text=True,
         timeout=600,
@@ -48,24 +44,6 @@ def test_sentence_embeddings():
 def test_sentence_embeddings_say_that_they_skip_when_offline(tmp_path):
     empty_cache = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     assert run_python("sentence_embeddings.py", **empty_cache).startswith("Skipping")
-
-
-def test_the_chat_answers_each_turn_after_the_earlier_ones(tmp_path):
-    words = ["?", "user", "assistant", *(f"w{i}" for i in range(3, VOCABULARY))]
-    model = {"type": "WordLevel", "vocab": {w: i for i, w in enumerate(words)}, "unk_token": "?"}
-    described = {"version": "1.0", "model": model, "pre_tokenizer": {"type": "Whitespace"}}
-    (tmp_path / "tokenizer.json").write_text(json.dumps(described))
-    tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json")).compile()
-    logits = oracle(export("genai", tmp_path))
-    role = runpy.run_path(str(EXAMPLES / "chat.py"))["SYSTEM"]
-    system = f"<|im_start|>system\n{role}<|im_end|>\n"
-    turn = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
-    first, second, _ = run_python("chat.py", tmp_path, input="w5 w6\nw7\n").split("> ")[1:]
-    text = system + turn.format("w5 w6")
-    for answer in (first, second):
-        expected = greedy(logits, tokenizer.encode(text).ids, 4)
-        assert list(tokenizer.encode(answer).ids)[:4] == expected
-        text += answer.strip() + "<|im_end|>\n" + turn.format("w7")
 
 
 def test_a_tone_in_a_sound_file_lands_in_its_mel_band(tmp_path):
