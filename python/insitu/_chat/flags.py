@@ -12,7 +12,9 @@ _SAMPLING = {
     "temperature": float, "top_p": float, "top_k": int, "min_p": float, "repetition_penalty": float,
     "seed": int,
 }  # fmt: skip
-_LOADING = ("max_length", "threads", "weights", "precision", "state_dtype", "cache", "mmap")
+_LOADING = (
+    "max_length", "prefix_bytes", "threads", "weights", "precision", "state_dtype", "cache", "mmap",
+)  # fmt: skip
 
 
 def positive(text: str) -> int:
@@ -33,6 +35,7 @@ def new_parser(command: str, summary: str) -> argparse.ArgumentParser:
         metavar="N",
         help="the most tokens of a prompt and its answer",
     )
+    add("--prefix-bytes", type=int, metavar="N", help="the most that earlier prompts' caches hold")
     add("--chat-template", type=Path, metavar="FILE", help="a Jinja template in place of its own")
     add("--threads", type=positive, metavar="N", help="default: the cores that the process may use")
     add("--weights", metavar="int8|int4", help="round the weights, for speed and memory")

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import glob
 import re
+import shutil
+import tempfile
 from pathlib import Path
 
 import huggingface_hub
 
+from insitu import _core
 from insitu._errors import Error
 
 _SETTINGS = {
@@ -75,10 +78,24 @@ def _listing(repository: str, revision: str | None) -> tuple[list[str], bool]:
         return [str(path.relative_to(folder)) for path in folder.rglob("*")], True
 
 
+def _refuse_unsupported(repository: str, revision: str | None) -> None:
+    """Has the reader of checkpoints judge the settings alone, before gigabytes are fetched."""
+    config = huggingface_hub.hf_hub_download(repository, "config.json", revision=revision)
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copy(config, folder)
+        try:
+            _core.Source.open(folder)
+        except Error as error:
+            if error.code == "unsupported":
+                raise Error(str(error).replace(folder, repository), code=error.code) from None
+
+
 def fetch(repository: str, revision: str | None, tag: str | None) -> Path:
     try:
         listed, is_offline = _listing(repository, revision)
         files = needed_files(repository, listed, tag)
+        if not is_offline and "config.json" in files and any(".safetensors" in f for f in files):
+            _refuse_unsupported(repository, revision)
         folder = _snapshot(repository, revision, files, is_offline)
     except Error:
         raise

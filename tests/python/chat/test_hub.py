@@ -32,6 +32,9 @@ class Hub:
         self.folder, self.files, self.is_reachable = folder, [], True
         monkeypatch.setattr(huggingface_hub, "list_repo_files", self.list_files)
         monkeypatch.setattr(huggingface_hub, "snapshot_download", self.download)
+        self.config = folder.with_name("config.json")
+        self.config.write_text("{}")
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_, revision: self.config)
 
     def list_files(self, repository, revision):
         self.asked = repository, revision
@@ -103,6 +106,14 @@ def test_a_repository_without_the_file_says_what_it_has(hub):
         locate("owner/name:Q6_K")
     hub.files = SETTINGS + CLUTTER
     with pytest.raises(insitu.Error, match="no safetensors, GGUF or ONNX model"):
+        locate("owner/name")
+    assert not hub.folder.exists()
+
+
+def test_an_unknown_architecture_is_refused_before_its_weights_are_fetched(hub):
+    hub.files = SETTINGS + SHARDS
+    hub.config.write_text('{"model_type": "mamba"}')
+    with pytest.raises(insitu.Error, match="owner/name.*mamba.*ONNX"):
         locate("owner/name")
     assert not hub.folder.exists()
 
