@@ -15,7 +15,7 @@ _ROLES = ("system", "developer", "user", "assistant", "tool")
 def _objects(what: str, given: Any) -> list[tuple[str, Mapping[str, Any]]]:
     """Each object of a list, after the words that name it."""
     is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
-    items = list(given) if is_list else [None]
+    items: list[Any] = list(given) if is_list else [None]
     if not all(isinstance(item, Mapping) for item in items):
         raise Error(f"{what} must be a list of objects, not {given!r:.60}")
     return [(f"{what}[{place}]", item) for place, item in enumerate(items)]

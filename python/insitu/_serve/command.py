@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import os
 import signal
 import socket
 import sys
-from collections.abc import Callable
 
 import uvicorn
 
@@ -26,15 +26,11 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     add("--api-key", metavar="KEY", help=f"default: ${KEY_VARIABLE}, which `ps` does not show")
     add("--name", help="the model's name, which requests must then give")
     add("-v", "--verbose", action="store_true", help="log each request, without its text")
-    group = parser.add_argument_group("limits")
-    kind: Callable[[str], int]
-    for flag, kind, default, meaning in [
-        ("--max-texts", shared.positive, limits.texts, "texts that are written at once"),
-        ("--max-queue", int, limits.queue, "further requests that may wait"),
-        ("--max-body", shared.positive, limits.body_bytes, "bytes of a request"),
-    ]:
-        summary = f"{meaning} (default: {default})"
-        group.add_argument(flag, type=kind, default=default, metavar="N", help=summary)
+    limit = functools.partial(parser.add_argument_group("limits").add_argument, metavar="N")
+    count, usual = shared.positive, "(default: %(default)s)"
+    limit("--max-texts", type=count, default=limits.texts, help=f"texts written at once {usual}")
+    limit("--max-queue", type=int, default=limits.queue, help=f"requests that may wait {usual}")
+    limit("--max-body", type=count, default=limits.body_bytes, help=f"bytes of a request {usual}")
     flags = parser.parse_args(arguments)
     if not 0 <= flags.port < 2**16:
         parser.error(f"--port takes a number from 0 to 65535, not {flags.port}")

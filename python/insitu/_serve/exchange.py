@@ -141,7 +141,8 @@ class Exchange:
                     f"length is {generator.max_length} tokens, with the answer"
                 )
                 raise Refusal(400, "context_length_exceeded", message)
-            generator.stream(prompt.tokens, **body.settings(0) | {"max_new_tokens": 0}).close()
+            # The engine checks the tokens and the settings at once, and works only when it is read.
+            generator.stream(prompt.tokens, **body.settings(0)).close()
         return body, prompts
 
     def _new_answer(self, body: Body) -> Answer:
