@@ -130,6 +130,11 @@ bench-serving: python-build $(VENV)/bench.installed
 	$(with_module) $(python) bench/callers.py $(ARGS)
 	$(with_module) $(python) bench/scaling.py $(ARGS)
 
+.PHONY: bench-mixture
+bench-mixture: python-build $(VENV)/bench.installed
+	$(ninja) _core
+	$(with_module) $(python) bench/mixture.py $(ARGS)
+
 bench-generation: python-build $(VENV)/generation.installed
 	$(ninja) _core
 	$(with_module) $(python) bench/generation.py $(ARGS)

@@ -69,7 +69,7 @@ def compile(
             CPU that multiplies it faster. Sums stay float32.
         weights: "int8" or "int4" rounds the weights of matrix products and embeddings, with a
             scale for each 32.
-        state_dtype: "float16" halves the carried float32 tensors that grow.
+        state_dtype: "float16", "int16" or "int8" narrows the carried tensors of floats that grow.
         last_position: Outputs of shape [..., positions, n] to compute at the last position only.
         known_inputs: The values of inputs that decide the structure, to compile for those alone.
         typical_dims: Symbolic sizes to choose the tiles for. The code is right at any.

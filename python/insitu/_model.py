@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from insitu import _core
-from insitu._arrays import NARROW_TYPES, Array, as_array
+from insitu._arrays import NARROW_TYPES, Array
 from insitu._errors import Error
 from insitu._explanation import Explanation
 from insitu._interface import Declared, Interface
@@ -42,6 +42,10 @@ def _ports(rows: Sequence[tuple[Any, ...]], declared: Sequence[Declared]) -> lis
         for wrapper in reversed((kind if kind not in ("tensor", "") else "sequence").split()):
             dtype = f"{wrapper}({dtype})"
         ports[name] = Port(name, dtype, (), False)
+    # The scales of a narrow cache are carried ports that the file does not declare.
+    ports |= {
+        name: port for name, port in tensors.items() if ports and port.carried and name not in ports
+    }
     return list((ports or tensors).values())
 
 
@@ -86,13 +90,8 @@ class State(Mapping[str, Array]):
         return self._core.used_bytes
 
     def update(self, tensors: Mapping[str, Any]) -> None:
-        """Copies in all of these tensors, or after an error none. A float16 one takes float32."""
-        halves = {port.name for port in self._model.inputs if port.dtype == "float16"}
-        arrays = dict(tensors)
-        for name in halves.intersection(arrays):
-            if (array := as_array(name, arrays[name])).dtype == "float32":
-                arrays[name] = array.astype("float16")
-        self._core.restore(arrays)
+        """Copies in all of these tensors, or after an error none. A narrow cache takes floats."""
+        self._core.restore(dict(tensors))
 
     def can_rewind_to(self, length: int) -> bool:
         """A tensor of fixed shape cannot go back, and one that slides only a short way."""

@@ -153,7 +153,7 @@ void Flags::compiling() {
                options.carry.push_back(split_pair("--carry", given, "INPUT=OUTPUT, or auto"));
              }
            });
-  text("--state-dtype", "DTYPE", "Keep the carried caches in float32 or float16",
+  text("--state-dtype", "DTYPE", "Keep the carried caches in float16, int16 or int8",
        options.state_dtype);
   list("--last-position", "OUTPUT", "Compute only the last position of this output; may repeat",
        options.last_position);

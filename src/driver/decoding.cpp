@@ -5,6 +5,7 @@
 #include "driver/assemble.h"
 #include "support/suggest.h"
 #include "transform/interface.h"
+#include "transform/narrow_state.h"
 
 namespace insitu {
 namespace {
@@ -26,11 +27,11 @@ void for_each_change(const Graph& graph,
   }
 }
 
-bool wants_half_state(const CompileOptions& options) {
-  if (options.state_dtype.empty()) return false;
-  if (options.state_dtype != "float32" && options.state_dtype != "float16")
-    fail("a state's dtype is 'float32' or 'float16', not '{}'", options.state_dtype);
-  return options.state_dtype == "float16";
+std::optional<DType> narrow_state_dtype(const std::string& name) {
+  if (name.empty() || name == "float32") return std::nullopt;
+  if (name != "float16" && name != "int16" && name != "int8")
+    fail("a state's dtype is 'float32', 'float16', 'int16' or 'int8', not '{}'", name);
+  return dtype_named(name);
 }
 
 void set_typical(Graph& graph, const std::string& name, int64_t extent) {
@@ -119,7 +120,7 @@ std::map<std::string, int64_t> single_step_dims(const Graph& graph) {
 }
 
 void adapt_for_decoding(Graph& graph, const CompileOptions& options) {
-  if (wants_half_state(options)) keep_state_in(graph, DType::F16);
+  if (const auto dtype = narrow_state_dtype(options.state_dtype)) keep_state_in(graph, *dtype);
   for (const std::string& name : options.last_position)
     keep_last_position(graph, find_port(signature_of(graph).outputs, name, "output"));
   if (options.carry_caches) lengthen_typical_caches(graph);

@@ -247,7 +247,7 @@ Tensors Decoder::feed(const Session& session, const Read& read, int64_t position
     } else if (&session == first_.get() && port.name.starts_with("past")) {
       tensor = unused_cache(port, session.signature(), context);
     } else {
-      tensor = input_for(role_of(port.name), port.dtype, read.tokens, position);
+      tensor = input_for(role_of(port.name), port, read.tokens, position);
     }
     if (!tensor) {
       fail(ErrorCode::Unsupported, "the decoder has the input '{}', which generation cannot supply",
@@ -264,8 +264,13 @@ void Decoder::adopt_caches(Cursor& cursor, const BatchedCall& call) const {
   Tensors caches;
   Tensors context;
   for (const Program::Port& port : step_->signature().inputs) {
-    if (given.contains(port.name))
-      (port.carry >= 0 ? caches : context)[port.name] = converted(given[port.name], port.dtype);
+    if (!given.contains(port.name)) continue;
+    const Tensor& tensor = given[port.name];
+    // The state narrows a cache itself, and refuses a value that does not fit.
+    const bool narrows =
+        port.carry >= 0 && size_of(port.dtype) < size_of(tensor.dtype) && is_float(tensor.dtype);
+    (port.carry >= 0 ? caches : context)[port.name] =
+        narrows ? tensor : converted(tensor, port.dtype);
   }
   cursor.state = std::make_shared<State>(step_->executable());
   cursor.state->restore(as_arguments(caches));

@@ -45,13 +45,19 @@ bool is_token_role(std::string_view role) {
   return role == "input_ids" || role == "decoder_input_ids";
 }
 
-std::optional<Tensor> input_for(std::string_view role, DType dtype, std::span<const Token> tokens,
-                                int64_t position) {
+std::optional<Tensor> input_for(std::string_view role, const Program::Port& port,
+                                std::span<const Token> tokens, int64_t position) {
+  const DType dtype = port.dtype;
   const int64_t count = std::ssize(tokens);
   if (is_token_role(role))
     return tabulated(dtype, {1, count}, [&](int64_t i) { return tokens[i]; });
   if (role == "attention_mask" || role == "decoder_attention_mask")
     return counting(dtype, {1, position + count}, 1, 0);
+  // Qwen 3.5 takes a time, a row and a column for each token, which in a text are all its position.
+  if (role == "position_ids" && port.shape.size() == 3 && port.shape[0].extent > 0) {
+    return tabulated(dtype, {port.shape[0].extent, 1, count},
+                     [&](int64_t i) { return position + i % count; });
+  }
   if (role == "position_ids") return counting(dtype, {1, count}, position, 1);
   if (role == "cache_position") return counting(dtype, {count}, position, 1);
   if (role == "token_type_ids") return counting(dtype, {1, count}, 0, 0);

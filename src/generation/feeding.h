@@ -19,8 +19,8 @@ Tensor counting(DType dtype, std::vector<int64_t> shape, int64_t first, int64_t 
 bool is_token_role(std::string_view role);
 
 /// The input that has this role when `tokens` are read at `position`, if generation knows the role.
-std::optional<Tensor> input_for(std::string_view role, DType dtype, std::span<const Token> tokens,
-                                int64_t position);
+std::optional<Tensor> input_for(std::string_view role, const Program::Port& port,
+                                std::span<const Token> tokens, int64_t position);
 
 /// Each output of a call, under every name by which a later file may take it.
 std::map<std::string, Tensor> as_inputs(const BatchedCall& call);

@@ -72,8 +72,7 @@ void keep_times_in_order(std::span<float> scores, const Text& text, Token first_
 void require_usable(std::span<const float> logits) {
   const auto is_unusable = [](float logit) { return !(logit < -kNever); };
   if (const auto found = std::ranges::find_if(logits, is_unusable); found != logits.end()) {
-    fail("the model gives a logit of {}; if state_dtype is 'float16', its caches may overflow",
-         *found);
+    fail("the model gives a logit of {}", *found);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <utility>
 
+#include "runtime/narrow_rows.h"
 #include "support/pages.h"
 
 namespace insitu {
@@ -40,17 +41,23 @@ State::State(std::shared_ptr<const Executable> executable) : executable_(std::mo
 
 void State::assign(const Argument& argument) {
   const Claim claimed = claim();
-  const size_t carry = find(argument.name);
-  slots_[carry] = slot_for(carry, argument);
+  NarrowCopies copies;
+  for (const Argument& each : in_carried_form(program(), argument, copies)) {
+    const size_t carry = find(each.name);
+    slots_[carry] = slot_for(carry, each);
+  }
 }
 
 void State::restore(std::span<const Argument> arguments) {
   const Claim claimed = claim();
   std::vector<Slot> restored = slots_;
   for (const Argument& argument : arguments) {
-    const size_t carry = find(argument.name);
-    Slot& slot = restored[carry] = slot_for(carry, argument);
-    if (is_open(carry, slot.tensor.shape)) slot.open_form = slot.tensor;
+    NarrowCopies copies;
+    for (const Argument& each : in_carried_form(program(), argument, copies)) {
+      const size_t carry = find(each.name);
+      Slot& slot = restored[carry] = slot_for(carry, each);
+      if (is_open(carry, slot.tensor.shape)) slot.open_form = slot.tensor;
+    }
   }
   slots_ = std::move(restored);
 }

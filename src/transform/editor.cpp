@@ -32,17 +32,14 @@ const Piece* plain_piece(const Node& node) {
 
 Editor::Editor(Graph& graph)
     : graph_(graph), users_(graph.values.size()), pinned_(graph.values.size()) {
-  auto pin = [&](const ValueIds& values) {
-    for (ValueId value : values) {
-      ++users_[value];
-      pinned_[value] = true;
-    }
+  auto pin_all = [&](const ValueIds& values) {
+    for (ValueId value : values) pin(value);
   };
-  pin(graph.body.results);
+  pin_all(graph.body.results);
   for_each_node(graph.body, [&](Node& node) {
-    for (const Block* inner : node.blocks()) pin(inner->results);
+    for (const Block* inner : node.blocks()) pin_all(inner->results);
     if (node.kernel() == nullptr) {
-      pin(node.operands);
+      pin_all(node.operands);
       return;
     }
     rewrite_bodies(*node.kernel(), [&](const Scalar& each) {
@@ -52,6 +49,11 @@ Editor::Editor(Graph& graph)
     node.operands.clear();
     update_operands(node);
   });
+}
+
+void Editor::pin(ValueId value) {
+  ++users_[value];
+  pinned_[value] = true;
 }
 
 void Editor::update_operands(Node& node) {

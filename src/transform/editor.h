@@ -27,6 +27,8 @@ class Editor {
   int users(ValueId value) const { return users_[value]; }
   /// Whether something sees the value whole, and not only element by element through loads.
   bool is_pinned(ValueId value) const { return pinned_[value]; }
+  /// Call it for each new use by a block, or by a node that is no kernel.
+  void pin(ValueId value);
   /// Call it after changing a kernel's loads.
   void update_operands(Node& node);
   /// Empties a node whose result is no longer used, or has become a constant.

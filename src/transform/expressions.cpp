@@ -120,6 +120,7 @@ Scalar factor_load(const Editor& editor, const Scalar& factor) {
   Scalar load = tile::leading_load(factor);
   if (!load || !reads_operand(load)) return {};
   if (strip_casts(factor).get() == load.get()) return load;
+  if (is_scaled_cache(editor, factor)) return load;
   auto is_weight = [&](const Read& read) { return editor.is_constant(value_read(read.load)); };
   return size_of(load.dtype()) <= 2 && std::ranges::all_of(reads_in(factor), is_weight) ? load
                                                                                         : Scalar();
@@ -291,6 +292,17 @@ Scalar simplify_node(const Scalar& node) {
     default:
       return node;
   }
+}
+
+bool is_scaled_cache(const Editor& editor, const Scalar& x) {
+  if (x->op != ScalarOp::Mul || x.dtype() != DType::F32 || x->args[0]->op != ScalarOp::Cast)
+    return false;
+  const auto is_stored = [&](const Scalar& load) {
+    return load->op == ScalarOp::Load && reads_operand(load) && editor.is_pinned(value_read(load));
+  };
+  const Scalar& code = x->args[0]->args[0];
+  return is_integer(code.dtype()) && size_of(code.dtype()) <= 2 && is_stored(code) &&
+         is_stored(x->args[1]);
 }
 
 std::optional<Contraction> find_contraction(const Editor& editor, const Piece& piece) {

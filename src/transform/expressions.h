@@ -41,6 +41,9 @@ void inline_value(Kernel& reader, ValueId value, const Piece& definition);
 /// quantisation of a sum of products.
 Scalar simplify_node(const Scalar& node);
 
+/// Whether it is float(codes[...]) * scales[...] of two outputs, as a narrow cache is read.
+bool is_scaled_cache(const Editor& editor, const Scalar& x);
+
 /// A sum of products of two loads, each perhaps converted: a matmul or a convolution. Narrow
 /// weights may also be unpacked and scaled, by other constants.
 struct Contraction {

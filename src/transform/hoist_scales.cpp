@@ -9,6 +9,7 @@ namespace {
 
 /// Whether it is an input or an output, perhaps converted, which no producer can scale for free.
 bool is_stored_anyway(Editor& editor, const Scalar& element) {
+  if (is_scaled_cache(editor, element)) return true;
   const Scalar& load = element->op == ScalarOp::Cast ? element->args[0] : element;
   return load->op == ScalarOp::Load && reads_operand(load) &&
          (editor.is_pinned(value_read(load)) ||
@@ -26,6 +27,17 @@ Scalar with_scales_outside(const Scalar& sum, const std::map<ValueId, Piece>& sc
     const Scalar product = substitute(found->second.body, found->second.axes, factor->indices);
     return with_scales_outside(replace_node(sum, factor, product->args[0]), scaled) *
            product->args[1];
+  }
+  return sum;
+}
+
+/// The same for the scale of a narrow cache's row, in a sum along that row.
+Scalar with_row_scale_outside(const Editor& editor, const Scalar& sum) {
+  if (sum->op != ScalarOp::Reduce || sum->reducer != ScalarOp::Add || !sum->args[0]->is_product())
+    return sum;
+  for (const Scalar& factor : sum->args[0]->args) {
+    if (is_scaled_cache(editor, factor) && axes_used_by(factor->args[1], sum->indices).empty())
+      return replace_node(sum, factor, factor->args[0]) * factor->args[1];
   }
   return sum;
 }
@@ -49,6 +61,10 @@ void hoist_scales(Graph& graph, const OptimizeOptions& /*options*/) {
       rewrite_bodies(*node.kernel(),
                      [&](const Scalar& each) { return with_scales_outside(each, scaled); });
       editor.update_operands(node);
+    }
+    if (std::ranges::any_of(node.operands, [&](ValueId x) { return editor.is_pinned(x); })) {
+      rewrite_bodies(*node.kernel(),
+                     [&](const Scalar& each) { return with_row_scale_outside(editor, each); });
     }
   });
   editor.finish();

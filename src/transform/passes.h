@@ -106,7 +106,7 @@ void dot_products(Graph& graph, const OptimizeOptions& options);
 /// Weights are copied now; other operands get a kernel that copies them.
 void pack(Graph& graph, const OptimizeOptions& options);
 
-/// Computes only the slice that is read, where a branch or a loop chooses it from data.
+/// Computes only the slice that is read, where a size that comes from data chooses it.
 ///
 ///   y[e, j] = sum(x[k] * w[e, k, j]);  z[j] = y[n, j]   =>   y[0, j] = sum(x[k] * w[n, k, j])
 ///

@@ -18,12 +18,26 @@ namespace {
 struct Projection {
   ValueId weights;  ///< [experts, columns, depth].
   std::optional<ValueId> bias;
-  int64_t data_block = 0;  ///< If positive, the data is rounded to bytes in blocks of this many.
+  int64_t data_block = 0;  ///< If positive, the weights can multiply bytes in blocks of this many.
+  bool may_round = false;  ///< Whether one byte may stand for each number of the data.
 };
 
 ValueId project(Builder& builder, ValueId rows, const Projection& projection, const Index& expert) {
-  if (projection.data_block > 0) rows = ops::rounded_to_bytes(builder, rows, projection.data_block);
-  return ops::expert_product(builder, rows, projection.weights, expert, projection.bias);
+  const int64_t block = projection.data_block;
+  if (projection.may_round) rows = ops::rounded_to_bytes(builder, rows, block);
+  if (projection.may_round || block == 0 || builder.shape(rows)[0] != 1)
+    return ops::expert_product(builder, rows, projection.weights, expert, projection.bias);
+  // For a single row, converting each weight to a float costs more than multiplying it by the few
+  // bytes that hold a float's precision.
+  const ValueId parts = ops::expert_product(builder, ops::split_into_bytes(builder, rows, block),
+                                            projection.weights, expert);
+  const Indices& shape = builder.shape(parts);
+  return builder.compute({1, shape[1]}, [&](const Indices& i) {
+    Scalar sum = builder.at(parts, {0, i[1]});
+    for (int64_t part = 1; shape[0] != part; ++part) sum = sum + builder.at(parts, {part, i[1]});
+    if (!projection.bias) return sum;
+    return sum + cast(DType::F32, ops::broadcast_at(builder, *projection.bias, {expert, i[1]}));
+  });
 }
 
 /// With SwiGLU, each gate is followed by the value that it gates.
@@ -143,9 +157,12 @@ Projection quantized_projection(Call& call, size_t position, size_t zeros_positi
     return (cast(DType::F32, unpacked(builder, packed, i, bits)) - cast(DType::F32, zero)) *
            cast(DType::F32, builder.at(scales, group));
   });
-  const bool allows_bytes = call.integer("accuracy_level", 0) == kLevelOfBytes && has_blocks;
-  return {weights, call.optional_input(position + 2),
-          allows_bytes ? std::gcd(block, kDataBlock) : 0};
+  const std::optional<ValueId> bias = call.optional_input(position + 2);
+  if (bias) ops::require_broadcast(builder, builder.shape(*bias), {shape[0], shape[1]});
+  const int64_t data_block = std::gcd(has_blocks ? block : depth, kDataBlock);
+  const bool may_round = call.integer("accuracy_level", 0) == kLevelOfBytes && has_blocks;
+  const bool is_worth_splitting = bits <= 4 && data_block == kDataBlock;
+  return {weights, bias, may_round || is_worth_splitting ? data_block : 0, may_round};
 }
 
 ValueId import_quantized_mixture(Call& call) {

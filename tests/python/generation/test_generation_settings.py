@@ -237,7 +237,7 @@ def test_caches_are_as_wide_as_the_file_says(tmp_path):
     model = insitu.compile(folder / "model.onnx", carry="auto", weights="int8")
     assert {port.dtype for port in model.inputs if port.carried} == {"float32"}
     assert len(insitu.Generator(folder, weights="int8").generate([TEXT[:9]], 4)[0]) == 4
-    with pytest.raises(insitu.Error, match="its caches may overflow"):
+    with pytest.raises(insitu.Error, match="too large for float16"):
         insitu.Generator(folder, state_dtype="float16").generate([TEXT[:9]], 4)
 
 

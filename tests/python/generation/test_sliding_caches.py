@@ -1,6 +1,7 @@
 """Caches that stop growing at a window, and states that cannot go back."""
 
 import functools
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,7 +9,7 @@ import onnxruntime
 import pytest
 from onnx import numpy_helper
 from onnx_models import assert_close, from_onnx_runtime, normal, one_node, parse
-from small_decoders import GENAI, HEADER, constants
+from small_decoders import GENAI, HEADER, constants, export, greedy, oracle, save
 
 import insitu
 
@@ -95,6 +96,50 @@ def test_a_copy_goes_its_own_way_and_a_failed_call_changes_nothing():
     with pytest.raises(insitu.Error, match="its last window"):
         model.run({"input_ids": TEXT[:, :1], "attention_mask": np.ones((1, 5), np.int64)}, state)
     read(model, state, 2)
+
+
+def test_working_memory_does_not_grow_with_the_square_of_a_prompt():
+    short, long = (
+        decoder().explain({"count": n, "total": n, "past": 0}).arena_bytes for n in (1000, 4000)
+    )
+    assert long < 4.2 * short
+
+
+def test_the_pages_that_a_window_has_passed_are_freed():
+    graph = parse("""
+    g (float[length, 1024] past, float[n, 1024] new) => (float[] present) {
+      start = Constant<value_ints = [-64]>()  end = Constant<value_ints = [9223372036854775807]>()
+      whole = Concat<axis = 0>(past, new)  present = Slice(whole, start, end)
+    }""")
+    model, new = insitu.compile(graph, carry="auto"), normal(50, 1024)
+    state, pages = model.new_state(), []
+    for _ in range(160):
+        model.run({"new": new}, state)
+        pages.append(int(Path("/proc/self/statm").read_text().split()[1]))
+    # All of its rows would take 8,000 pages.
+    assert max(pages) - pages[0] < 1000
+
+
+def test_a_generator_slides_and_feeds_three_kinds_of_position(tmp_path):
+    """Qwen 3.5 turns its queries and keys by a time, a row and a column, which in a text are one."""
+    turn = """com.microsoft.MRotaryEmbedding<mrope_section = [3, 3, 2], mrope_layout = 1>
+      ({}, position_ids, cosines, sines)"""
+    text = (
+        GENAI.replace("attention_mask,\n", "attention_mask, int64[3, batch, count] position_ids,")
+        .replace("seen, ", f"q2 = {turn.format('q')}  k2 = {turn.format('k')}  seen, ")
+        .replace("(q, k, v", "(q2, k2, v")
+        .replace("do_rotary = 1", f"local_window_size = {WINDOW}, sliding_window_cache = 1")
+    )
+    plain, ours = export("genai", tmp_path / "plain"), export("genai", tmp_path / "ours")
+    save(
+        GENAI.replace("do_rotary = 1", f"do_rotary = 1, local_window_size = {WINDOW}"),
+        plain / "model.onnx",
+    )
+    save(text, ours / "model.onnx")
+    lm, logits = insitu.Generator(ours), oracle(plain)
+    for length in (5, 300, 280, 140):
+        prompt = TEXT[0, :length].tolist()
+        assert lm.generate([prompt], 20) == [greedy(logits, prompt, 20)]
 
 
 def test_saved_tensors_go_on_but_not_back():

@@ -52,6 +52,16 @@ def test_rounding_the_data_stays_close(options):
     assert_close(results, exact, atol=0.05)
 
 
+@pytest.mark.parametrize("form", [{"block": 32, "zeros": True}, {"block": 64}, {}])
+def test_a_single_token_keeps_the_precision_of_floats(form):
+    model = mixture(hidden=64, bits=4, **SWIGLU, **form)
+    inputs = tokens_for(model, 1)
+    inputs["x0"][0, 5] = 300
+    result = insitu.compile(model, dims={"tokens": 1}, poison=True).run(inputs)["y0"]
+    (expected,) = from_onnx_runtime(model, inputs)
+    assert np.linalg.norm(result - expected) < 2e-6 * np.linalg.norm(expected)
+
+
 def test_half_width_floats():
     model = mixture(dtype=np.float16, **SWIGLU)
     assert_as_onnx_runtime(model, tokens_for(model, 9), atol=1e-2, rtol=1e-2)

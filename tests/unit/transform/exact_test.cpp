@@ -15,9 +15,11 @@
 #include "modular.h"
 #include "ops/attention.h"
 #include "ops/convolution.h"
+#include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/formulas.h"
 #include "ops/linear_algebra.h"
+#include "ops/mixture.h"
 #include "ops/movement.h"
 #include "ops/normalization.h"
 #include "ops/pooling.h"
@@ -163,6 +165,23 @@ Sample grouped_heads() {
   return net.finish({ops::attention(b, queries, keys, cache(), {.scale = 0.5}).result});
 }
 
+Sample attention_with_sinks() {
+  Network net;
+  const Index length = net.b.input_size("length");
+  const auto heads = [&] { return net.input({1, 2, length, 16}, {1, 2, 9, 16}); };
+  const ValueIds operands = {heads(), heads(), heads()};
+  const ops::Attention options{.scale = 0.5, .sinks = net.weights({2})};
+  return net.finish({ops::attention(net.b, operands[0], operands[1], operands[2], options).result});
+}
+
+Sample chosen_expert() {
+  Network net;
+  const Scalar choice = net.b.at(net.input({}, {}, DType::I64), {}) & index_value(1);
+  const Index expert = net.b.bind_size(ops::full(net.b, {}, choice + index_value(1)), 2);
+  const ValueId rows = net.input({5, 37}, {5, 37});
+  return net.finish({ops::expert_product(net.b, rows, net.weights({3, 51, 37}), expert)});
+}
+
 Sample integer_product() {
   Network net;
   const ValueId x = ops::cast(net.b, net.input({13, 70}, {13, 70}, DType::I8), DType::I32);
@@ -212,6 +231,8 @@ constexpr std::array kCases = {
     Case{"LongReductions", long_reductions, "split-reductions", ".partial"},
     Case{"Attention", attention, "defer-division", "div("},
     Case{"AttentionWithAnEmptyRow", attention_with_an_empty_row, "defer-division", "div("},
+    Case{"AttentionWithSinks", attention_with_sinks, "defer-division", "div("},
+    Case{"ChosenExpert", chosen_expert, "crop", "float32[1, 5, 51]"},
     Case{"GroupedHeads", grouped_heads, "split-heads", ".grouped"},
     Case{"ScaledKeys", grouped_heads, "hoist-scales", "float32(0.375)), float32(0.5))"},
     Case{"IntegerProduct", integer_product, "dot-products", ".fields"},

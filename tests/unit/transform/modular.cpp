@@ -300,6 +300,10 @@ std::vector<ModularTensor> interpret_modulo_prime(const Graph& graph,
   }
   for (const Node& node : graph.body.nodes) {
     if (std::holds_alternative<Require>(node.op)) continue;
+    if (const auto* bound = std::get_if<BindSize>(&node.op)) {
+      sizes[bound->size.name()] = static_cast<int64_t>(tensors[node.operands[0]].elements[0]);
+      continue;
+    }
     if (node.kernel() == nullptr) fail("{} is no kernel, so it has no modular form", node.label);
     std::vector<const ModularTensor*> operands;
     operands.reserve(node.operands.size());
