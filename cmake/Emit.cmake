@@ -1,13 +1,13 @@
 # The layer `emit`, and the module with LLVM and lld that it loads at the first compile.
 
 file(GLOB llvm_sources CONFIGURE_DEPENDS src/emit/llvm/*.cpp src/emit/translate.cpp)
-insitu_layer(emit USES loops schedule EXCEPT ${llvm_sources})
+insitu_layer(emit USES loops target EXCEPT ${llvm_sources})
 
 add_library(insitu_backend MODULE ${llvm_sources})
 set_target_properties(insitu_backend PROPERTIES OUTPUT_NAME insitu_backend-${PROJECT_VERSION}
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 target_include_directories(insitu_backend PRIVATE ${PROJECT_BINARY_DIR}/layers/emit)
-target_link_libraries(insitu_backend PRIVATE insitu::loops insitu::schedule insitu_llvm)
+target_link_libraries(insitu_backend PRIVATE insitu::loops insitu::target insitu_llvm)
 target_link_options(insitu_backend PRIVATE LINKER:--exclude-libs,ALL)
 install(TARGETS insitu_backend LIBRARY DESTINATION lib/insitu COMPONENT command)
 

@@ -1,6 +1,5 @@
-// Measures the constants of src/schedule/machine.h on one core, in its cycles.
-//
-//   c++ -std=c++20 -O2 -march=native -ffp-contract=fast bench/hardware/machine.cpp -o machine && ./machine
+// Measures those costs of src/target/costs.h that can be measured alone, on one core and in its
+// cycles. It prints them as JSON, for fit.py.
 
 #include <unistd.h>
 
@@ -21,6 +20,8 @@ constexpr size_t kVectorBytes = 32;
 constexpr size_t kVectorBytes = 16;
 #endif
 using Vector = float __attribute__((vector_size(kVectorBytes)));
+/// Enough independent sums to fill every port. NEON has the registers for more.
+constexpr size_t kMostSums = kVectorBytes == 16 ? 16 : 12;
 constexpr int kSteps = 1 << 20;
 
 /// Keeps the compiler from folding or dropping what makes the value.
@@ -45,13 +46,18 @@ double least_seconds(const Work& work) {
   return least;
 }
 
-/// An integer multiplication takes three cycles on the x86 CPUs of the last ten years.
+/// An integer multiplication takes three cycles on x86 CPUs, and two on Arm's Neoverse.
 double cycle_seconds() {
+#if defined(__aarch64__)
+  constexpr double kCycles = 2;
+#else
+  constexpr double kCycles = 3;
+#endif
   return least_seconds([] {
            int64_t value = 3;
            for (int i = 0; i < kSteps; ++i) keep(value *= value);
          }) /
-         (3.0 * kSteps);
+         (kCycles * kSteps);
 }
 
 /// The seconds of a step in which each of `kSums` sums takes one product.
@@ -108,13 +114,14 @@ int main() {
   const auto private_cache =
       static_cast<size_t>(std::max(sysconf(_SC_LEVEL2_CACHE_SIZE), 1L << 18));
   const auto bandwidth = [&](size_t bytes) { return kVectorBytes * cycle / load_seconds(bytes); };
-  std::printf("clock, GHz                     %5.2f\n", 1e-9 / cycle);
-  std::printf("kVectorPorts                   %5.1f\n", 12 * cycle / product_seconds<12>());
-  std::printf("kLoadPorts                     %5.1f\n", cycle / load_seconds(8 << 10));
-  std::printf("kProductLatency                %5.1f\n", product_seconds<1>() / cycle);
-  std::printf("kLoopExitCycles                %5.1f\n",
-              (loop_seconds(7) - loop_seconds(0)) / cycle);
-  std::printf("bytes a cycle, private cache   %5.1f\n", bandwidth(private_cache / 2));
-  std::printf("bytes a cycle, shared cache    %5.1f\n", bandwidth(private_cache * 8));
-  std::printf("bytes a cycle, memory          %5.1f\n", bandwidth(256 << 20));
+  const auto print = [](const char* before, const char* name, double value) {
+    std::printf("%s\"%s\": %.0f", before, name, std::max(value, 1.0));
+  };
+  print("{", "vector_ports", kMostSums * cycle / product_seconds<kMostSums>());
+  print(", ", "load_ports", cycle / load_seconds(8 << 10));
+  print(", ", "product_latency", product_seconds<1>() / cycle);
+  print(", ", "loop_exit_cycles", (loop_seconds(7) - loop_seconds(0)) / cycle);
+  print(", ", "shared_cache_limit", bandwidth(private_cache * 8));
+  print(", ", "memory_limit", bandwidth(256 << 20));
+  std::puts("}");
 }

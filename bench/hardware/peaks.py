@@ -14,6 +14,10 @@ INSTRUCTIONS = {
     "vpmaddubsw": (4, "vpmaddubsw %2, %2, %1; vpaddw %1, %0, %0"),
     "pmaddwd": (2, "vpmaddwd %2, %2, %1; vpaddd %1, %0, %0"),
     "sdot": (4, "sdot %0.4s, %2.16b, %2.16b"),
+    "usdot": (4, "usdot %0.4s, %2.16b, %2.16b"),
+    "smmla": (8, "smmla %0.4s, %2.16b, %2.16b"),
+    "usmmla": (8, "usmmla %0.4s, %2.16b, %2.16b"),
+    "bfmmla": (4, "bfmmla %0.4s, %2.8h, %2.8h"),
     "bfdot": (2, "bfdot %0.4s, %2.8h, %2.8h"),
 }
 

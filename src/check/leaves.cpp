@@ -1,7 +1,10 @@
 #include "check/leaves.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
+
+#include "tile/dot.h"
 
 namespace insitu::check {
 namespace {
@@ -79,6 +82,37 @@ void check_side(const Leaf& leaf, const Piece& piece) {
         "a leaf takes the side of its guard that it says");
 }
 
+void check_register_tile(const tile::LoopNest& nest) {
+  prove(nest.lanes > 0 && std::has_single_bit(static_cast<uint64_t>(nest.lanes)),
+        "a vector's lanes are a power of two");
+  prove(nest.columns.empty() ? (nest.reduced_columns > 0) == (nest.lanes > 1)
+                             : nest.reduced_columns == 0,
+        "the lanes run either along columns or along a reduction");
+  prove(nest.row_count > 0 && nest.vectors > 0 && (nest.row_count == 1 || !nest.rows.empty()) &&
+            (nest.vectors == 1 || nest.lanes > 1),
+        "a register tile has rows and vectors only where its loops do");
+  prove(!nest.transposes || (nest.row_count == nest.lanes && nest.peels_rows &&
+                             nest.unrolled.empty() && !nest.columns.empty()),
+        "a transposition has whole squares");
+}
+
+/// Lowering takes each sum of such a leaf by the dot product of its encoding.
+void check_dot_products(const tile::LoopNest& nest, const Piece& piece) {
+  const std::vector<Scalar> sums = contractions_in(piece.body);
+  prove(std::ranges::count(sums, nest.dot, dot_of) > 0, "a leaf's instruction is that of its sum");
+  for (const Scalar& sum : sums) {
+    const Dot dot = dot_of(sum);
+    if (!dot) continue;
+    prove(tile::can_multiply(dot, sum), "a dot product gives its sum exactly");
+    prove(!nest.columns.empty() && nest.lanes > 1 && nest.lanes % dot.rows == 0,
+          "the lanes of a dot product run along columns");
+    for (size_t d : nest.columns) {
+      prove(dot.rows == 1 || !uses_axis(data_factor(sum), piece.axes[d]),
+            "the columns of a matrix instruction share their data");
+    }
+  }
+}
+
 }  // namespace
 
 bool covers(const tile::Range& outer, const tile::Range& inner, const Index& dimension) {
@@ -121,6 +155,8 @@ void check_nest(const tile::LoopNest& nest, const Piece& piece, const tile::Box&
         "sequential axes run in order");
   for (size_t d : nest.unrolled)
     prove(box[d].origin == 0 && box[d].extent.is_constant(), "an unrolled axis has fixed points");
+  check_register_tile(nest);
+  if (nest.dot) check_dot_products(nest, piece);
 }
 
 void check_leaves(const std::vector<Leaf>& leaves, const Piece& piece, const tile::Box& box) {

@@ -26,7 +26,8 @@ bool holds_load(const tile::Box& window, const Stage& stage, const ScalarNode& l
 /// For each range, an index that takes every value in it.
 Indices any_point(const tile::Box& box, const Indices& axes);
 
-/// Each axis has one loop, and those of sequential axes are plain and in order.
+/// Each axis has one loop, and those of sequential axes are plain and in order. The lanes and the
+/// register tile are ones that lowering can write, and each dot product gives its sum exactly.
 void check_nest(const tile::LoopNest& nest, const Piece& piece, const tile::Box& box);
 /// The leaves stay among the piece's points, cover them, and take the right side of a guard.
 void check_leaves(const std::vector<tile::Leaf>& leaves, const Piece& piece, const tile::Box& box);

@@ -8,7 +8,7 @@
 
 #include "check/leaves.h"
 #include "check/scratch.h"
-#include "tile/assignments.h"
+#include "tile/masks.h"
 
 namespace insitu {
 namespace {
@@ -24,6 +24,12 @@ using tile::SlidingLoop;
 
 bool reads_stage(const Scalar& node) {
   return node->is_load() && node->source.kind == Source::Kind::Local;
+}
+
+bool are_own_indices(const Indices& indices, const Indices& axes) {
+  return std::ranges::equal(indices, axes, [](const Index& index, const Index& axis) {
+    return index == axis || axis.extent() == 1;
+  });
 }
 
 /// Whether `range` is the one of `counter` among equal ranges that cover [0, total) once.
@@ -253,9 +259,7 @@ class ProgramChecker {
         kernel_.type_of(load.source) != stage.type() || own.offset != other.offset ||
         own.strides != other.strides || own.window != other.window)
       return false;
-    return std::ranges::equal(load.indices, stage.axes, [](const Index& index, const Index& axis) {
-      return index == axis || axis.extent() == 1;
-    });
+    return are_own_indices(load.indices, stage.axes);
   }
 
   /// An in-place write counts on a tile reading no other tile's range of such a dimension.
@@ -302,7 +306,7 @@ class ProgramChecker {
     prove(held_.contains(step.stage) && held_[step.stage].kind == Kind::Partial,
           "local{} takes each chunk once, and is intact", step.stage);
     for (const tile::LoopNest* nest : {&step.nest, &step.sweep})
-      check::check_nest(*nest, {stage.axes}, window);
+      check::check_nest(*nest, {stage.axes, stage.axes, stage.body}, window);
     keep_to_own_range(step.stage, window, 0);
 
     Indices axes = stage.axes;
@@ -400,6 +404,36 @@ class ProgramChecker {
     in_scope_.pop_back();
   }
 
+  /// A chunk whose powers are all masked must leave each accumulator as it is. That holds for a sum
+  /// of multiples of those powers, and for the maximum of the very scores that they are powers of.
+  void check_skip(const ChunkLoop& loop) const {
+    const size_t number = loop.skip->powers;
+    prove(
+        number < kernel_.locals.size() && tile::is_masked(kernel_, number) && loop.skip->lanes > 0,
+        "a chunk is skipped only for a mask");
+    const Stage& powers = kernel_.locals[number];
+    const Scalar score = tile::score_of(powers.body);
+    const Scalar maximum = tile::subtracted_maximum(powers.body);
+    prove(are_own_indices(score->indices, powers.axes) &&
+              buffer(score->source.number).window == buffer(number).window,
+          "the test of a mask covers each score");
+    for (const tile::Statement& statement : loop.body) {
+      const auto* step = std::get_if<Accumulate>(&statement.op);
+      if (step == nullptr) continue;
+      const Stage& stage = kernel_.locals[step->stage];
+      const Scalar term = tile::accumulable_reduction(stage.body)->args[0];
+      auto is_power = [&](const Scalar& factor) {
+        return factor->op == ScalarOp::Load && factor->source == Source::local(number);
+      };
+      bool is_maximum =
+          Source::local(step->stage) == maximum->source && step->correction &&
+          term->op == ScalarOp::Load && term->source == score->source &&
+          are_own_indices(substitute(maximum, powers.axes, term->indices)->indices, stage.axes);
+      bool is_sum = step->scale && (is_power(term) || std::ranges::any_of(term->args, is_power));
+      prove(is_maximum || is_sum, "a masked chunk adds nothing to local{}", step->stage);
+    }
+  }
+
   void check(const ChunkLoop& loop) {
     prove(slid_ == nullptr &&
               is_partition({loop.counter * loop.size, loop.size}, loop.counter, loop.total),
@@ -416,6 +450,7 @@ class ProgramChecker {
     std::map<size_t, Contents> before = held_;
     chunks_ = &loop;
     check(loop.body);
+    if (loop.skip) check_skip(loop);
     chunks_ = nullptr;
     in_scope_.pop_back();
     // There may have been no chunk, so only the accumulators are new.

@@ -12,6 +12,7 @@ namespace insitu {
 /// - the tiles cover each of a piece's points once, and the chunks each step of a reduction, so
 ///   tiles that run together write apart;
 /// - each leaf stays among its kernel's points, and each buffer within the thread's scratch;
+/// - each leaf's lanes, register tile and instruction give the values that its kernel defines;
 /// - each read of scratch finds the element that it means, whichever tile the thread ran before;
 /// - the promises that tile/program.h makes to in-place writes are kept.
 ///

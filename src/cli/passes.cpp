@@ -5,8 +5,8 @@
 
 #include "cli/request.h"
 #include "cli/terminal.h"
+#include "driver/passes.h"
 #include "support/suggest.h"
-#include "transform/optimize.h"
 
 namespace insitu::cli {
 

@@ -5,7 +5,7 @@
 #include "driver/options.h"
 #include "loops/lower.h"
 #include "runtime/program.h"
-#include "schedule/machine.h"
+#include "target/target.h"
 
 namespace insitu {
 

@@ -11,6 +11,7 @@
 #include "driver/assemble.h"
 #include "driver/decoding.h"
 #include "driver/memory_limit.h"
+#include "driver/passes.h"
 #include "driver/tiles.h"
 #include "emit/codegen.h"
 #include "emit/link.h"
@@ -21,7 +22,6 @@
 #include "support/interruption.h"
 #include "support/residency.h"
 #include "support/suggest.h"
-#include "transform/optimize.h"
 #include "transform/sliding.h"
 #include "tvm/requests.h"
 

@@ -4,7 +4,7 @@
 #include "driver/source.h"
 #include "loops/lower.h"
 #include "runtime/program.h"
-#include "schedule/machine.h"
+#include "target/target.h"
 
 /// The stages of a compile, in order. A command that needs only the first few stops there.
 namespace insitu {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "memory/planner.h"
-#include "schedule/machine.h"
+#include "target/target.h"
 
 /// The two stages between the pure passes and the planner.
 namespace insitu {

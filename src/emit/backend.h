@@ -7,8 +7,8 @@
 
 #include "emit/link.h"
 #include "loops/ir.h"
-#include "schedule/machine.h"
 #include "support/fork.h"
+#include "target/target.h"
 
 namespace insitu {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "loops/lower.h"
-#include "schedule/machine.h"
+#include "target/target.h"
 
 namespace insitu {
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "schedule/machine.h"
+#include "target/target.h"
 
 namespace insitu {
 

@@ -3,8 +3,6 @@
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InlineAsm.h>
-#include <llvm/IR/IntrinsicsAArch64.h>
-#include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
 
 #include <map>
@@ -12,41 +10,12 @@
 
 #include "emit/llvm/halves.h"
 #include "support/error.h"
-#include "tile/dot.h"
+#include "target/instructions.h"
 
 namespace insitu {
 namespace {
 
 using loops::Op;
-
-struct DotIntrinsic {
-  tile::Dot dot;
-  int32_t lanes;
-  std::string_view feature;
-  llvm::Intrinsic::ID id;
-};
-
-constexpr auto kDotIntrinsics = [] {
-  using enum tile::Dot;
-  using namespace llvm::Intrinsic;
-  return std::to_array<DotIntrinsic>({
-      {MixedBytes, 16, "avx512vnni", x86_avx512_vpdpbusd_512},
-      {MixedBytes, 8, "avx512vnni", x86_avx512_vpdpbusd_256},
-      {MixedBytes, 8, "avxvnni", x86_avx512_vpdpbusd_256},
-      {SignedBytes, 4, "dotprod", aarch64_neon_sdot},
-      {SmallBytes, 16, "avx512bw", x86_avx512_pmaddubs_w_512},
-      {SmallBytes, 8, "avx2", x86_avx2_pmadd_ub_sw},
-      {Shorts, 16, "avx512vnni", x86_avx512_vpdpwssd_512},
-      {Shorts, 8, "avx512vnni", x86_avx512_vpdpwssd_256},
-      {Shorts, 8, "avxvnni", x86_avx512_vpdpwssd_256},
-      {Shorts, 16, "avx512bw", x86_avx512_pmaddw_d_512},
-      {Shorts, 8, "avx2", x86_avx2_pmadd_wd},
-      {Shorts, 4, "sse2", x86_sse2_pmadd_wd},
-      {Bfloat16, 16, "avx512bf16", x86_avx512bf16_dpbf16ps_512},
-      {Bfloat16, 8, "avx512bf16", x86_avx512bf16_dpbf16ps_256},
-      {Bfloat16, 4, "bf16", aarch64_neon_bfdot},
-  });
-}();
 
 class Translator {
  public:
@@ -249,35 +218,41 @@ class Translator {
   }
 
   /// With any CPU's instructions. LLVM knows some of these forms for a single one.
-  llvm::Value* portable_dot(tile::Dot dot, llvm::Value* sum, llvm::Value* a, llvm::Value* b) {
-    using enum tile::Dot;
-    llvm::Type* field = ir_.getIntNTy(32 / tile::fields_of(dot));
-    llvm::Type* wide = dot == SmallBytes ? ir_.getInt16Ty() : ir_.getInt32Ty();
-    auto extend = [&](llvm::Value* words, bool is_signed) {
-      llvm::Value* fields = as_fields(words, field);
-      llvm::Value* x =
-          ir_.CreateIntCast(fields, fields->getType()->getWithNewType(wide), is_signed);
-      return dot == Bfloat16 ? as_fields(ir_.CreateShl(x, 16), ir_.getFloatTy()) : x;
+  llvm::Value* portable_dot(Dot dot, llvm::Value* sum, llvm::Value* a, llvm::Value* b) {
+    if (dot.rows > 1) {  // Each sum gets the two words that it multiplies.
+      a = ir_.CreateShuffleVector(a, llvm::createReplicatedMask(dot.rows, dot.rows));
+      std::vector<int> columns;
+      for (int place = 0; place < dot.rows * dot.rows; ++place) columns.push_back(place % dot.rows);
+      b = ir_.CreateShuffleVector(b, columns);
+    }
+    const bool is_real = is_float(dot.sum);
+    llvm::Type* wide = ir_.getIntNTy(8 * size_of(dot.sum));
+    auto extend = [&](llvm::Value* words, DType dtype) {
+      llvm::Value* fields = as_fields(words, ir_.getIntNTy(8 * size_of(dtype)));
+      llvm::Value* x = ir_.CreateIntCast(fields, fields->getType()->getWithNewType(wide),
+                                         is_signed_integer(dtype));
+      return is_real ? as_fields(ir_.CreateShl(x, 16), ir_.getFloatTy()) : x;
     };
-    llvm::Value* left = extend(a, dot == Shorts || dot == SignedBytes);
-    llvm::Value* right = extend(b, true);
-    if (dot == Bfloat16) return ir_.CreateFAdd(sum, add_neighbours(ir_.CreateFMul(left, right)));
-    llvm::Value* pairs = add_neighbours(ir_.CreateMul(left, right));
-    if (dot == MixedBytes || dot == SignedBytes) pairs = add_neighbours(pairs);
-    return ir_.CreateBitCast(ir_.CreateAdd(as_fields(sum, wide), pairs), sum->getType());
+    llvm::Value* left = extend(a, dot.first);
+    llvm::Value* right = extend(b, dot.second);
+    llvm::Value* terms = is_real ? ir_.CreateFMul(left, right) : ir_.CreateMul(left, right);
+    while (terms->getType()->getPrimitiveSizeInBits() != sum->getType()->getPrimitiveSizeInBits())
+      terms = add_neighbours(terms);
+    if (is_real) return ir_.CreateFAdd(sum, terms);
+    return ir_.CreateBitCast(ir_.CreateAdd(as_fields(sum, wide), terms), sum->getType());
   }
 
-  llvm::Value* dot(tile::Dot dot, int32_t lanes, llvm::Value* sum, llvm::Value* a, llvm::Value* b) {
-    const auto* found = std::ranges::find_if(kDotIntrinsics, [&](const DotIntrinsic& each) {
-      return each.dot == dot && each.lanes == lanes && target_.has(each.feature);
-    });
-    if (found == kDotIntrinsics.end()) return portable_dot(dot, sum, a, b);
+  llvm::Value* dot(Dot dot, int32_t lanes, llvm::Value* sum, llvm::Value* a, llvm::Value* b) {
+    const std::string name(machine::intrinsic_for(dot, lanes, target_));
+    if (name.empty()) return portable_dot(dot, sum, a, b);
+    const llvm::Intrinsic::ID id = llvm::Function::lookupIntrinsicID("llvm." + name);
+    ensure(id != llvm::Intrinsic::not_intrinsic, "LLVM knows each instruction of the table");
     std::vector<llvm::Type*> overloads;
-    if (llvm::Intrinsic::isOverloaded(found->id)) {
-      llvm::Type* field = dot == tile::Dot::Bfloat16 ? ir_.getBFloatTy() : ir_.getInt8Ty();
-      overloads = {sum->getType(), llvm::FixedVectorType::get(field, lanes * tile::fields_of(dot))};
+    if (llvm::Intrinsic::isOverloaded(id)) {
+      llvm::Type* field = is_float(dot.first) ? ir_.getBFloatTy() : ir_.getInt8Ty();
+      overloads = {sum->getType(), llvm::FixedVectorType::get(field, lanes / dot.rows * dot.depth)};
     }
-    llvm::Function* callee = llvm::Intrinsic::getDeclaration(&module_, found->id, overloads);
+    llvm::Function* callee = llvm::Intrinsic::getDeclaration(&module_, id, overloads);
     llvm::Type* operand = callee->getFunctionType()->params().back();
     std::vector<llvm::Value*> args = {ir_.CreateBitCast(a, operand), ir_.CreateBitCast(b, operand)};
     bool accumulates = callee->arg_size() == 3;
@@ -312,7 +287,7 @@ class Translator {
       case Op::MulAdd:
         return intrinsic(llvm::Intrinsic::fmuladd);
       case Op::Dot:
-        return dot(static_cast<tile::Dot>(each.number), each.type.lanes, args[0], args[1], args[2]);
+        return dot(Dot::from_bits(each.number), each.type.lanes, args[0], args[1], args[2]);
       case Op::Div:
         return kept_in_place(binary(pick(I::FDiv, I::SDiv, I::UDiv)));
       case Op::Rem:

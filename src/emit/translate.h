@@ -3,7 +3,7 @@
 #include <string>
 
 #include "loops/ir.h"
-#include "schedule/machine.h"
+#include "target/target.h"
 
 namespace llvm {
 class Function;

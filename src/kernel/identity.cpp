@@ -1,5 +1,6 @@
 #include <unordered_map>
 
+#include "kernel/contraction.h"
 #include "kernel/kernel.h"
 
 namespace insitu {
@@ -57,10 +58,14 @@ class KernelIdentityWriter {
     out_.add(static_cast<int64_t>(node->op) | static_cast<int64_t>(node->dtype) << kByte |
              static_cast<int64_t>(node->reducer) << 2 * kByte |
              static_cast<int64_t>(node->source.kind) << 3 * kByte |
-             static_cast<int64_t>(node->is_fallback) << 4 * kByte);
+             static_cast<int64_t>(node->is_fallback) << 4 * kByte |
+             static_cast<int64_t>(node->encoding != nullptr) << 5 * kByte);
     out_.add(node->is_load() ? node->source.number : static_cast<int64_t>(node->bits));
     out_.add(node->indices);
     add_list(node->args);
+    if (!node->encoding) return;
+    const auto& [shared, column, group, panel, dot] = *node->encoding;
+    out_.add({static_cast<int64_t>(shared), column, group, panel, dot.to_bits()});
   }
 
   IdentityWriter out_;

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "kernel/contraction.h"
 #include "kernel/small_index.h"
 #include "support/error.h"
 
@@ -129,6 +130,8 @@ const char* to_string(ScalarOp op) {
 
 Scalar::Scalar(ScalarNode node) {
   check_types(node);
+  // A rewrite may have simplified the product away, as where a factor turns out to be 1.
+  if (node.encoding && !node.args[0]->is_product()) node.encoding.reset();
   Scalar folded = fold(node);
   node_ = folded ? std::move(folded.node_) : std::make_shared<const ScalarNode>(std::move(node));
 }
@@ -276,6 +279,11 @@ Scalar substitute(const Scalar& root, const Indices& variables, const Indices& r
     if (node->indices.empty()) return node;
     ScalarNode changed = *node;
     for (Index& index : changed.indices) index = substitute(index, from, to);
+    if (node->encoding) {
+      Encoding encoding = *node->encoding;
+      encoding.column = substitute(encoding.column, from, to);
+      changed.encoding = std::make_shared<const Encoding>(std::move(encoding));
+    }
     return Scalar(std::move(changed));
   });
 }

@@ -101,6 +101,7 @@ struct Source {
   auto operator<=>(const Source&) const = default;
 };
 
+struct Encoding;
 struct ScalarNode;
 
 /// An immutable expression for one element. Nodes are shared, so walk it with `visit` or
@@ -132,6 +133,8 @@ struct ScalarNode {
   /// Of a Guard: args[2] is seldom chosen. Code is planned for args[1], and may evaluate it
   /// anywhere.
   bool is_fallback = false;
+  /// Of a Reduce that adds up products, once the passes have chosen one. See kernel/contraction.h.
+  std::shared_ptr<const Encoding> encoding;
 
   bool is_product() const { return op == ScalarOp::Mul; }
   bool is_load() const { return op == ScalarOp::Load || op == ScalarOp::LoadBytes; }

@@ -301,9 +301,9 @@ void Evaluator::reduce(const Scalar& node, std::vector<Point>& points, const Eac
     reduce_along_lanes(node, points);
     return;
   }
-  DotWriter dots(*this, scope_, nest_.dot, node);
-  bool by_dots = dots.suits(points[0]);
-  Indices axes(node->indices.begin(), node->indices.end() - (by_dots ? 1 : 0));
+  std::optional<DotWriter> dots;
+  if (nest_.dot && dot_of(node)) dots.emplace(*this, scope_, node, points);
+  Indices axes(node->indices.begin(), node->indices.end() - (dots ? 1 : 0));
   size_t unrolled_from = axes.size();
   for (auto steps = static_cast<int64_t>(points.size()); unrolled_from > 0; --unrolled_from) {
     auto extent = axes[unrolled_from - 1].extent().as_constant();
@@ -311,14 +311,12 @@ void Evaluator::reduce(const Scalar& node, std::vector<Point>& points, const Eac
     steps *= *extent;
   }
   std::vector<Register> sums;
-  for (size_t i = 0; i < points.size(); ++i)
+  for (size_t i = 0; i < points.size() && !dots; ++i)
     sums.push_back(writer_.variable(start_of(writer_, node, lanes)));
   auto step = [&](const Indices& values) {
     std::vector<Point> inner;
     for (const Point& point : points) inner.push_back(point.with(axes, values));
-    if (!by_dots) return accumulate(node, inner, sums, lanes);
-    for (size_t i = 0; i < inner.size(); ++i)
-      writer_.store(dots.add(writer_.load({node.dtype(), lanes}, sums[i]), inner[i]), sums[i]);
+    dots ? dots->add(inner) : accumulate(node, inner, sums, lanes);
   };
   if (!axes.empty() && unrolled_from == axes.size() && is_tight(node, points.size())) {
     sweep({axes.begin(), axes.end() - 1}, axes.size(), {}, [&](Indices values) {
@@ -334,10 +332,9 @@ void Evaluator::reduce(const Scalar& node, std::vector<Point>& points, const Eac
       step(values);
     });
   }
-  for (size_t i = 0; i < points.size(); ++i) {
-    Register sum = writer_.load({register_dtype(node.dtype()), lanes}, sums[i]);
-    points[i].known[node.get()] = by_dots ? dots.finish(sum) : sum;
-  }
+  if (dots) return dots->finish(points);
+  for (size_t i = 0; i < points.size(); ++i)
+    points[i].known[node.get()] = writer_.load({register_dtype(node.dtype()), lanes}, sums[i]);
 }
 
 void Evaluator::reduce_along_lanes(const Scalar& node, std::vector<Point>& points) {

@@ -42,8 +42,8 @@ enum class Op : uint8_t {
   Sub,
   Mul,
   MulAdd,  ///< Rounds once or twice, whichever is faster.
-  /// sum, a, b: adds to each lane of the sum the products of the narrow fields of that lane of a
-  /// and b. `number` is the tile::Dot.
+  /// sum, a, b: adds the products of the words of a and b to the sum, as the Dot does whose bits
+  /// are `number`.
   Dot,
   Div,  ///< An integer divisor is never 0 or -1.
   Rem,

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "loops/arithmetic.h"
-#include "tile/dot.h"
 
 namespace insitu::loops {
 namespace {
@@ -226,40 +225,32 @@ class NestWriter {
     if (auto blocks = find_unconditional(ScalarOp::Reduce, sum->args[0]); blocks.size() == 1) {
       sum = blocks[0];
       axes.insert(axes.end(), sum->indices.begin(), sum->indices.end());
-    } else if (nest_.dot != tile::Dot::None && trips.size() > 1) {
+    } else if (nest_.dot && trips.size() > 1) {
       trips.pop_back();
     }
-    if (!sum->args[0]->is_product()) return {};
+    const Scalar load = sum->encoding ? leading_load(shared_factor(sum)) : Scalar();
+    if (!load || load->source.kind != Source::Kind::Operand) return {};
     int64_t block = columns.vectors * columns.lanes.count;
     // Where several register tiles lie side by side in a panel, each fetches its share of the next.
     int64_t shares = nest_.columns.size() == 1 ? std::max<int64_t>(nest_.panel / block, 1) : 1;
-    int64_t width = shares * block * tile::fields_of(nest_.dot);
+    int64_t width = shares * block * nest_.dot.depth;
     Point point = points_of(0, columns)[0];
     Index column = substitute(point.values[nest_.columns.back()], {columns.lanes.lane}, {0});
     Index share = mod(floor_div(column, block), shares);
     axes.push_back(columns.lanes.lane);
-    Register start;
-    int64_t step_bytes = 0;
-    for (const Scalar& factor : sum->args[0]->args) {
-      Scalar load = tile::leading_load(factor);
-      if (!load || load->source.kind != Source::Kind::Operand || load->indices.size() <= 2)
-        continue;
-      auto affine = as_affine(evaluator_.location(load, point).bytes, axes);
-      if (!affine || affine->strides.back() == 0 ||
-          std::ranges::count(affine->strides, Index(width * size_of(load.dtype()))) == 0)
-        continue;
-      Index bytes = 1;
-      for (size_t i = 0; i + 1 < axes.size(); ++i)
-        bytes = bytes * (affine->strides[i] == 0 ? 1 : axes[i].extent());
-      bytes = bytes * block * size_of(load.dtype());
-      step_bytes = exact_div(bytes, product(extents_of(trips))).value_or(0).constant_term();
-      if (step_bytes == 0) continue;
-      Index panel = affine->offset - share * block * affine->strides.back();
-      start =
-          frame_.address(scope_.buffers.at(load->source).base, panel + (shares + share) * bytes);
-    }
-    if (!start) return {};
-    Register next = writer_.variable(start);
+    // What lies next in memory is what is used next only if each step reads one row of a panel.
+    auto affine = as_affine(evaluator_.location(load, point).bytes, axes);
+    if (load->indices.size() <= 2 || !affine || affine->strides.back() == 0 ||
+        std::ranges::count(affine->strides, Index(width * size_of(load.dtype()))) == 0)
+      return {};
+    Index bytes = block * size_of(load.dtype());
+    for (size_t i = 0; i + 1 < axes.size(); ++i)
+      bytes = bytes * (affine->strides[i] == 0 ? 1 : axes[i].extent());
+    int64_t step_bytes = exact_div(bytes, product(extents_of(trips))).value_or(0).constant_term();
+    if (step_bytes == 0) return {};
+    Index panel = affine->offset - share * block * affine->strides.back();
+    Register next = writer_.variable(
+        frame_.address(scope_.buffers.at(load->source).base, panel + (shares + share) * bytes));
     // Few rows leave few trips, so each must fetch several lines.
     int64_t row_tiles = ceil_div(rows_.most, nest_.row_count).as_constant().value_or(0);
     int64_t step_lines = shares > 1 && row_tiles > 0 ? step_bytes / row_tiles / kCacheLineBytes : 0;
@@ -443,6 +434,48 @@ void lower_nest(TaskScope& scope, const tile::Assignment& assignment) {
   }
   NestWriter(scope, assignment.piece, assignment.destination, spans, *assignment.nest)
       .outer_loops();
+}
+
+Register holds_everywhere(TaskScope& scope, const tile::Assignment& test, int64_t lanes) {
+  Writer& w = scope.frame.writer();
+  const tile::LoopNest plain;
+  Evaluator evaluator(scope, plain, test.piece.body);
+  const Register failed = w.variable(w.integer(0));
+  auto has_failed = [&] { return less(w.integer(0), w.load(kInteger, failed)); };
+  auto until_failure = [&](const Index& count, const Index& most, const auto& body) {
+    scope.frame.loop(count, most, [&](const Index& i) {
+      w.branch(has_failed(), [&] { w.effect(Op::Break, kInteger, {}); });
+      body(i);
+    });
+  };
+  Indices values(test.box.size());
+  auto try_points = [&](const Index& first, int64_t count) {
+    const Lanes real = evaluator.make_lanes(count);
+    values.back() = first + real.lane;
+    Point point{test.piece.axes, values, real};
+    Register fails = ~evaluator.evaluate(test.piece.body, point);
+    w.branch(fails.is_vector() ? w.pure(Op::Any, {DType::Bool}, {fails}) : fails,
+             [&] { w.store(w.integer(1), failed); });
+  };
+  const std::function<void(size_t)> sweep = [&](size_t d) {
+    const Index first = test.points_along(d).origin;
+    const Index count = max(test.points_along(d).extent, 0);
+    if (d + 1 < values.size()) {
+      return until_failure(count, test.box[d].extent, [&](const Index& i) {
+        values[d] = first + i;
+        sweep(d + 1);
+      });
+    }
+    const Index whole = floor_div(count, lanes);
+    until_failure(whole, floor_div(test.box[d].extent, lanes),
+                  [&](const Index& i) { try_points(first + i * lanes, lanes); });
+    until_failure(mod(count, lanes), lanes,
+                  [&](const Index& i) { try_points(first + whole * lanes + i, 1); });
+  };
+  scope.written = Source::result();
+  sweep(0);
+  w.forget_loads();
+  return ~has_failed();
 }
 
 }  // namespace insitu::loops

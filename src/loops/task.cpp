@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "loops/nest.h"
-#include "tile/assignments.h"
+#include "tile/masks.h"
 
 namespace insitu::loops {
 namespace {
@@ -149,7 +149,9 @@ class TaskWriter {
       frame_.bind_existing(loop.counter, chunk);
       if (loop.length().is_size())
         frame_.bind_existing(loop.length(), frame_.value(loop.steps_left()));
-      run(loop.body);
+      if (!loop.skip) return run(loop.body);
+      const tile::Assignment test = mask_test(schedule_, request_.piece, loop);
+      writer_.branch(~holds_everywhere(scope_, test, loop.skip->lanes), [&] { run(loop.body); });
     });
   }
 

@@ -101,8 +101,7 @@ Access access_to_all(const Graph& graph, ValueId value) {
 
 }  // namespace
 
-std::vector<Step> steps_of_kernel(const Graph& graph, const Node& node,
-                                  const tile::Schedule& schedule) {
+std::vector<Step> steps_of_kernel(const Graph& graph, const Node& node, const AxisCutter& cuts) {
   const Kernel& kernel = *node.kernel();
   ValueId result = node.results[0];
   std::vector<Step> steps;
@@ -117,7 +116,7 @@ std::vector<Step> steps_of_kernel(const Graph& graph, const Node& node,
       const Index& axis = piece.axes[d];
       if (axis.extent() == 1) continue;
       step.axes.push_back(axis);
-      if (schedule.cuts(p, d)) step.tiled.push_back(axis);
+      if (cuts(p, d)) step.tiled.push_back(axis);
     }
     steps.push_back(std::move(step));
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -33,8 +34,9 @@ struct Step {
   bool is_builtin = false;
 };
 
-std::vector<Step> steps_of_kernel(const Graph& graph, const Node& node,
-                                  const tile::Schedule& schedule);
+/// Whether a tile may hold only part of an axis of a piece.
+using AxisCutter = std::function<bool(size_t piece, size_t axis)>;
+std::vector<Step> steps_of_kernel(const Graph& graph, const Node& node, const AxisCutter& cuts);
 Step step_of_builtin(const Graph& graph, const Node& node);
 
 /// Where an access falls, as offset + dot(axes, strides).

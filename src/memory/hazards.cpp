@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "memory/own_reads.h"
+
 namespace insitu::memory {
 namespace {
 
@@ -60,45 +62,11 @@ class Write {
     return std::nullopt;
   }
 
-  /// Whether tile/program.h guarantees that `read` sees each byte before this step writes it.
   bool comes_first(const Access& read) const {
-    if (step_.is_builtin) return false;
-    if (read.staged) return step_.tiled.empty() || tiles_keep_apart(read);
-    return arrangement_.have_one_address(read, step_.write) && writes_each_element_once();
-  }
-
-  bool writes_each_element_once() const {
-    auto sweep = arrangement_.sweep(step_.write);
-    if (!sweep || !step_.node->kernel()->pieces[step_.piece].lookups.empty()) return false;
-    return sweep->axes.size() == step_.axes.size() && is_injective(bytes_, facts_);
-  }
-
-  /// Whether what a tile reads and writes lies in a cell that no other tile touches.
-  bool tiles_keep_apart(const Access& read) const {
-    auto source = arrangement_.sweep(read);
-    auto target = arrangement_.sweep(step_.write);
-    if (!source || !target) return false;
-    std::vector<ByteSpan> cells;
-    for (const Index& axis : step_.tiled) {
-      auto tie = std::find_if(read.ties.begin(), read.ties.end(),
-                              [&](const auto& pair) { return pair.second == axis; });
-      Index stride = target->stride_of(axis);
-      if (tie == read.ties.end() || source->stride_of(tie->first) != stride) return false;
-      cells.push_back({axis.extent(), stride});
-      hold_still(*source, tie->first);
-      hold_still(*target, axis);
-    }
-    auto cell =
-        enclose(bytes_of(*source, read.width), bytes_of(*target, step_.write.width), facts_);
-    if (!cell) return false;
-    cells.insert(cells.end(), cell->spans.begin(), cell->spans.end());
-    return is_injective(make_byte_set(cell->offset, cell->run, cells), facts_);
-  }
-
-  static void hold_still(Sweep& sweep, const Index& axis) {
-    for (size_t i = 0; i < sweep.axes.size(); ++i) {
-      if (sweep.axes[i] == axis) sweep.strides[i] = 0;
-    }
+    const Region& source = arrangement_.region(read.value);
+    const Region& target = arrangement_.region(step_.write.value);
+    return source.storage == target.storage &&
+           is_read_before_write(arrangement_.graph(), step_, read, source, target, bytes_, facts_);
   }
 
   const Arrangement& arrangement_;

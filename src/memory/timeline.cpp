@@ -75,7 +75,9 @@ void Timeline::add_node(const Node& node) {
   Time start = length();
   std::vector<Step> steps;
   if (node.kernel() != nullptr) {
-    steps = steps_of_kernel(graph_, node, *kernels_[node.results[0]].schedule);
+    steps = steps_of_kernel(graph_, node, [&](size_t piece, size_t axis) {
+      return kernels_[node.results[0]].schedule->cuts(piece, axis);
+    });
   } else if (std::holds_alternative<BuiltinCall>(node.op)) {
     steps.push_back(step_of_builtin(graph_, node));
   }

@@ -1,20 +1,20 @@
 #include "schedule/chunks.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <set>
 
-#include "schedule/nest.h"
 #include "schedule/windows.h"
 #include "support/arithmetic.h"
-#include "tile/assignments.h"
+#include "tile/masks.h"
 
 namespace insitu {
 namespace {
 
-/// Fitted on Whisper's encoder: the keys of a chunk, whose scores a tile holds.
-constexpr int64_t kKeysInChunk = 128;
-/// Fitted on the "deep product" layers: a panel may take one part in this many of the private
+using tile::subtracted_maximum;
+
+/// A panel may take one part in this many of the private
 /// cache, and fewer rows than this use it too briefly to care.
 constexpr int64_t kPanelsInCache = 5;
 constexpr int64_t kFewestRowsForBlocks = 32;
@@ -32,8 +32,7 @@ Scalar only_product(const Scalar& body) {
     if (node->op == ScalarOp::Reduce) sums.push_back(node);
     is_conditional = is_conditional || node->op == ScalarOp::Guard || node->op == ScalarOp::Lookup;
   });
-  bool suits = sums.size() == 1 && !is_conditional && sums[0]->reducer == ScalarOp::Add &&
-               sums[0]->args[0]->is_product();
+  bool suits = sums.size() == 1 && !is_conditional && is_sum_of_products(sums[0]);
   return suits ? sums[0] : Scalar();
 }
 
@@ -105,10 +104,8 @@ bool can_run_along(const Kernel& kernel, const Chunking& chunking) {
 int64_t panel_multiple(const Kernel& kernel) {
   int64_t multiple = 1;
   for (const Stage& stage : kernel.locals) {
-    visit(stage.body, [&](const Scalar& node) {
-      if (const AtomNode* panel = node->op == ScalarOp::Load ? panel_remainder(node) : nullptr)
-        multiple = std::lcm(multiple, panel->right.constant_term());
-    });
+    for (const Scalar& sum : contractions_in(stage.body))
+      multiple = std::lcm(multiple, std::max<int64_t>(sum->encoding->panel, 1));
   }
   return multiple;
 }
@@ -117,31 +114,14 @@ int64_t panel_multiple(const Kernel& kernel) {
 /// pass by, or 0 if there is no such reuse.
 int64_t deepest_block(const Piece& piece, const Scalar& sum, const Target& target,
                       const Estimator& estimate) {
-  int64_t steps = 0;
-  visit(sum, [&](const Scalar& load) {
-    const AtomNode* panel = load->op == ScalarOp::Load ? panel_remainder(load) : nullptr;
-    if (panel == nullptr || sum->indices.size() != 1) return;
-    int64_t rows = 1;
-    for (const Index& axis : piece.axes) {
-      auto uses_axis = [&](const Index& index) { return index.uses(axis); };
-      if (std::ranges::none_of(load->indices, uses_axis)) rows *= estimate(axis.extent());
-    }
-    if (rows < kFewestRowsForBlocks) return;
-    steps =
-        target.l2_bytes / kPanelsInCache / (panel->right.constant_term() * size_of(load.dtype()));
-  });
-  return steps;
+  const Scalar weights = sum->encoding ? leading_load(shared_factor(sum)) : Scalar();
+  if (!weights || sum->encoding->panel == 0 || sum->indices.size() != 1 ||
+      estimate(product(extents_of(rows_among(piece.axes, sum)))) < kFewestRowsForBlocks)
+    return 0;
+  return target.l2_bytes / kPanelsInCache / (sum->encoding->panel * size_of(weights.dtype()));
 }
 
 }  // namespace
-
-Scalar subtracted_maximum(const Scalar& powers) {
-  const Scalar& power = powers->op == ScalarOp::Mul ? powers->args[0] : powers;
-  if ((power->op != ScalarOp::Exp && power->op != ScalarOp::RoughExp) ||
-      power->args[0]->op != ScalarOp::Sub || !is_stage_load(power->args[0]->args[1]))
-    return {};
-  return power->args[0]->args[1];
-}
 
 std::optional<Chunking> choose_chunking(const Kernel& kernel, const Target& target,
                                         const Estimator& estimate) {
@@ -153,7 +133,8 @@ std::optional<Chunking> choose_chunking(const Kernel& kernel, const Target& targ
     chunking.counter = Index::axis(ceil_div(chunking.total, size));
   };
   if (join_softmax(kernel, chunking)) {
-    cut_by(round_up(kKeysInChunk, panel_multiple(kernel)));
+    cut_by(round_up(static_cast<int64_t>(std::ceil(target.costs.keys_in_chunk)),
+                    panel_multiple(kernel)));
     bool is_long = !provably_at_most(chunking.total, 2 * chunking.size);
     return is_long && can_run_along(kernel, chunking) ? std::optional(chunking) : std::nullopt;
   }

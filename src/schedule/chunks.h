@@ -33,7 +33,4 @@ struct Chunking {
 std::optional<Chunking> choose_chunking(const Kernel& kernel, const Target& target,
                                         const Estimator& estimate);
 
-/// The load of the maximum in a stage that is exp(x - maximum), perhaps times a factor; or nothing.
-Scalar subtracted_maximum(const Scalar& powers);
-
 }  // namespace insitu

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <numeric>
 #include <set>
+#include <utility>
 
+#include "schedule/growth.h"
 #include "schedule/nest.h"
 #include "schedule/scratch.h"
-#include "schedule/tiling.h"
 #include "schedule/windows.h"
-#include "tile/assignments.h"
+#include "tile/masks.h"
 
 namespace insitu {
 namespace {
@@ -62,7 +63,7 @@ class ProgramWriter {
       for (const Index& axis : kernel_.locals[i].axes) whole.push_back({0, axis.extent()});
       needs_[i] = {whole, whole};
     }
-    finds_padding_ = false;
+    is_plain_ = true;
     return finish();
   }
 
@@ -167,8 +168,22 @@ class ProgramWriter {
       }
       if (is_late) late.insert(source);
     }
+    if (may_skip_chunks())
+      loop.skip = {*chunking_->powers, machine::lanes_for(DType::F32, target_)};
     program_.body.push_back({loop});
     program_.body.insert(program_.body.end(), after.begin(), after.end());
+  }
+
+  /// Whether the scores have a mask, and each has just one power, at its own place.
+  bool may_skip_chunks() const {
+    if (!chunking_->powers || !tile::is_masked(kernel_, *chunking_->powers)) return false;
+    const Stage& powers = kernel_.locals[*chunking_->powers];
+    const Scalar score = tile::score_of(powers.body);
+    auto is_own = [](const Index& at, const Index& axis) {
+      return at == axis || axis.extent() == 1;
+    };
+    return std::ranges::equal(score->indices, powers.axes, is_own) &&
+           needs_.at(score->source.number).window == needs_.at(*chunking_->powers).window;
   }
 
   tile::Accumulate accumulate(size_t number) const {
@@ -179,7 +194,8 @@ class ProgramWriter {
     if (number == chunking_->maximum) step.correction = correction_;
     if (cut.power) {
       const Stage& powers = kernel_.locals[*chunking_->powers];
-      Scalar peak = substitute(subtracted_maximum(powers.body), powers.axes, cut.power->indices);
+      Scalar peak =
+          substitute(tile::subtracted_maximum(powers.body), powers.axes, cut.power->indices);
       step.scale = load(Source::local(*correction_), peak.dtype(), peak->indices);
     }
     ScalarNode chunk = *cut.node;
@@ -207,7 +223,7 @@ class ProgramWriter {
     Compute compute{
         .destination = Source::local(number), .box = needs_.at(number).fresh, .kept = kept};
     std::vector<Bounds> rest = tile::bounds_of(stage.axes);
-    auto interior = finds_padding_ ? find_interior(stage) : std::nullopt;
+    auto interior = is_plain_ ? std::nullopt : find_interior(stage);
     for (size_t d = 0; interior && d < rest.size(); ++d) {
       Index whole = rest[d].high;
       auto [low, high] = (*interior)[d];
@@ -259,8 +275,11 @@ class ProgramWriter {
       extents.push_back(
           std::max<int64_t>(std::min(estimate_(box[d].extent), estimate_(inside)), 1));
     }
-    return NestModel(piece, address(destination, piece.write), address, spanned, target_, estimate_)
-        .schedule(extents);
+    LeafWork work =
+        measure_leaf(piece, address(destination, piece.write), address, target_, estimate_);
+    tile::LoopNest nest = NestModel(std::move(work), spanned, target_, estimate_).schedule(extents);
+    if (is_plain_ && std::exchange(nest.dot, {})) nest.instruction.clear();
+    return nest;
   }
 
   Kernel& kernel_;
@@ -272,7 +291,7 @@ class ProgramWriter {
   std::map<size_t, Need> needs_;
   tile::SlidingLoop sliding_;
   std::optional<size_t> correction_;
-  bool finds_padding_ = true;
+  bool is_plain_ = false;  ///< Its leaves test for padding at each point, and take no dot product.
   tile::Program program_;
 };
 
@@ -291,7 +310,7 @@ tile::Schedule choose_schedule(const Kernel& kernel, const Target& target,
   tile::Schedule schedule{kernel};
   for (size_t piece = 0; piece < kernel.pieces.size(); ++piece) {
     Estimator cautious = with_some_rows(kernel.pieces[piece], estimate);
-    Tiling tiling = choose_tiling(kernel, kernel.pieces[piece], target, cautious);
+    Tiling tiling = choose_tiling_for_any_size(kernel, kernel.pieces[piece], target, cautious);
     add_program(schedule, ProgramWriter(schedule.kernel, piece, tiling, target, cautious).write(),
                 true, cautious);
   }

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "schedule/machine.h"
+#include "target/target.h"
 #include "tile/program.h"
 
 namespace insitu {

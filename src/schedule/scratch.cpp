@@ -4,7 +4,7 @@
 #include <limits>
 #include <map>
 
-#include "schedule/nest.h"
+#include "schedule/accesses.h"
 #include "schedule/windows.h"
 
 namespace insitu {
@@ -12,6 +12,8 @@ namespace {
 
 using machine::kCacheLine;
 
+/// Rows that lie a multiple of this apart compete for a few sets of the nearest cache.
+constexpr int64_t kCriticalStride = 2048;
 constexpr int64_t kMostSlack = 16;
 
 Index align(const Index& bytes) { return ceil_div(bytes, kCacheLine) * kCacheLine; }
@@ -132,7 +134,7 @@ Indices buffer_strides(const Stage& stage, const tile::Box& window, const Estima
     bool ends_row = d + 1 == window.size() || (!unrolled.empty() && d == unrolled.back() + 1);
     if (!ends_row || estimate(bytes) < 4 * kCacheLine) continue;
     bytes = align(bytes);
-    if (bytes.is_constant() && bytes.constant_term() % machine::kCriticalStride == 0)
+    if (bytes.is_constant() && bytes.constant_term() % kCriticalStride == 0)
       bytes = bytes + kCacheLine;
   }
   return strides;

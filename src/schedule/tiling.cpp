@@ -16,8 +16,6 @@ namespace insitu {
 namespace {
 
 using machine::kCacheLine;
-using machine::kSmallPieceCycles;
-using machine::kTileCycles;
 using tile::Box;
 using tile::LoopNest;
 using tile::Range;
@@ -29,7 +27,11 @@ constexpr double kGainForStart = 0.995;
 constexpr double kGainForStep = 0.999;
 /// The share of its time that a kernel at the peak of memory gives for many waves in place of one.
 constexpr double kPriceOfOneWave = 0.08;
+/// Less work than this is not worth a second thread.
+constexpr double kSmallPieceCycles = 4000;
 constexpr int64_t kMostWaves = 8;
+/// A tile that would repeat its stages takes an axis of so many times the typical extent.
+constexpr int64_t kCoversForRepeat = 8;
 constexpr int64_t kWidestGranule = 64;
 constexpr int64_t kMostStridedRows = 32;
 constexpr int64_t kFewestTransposedRows = 512;
@@ -115,7 +117,8 @@ class TileSearch {
       std::ranges::stable_partition(
           best_order, [&](size_t axis) { return best[axis] * granules_[axis] >= extents_[axis]; });
     }
-    return {generalize(best), best_order, best_cost, scratch_, chunking_, waves, followed};
+    return {generalize(best), best_order, best_cost, scratch_,
+            chunking_,        waves,      followed,  granules_};
   }
 
  private:
@@ -129,9 +132,8 @@ class TileSearch {
     auto address = [&](Source source, const Indices& indices) {
       return linearize(indices, kernel_.type_of(source).shape);
     };
-    return {piece,   linearize(piece.write, shape),
-            address, std::vector(piece.axes.size(), true),
-            target_, estimate_};
+    return {measure_leaf(piece, linearize(piece.write, shape), address, target_, estimate_),
+            std::vector(piece.axes.size(), true), target_, estimate_};
   }
 
   static bool among(const std::vector<size_t>& list, size_t axis) {
@@ -334,14 +336,14 @@ class TileSearch {
     if (slides && product_before(extents, *slides) == 1) {
       extents[*slides] = std::clamp<int64_t>(
           value_of(footprint.need.fresh[*slides].extent, cut.tile), 1, extents[*slides]);
-      usage.cycles = visits * usage.bytes / machine::kSharedCacheBandwidth;
+      usage.cycles = visits * usage.bytes / target_.costs.shared_cache_bandwidth;
     }
     // Columns that are clipped at zero start at an unknown place in their panel, and are gathered.
     const LoopNest& nest = footprint.model->shape();
     if (nest.panel > 0 && !nest.columns.empty() && nest.columns[0] < extents.size() &&
         extents[nest.columns[0]] < footprint.shape[nest.columns[0]] &&
         footprint.need.window[nest.columns[0]].origin.constant_term() < 0)
-      visits *= machine::kGatherSlotsWithDivision;
+      visits *= kGatherSlotsWithDivision;
     usage.cycles += visits * footprint.model->cycles(extents);
     return usage;
   }
@@ -399,10 +401,11 @@ class TileSearch {
     cut.threads = std::min(static_cast<double>(target_.threads), tiles);
     auto cache = static_cast<double>(target_.l2_bytes);
     double work = tiles * model_.cycles(extents) * (1 + filled) / 2;
-    double overhead = tiles * kTileCycles;
+    double overhead = tiles * target_.costs.tile_cycles;
     scratch_ = 0;
     double touched = 0;
-    double changed = 0;  // Bytes that are new to a tile, over all tiles.
+    double changed = 0;    // Bytes that are new to a tile, over all tiles.
+    double refetched = 0;  // Bytes that a tile reads, and that the thread has read before.
     double steps = tiles;
     if (chunking_) {
       // The accumulator is read and written for each chunk.
@@ -410,7 +413,7 @@ class TileSearch {
       touched = scratch_ =
           static_cast<double>(product_before(extents, extents.size()) * size_of(sum.dtype()));
       steps *= chunks();
-      work += steps * 2 * scratch_ / machine::kPrivateCacheBandwidth;
+      work += steps * 2 * scratch_ / target_.costs.private_cache_bandwidth;
     }
     for (const Footprint& footprint : footprints(cut.fastest)) {
       Usage usage = usage_of(footprint, cut);
@@ -418,15 +421,22 @@ class TileSearch {
       if (footprint.model != nullptr) {
         scratch_ += usage.bytes;
         work += usage.cycles;
-        overhead += usage.visits * kTileCycles / 2;
+        overhead += usage.visits * target_.costs.tile_cycles / 2;
       } else {
         changed += usage.visits * usage.bytes;
-        overhead += usage.fetched / machine::kFirstFetchBandwidth;
+        refetched += std::max(tiles * footprint.chunks * usage.bytes - usage.fetched, 0.0);
+        overhead += usage.fetched / target_.costs.first_fetch_bandwidth;
       }
     }
     // What one tile keeps for the next is lost as the tile outgrows the private cache.
-    double lost = std::clamp(touched / cache - machine::kUsableCacheShare, 0.0, 1.0);
-    overhead += (changed * (1 - lost) + steps * touched * lost) / machine::kSharedCacheBandwidth;
+    double lost = std::clamp(touched / cache - target_.costs.usable_cache_share, 0.0, 1.0);
+    overhead +=
+        (changed * (1 - lost) + steps * touched * lost) / target_.costs.shared_cache_bandwidth;
+    // Arithmetic hides only so many fetches. A tile that reads large weights for few rows waits.
+    const bool fits_shared_cache = touched < static_cast<double>(target_.shared_cache_bytes) / 2;
+    const double limit =
+        fits_shared_cache ? target_.costs.shared_cache_limit : target_.costs.memory_limit;
+    overhead += std::max(refetched * lost / limit - target_.costs.hidden_fetch_share * work, 0.0);
     double total = (work + overhead) * scratch_price(scratch_, target_);
     // The penalty has a slope, so that the search finds its way back within the budget.
     if (auto budget = static_cast<double>(kernel_.scratch_budget.value_or(0));
@@ -439,8 +449,8 @@ class TileSearch {
       total *= 1 + kPriceOfOneWave / static_cast<double>(waves_);
     auto threads = static_cast<double>(target_.threads);
     if (tiles == 1 || threads == 1) return total;
-    return total / tiles * (std::ceil(tiles / threads) + machine::kTrailingShare) +
-           machine::kWakeCycles;
+    return total / tiles * (std::ceil(tiles / threads) + target_.costs.trailing_share) +
+           target_.costs.wake_cycles;
   }
 
   /// The descents meet the same cuts again and again. Only the order of the axes that are cut
@@ -482,18 +492,35 @@ class TileSearch {
     return best;
   }
 
-  /// Whether some stage computes all of this axis for every tile, so that cutting it saves little.
-  bool is_reduced_in_stages(size_t axis) const {
-    // A last axis that is typically 1 has no lanes, and would be cut into single points.
-    if (!among(model_.shape().columns, axis) && axis + 1 < extents_.size()) return false;
+  /// What the stages make of a cut of a symbolic axis that a typical tile covers.
+  enum class Stages : uint8_t {
+    Follow,      ///< Some hold their part of the axis, so that the cut bounds their scratch.
+    Repeat,      ///< None does, so each tile along the axis would only compute them again.
+    ReduceWhole  ///< Each tile would reduce all of the axis again, which takes quadratic time.
+  };
+  Stages stages_along(size_t axis) const {
     Box tile;
     for (const Index& each : piece_.axes) tile.push_back({0, each.extent()});
     tile[axis] = {counters_[axis], 1};
-    Needs needs = infer_needs(kernel_, piece_, tile, {});
-    return std::any_of(needs.begin(), needs.end(), [&](const auto& entry) {
-      return entry.first.kind == Source::Kind::Local &&
-             !moves_with(entry.second.window, counters_[axis]);
-    });
+    Indices sizes;
+    collect_sizes(piece_.axes[axis].extent(), sizes);
+    auto reduces_along = [&](const Scalar& body) {
+      return std::ranges::any_of(reduced_extents(body), [&](const Index& steps) {
+        return std::ranges::any_of(sizes, [&](const Index& size) { return steps.uses(size); });
+      });
+    };
+    bool follows = false;
+    bool repeats_reduction = false;
+    bool is_quadratic_anyway = reduces_along(piece_.body);
+    for (const auto& [source, need] : infer_needs(kernel_, piece_, tile, {})) {
+      if (source.kind != Source::Kind::Local) continue;
+      const bool moves = moves_with(need.window, counters_[axis]);
+      follows = follows || moves;
+      (moves ? is_quadratic_anyway : repeats_reduction) |=
+          reduces_along(kernel_.locals[source.number].body);
+    }
+    if (repeats_reduction && !is_quadratic_anyway) return Stages::ReduceWhole;
+    return follows ? Stages::Follow : Stages::Repeat;
   }
 
   /// Turns tiles for the typical sizes into tiles for any.
@@ -506,8 +533,16 @@ class TileSearch {
       int64_t size = chosen[axis] * granules_[axis];
       bool covers = size >= extents_[axis];
       if (!covers) tile[axis] = size;
-      if (extent.is_constant() || spanned_[axis] || (covers && is_reduced_in_stages(axis)))
-        continue;
+      if (extent.is_constant() || spanned_[axis]) continue;
+      if (covers && !kernel_.locals.empty()) {
+        const Stages stages = stages_along(axis);
+        if (stages == Stages::ReduceWhole) continue;
+        // A last axis that is typically 1 has no lanes, and would be cut into single points.
+        const bool is_last = axis + 1 == chosen.size();
+        if (stages == Stages::Repeat && !chunking_ &&
+            (is_last || among(model_.shape().columns, axis)))
+          size = std::max(size * kCoversForRepeat, kWidestGranule);
+      }
       bool grows = first_symbolic && kernel_.locals.empty();
       if (covers && grows) {
         size *= static_cast<int64_t>(

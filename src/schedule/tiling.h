@@ -19,6 +19,7 @@ struct Tiling {
   /// those would read in rising order, as they write the result.
   int64_t waves = 1;
   std::vector<size_t> followed;
+  std::vector<int64_t> granules;  ///< For each axis, what a tile's extent should be a multiple of.
 };
 
 Tiling one_tile(const Piece& piece);

@@ -202,6 +202,14 @@ Needs infer_needs(const Kernel& kernel, const Piece& piece, const Box& tile,
   return needs;
 }
 
+Indices reduced_extents(const Scalar& body) {
+  Indices extents;
+  visit(body, [&](const Scalar& node) {
+    if (node->op == ScalarOp::Reduce) extents.push_back(product(extents_of(node->indices)));
+  });
+  return extents;
+}
+
 bool moves_with(const Box& window, const Index& counter) {
   return std::ranges::any_of(window,
                              [&](const Range& range) { return range.origin.uses(counter); });

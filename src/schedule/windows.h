@@ -38,6 +38,9 @@ struct NeedOptions {
 Needs infer_needs(const Kernel& kernel, const Piece& piece, const tile::Box& tile,
                   const NeedOptions& options);
 
+/// The count of steps of each reduction in the body.
+Indices reduced_extents(const Scalar& body);
+
 bool moves_with(const tile::Box& window, const Index& counter);
 
 /// Where a stage's body is a guard with a constant around a box, as padding is: that box. It may

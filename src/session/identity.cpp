@@ -13,10 +13,12 @@ Digest model_identity(const PinnedSource& source, const CompileOptions& options)
                variants, threads, triple, cpu, cpus, opt_level, passes, max_memory, reuse, winograd,
                precision, weights, sanitize, trace, ragged, on_graph, on_stage, on_note,
                on_warning] = options;
-  const char* planned_features = std::getenv("INSITU_PLAN_FOR");
   Hasher hasher;
-  hasher.add(build_identity(), describe_host(),
-             planned_features != nullptr ? planned_features : "");
+  hasher.add(build_identity(), describe_host());
+  for (const char* variable : {"INSITU_PLAN_FOR", "INSITU_COSTS"}) {
+    const char* setting = std::getenv(variable);
+    hasher.add(setting != nullptr ? setting : "");
+  }
   hasher.add(source.digest(), import.entry, donate, carry, carry_caches, state_dtype, last_position,
              typical_dims, variants, triple, cpu, cpus, opt_level, passes,
              max_memory, reuse, winograd, precision, weights, sanitize, trace, ragged);

@@ -28,45 +28,27 @@ bool is_fieldwise(const Scalar& x, const Indices& reduced) {
   return is_uniform && is_fieldwise(x->args[0], reduced);
 }
 
-int64_t fields_of(Dot dot) {
-  if (dot == Dot::None) return 1;
-  return dot == Dot::Shorts || dot == Dot::Bfloat16 ? 2 : 4;
-}
 
 bool holds(Dot dot, const ValueRange& a, const ValueRange& b) {
-  auto are = [&](DType left, DType right) {
-    return (a.fits(left) && b.fits(right)) || (a.fits(right) && b.fits(left));
-  };
-  switch (dot) {
-    case Dot::Shorts:
-      return are(DType::I16, DType::I16);
-    case Dot::MixedBytes:
-      return are(DType::U8, DType::I8);
-    case Dot::SmallBytes:
-      return are(DType::U8, DType::I8) && 2 * a.magnitude() * b.magnitude() <= INT16_MAX;
-    case Dot::SignedBytes:
-      return are(DType::I8, DType::I8);
-    default:
-      return false;
-  }
+  if (!is_integer(dot.first)) return false;
+  bool fit = (a.fits(dot.first) && b.fits(dot.second)) || (b.fits(dot.first) && a.fits(dot.second));
+  return fit && (dot.sum != DType::I16 || 2 * a.magnitude() * b.magnitude() <= INT16_MAX);
 }
 
 bool can_multiply(Dot dot, const Scalar& sum) {
   const Scalar& term = sum->args[0];
-  if (dot == Dot::None || sum->reducer != ScalarOp::Add || !term->is_product() ||
-      sum->indices.empty() || sum->indices.back().extent() != fields_of(dot) ||
-      sum.dtype() != (dot == Dot::Bfloat16 ? DType::F32 : DType::I32))
+  const bool is_real = is_float(dot.sum);
+  if (!dot || sum->reducer != ScalarOp::Add || !term->is_product() || sum->indices.empty() ||
+      sum->indices.back().extent() != dot.depth || sum.dtype() != (is_real ? dot.sum : DType::I32))
     return false;
   for (const Scalar& factor : term->args) {
     if (factor->op != ScalarOp::Cast) return false;
     const Scalar& narrow = factor->args[0];
-    bool suits = dot == Dot::Bfloat16
-                     ? narrow->op == ScalarOp::Load && narrow.dtype() == DType::BF16
-                     : is_integer(narrow.dtype()) && is_fieldwise(narrow, sum->indices);
-    if (!suits || size_of(leading_load(narrow).dtype()) * fields_of(dot) > 4) return false;
+    bool suits = is_real ? narrow->op == ScalarOp::Load && narrow.dtype() == dot.first
+                         : is_integer(narrow.dtype()) && is_fieldwise(narrow, sum->indices);
+    if (!suits || size_of(leading_load(narrow).dtype()) > size_of(dot.first)) return false;
   }
-  return dot == Dot::Bfloat16 ||
-         holds(dot, *value_range(term->args[0]), *value_range(term->args[1]));
+  return is_real || holds(dot, *value_range(term->args[0]), *value_range(term->args[1]));
 }
 
 bool sums_in_shorts(const Scalar& sum) {
@@ -74,11 +56,6 @@ bool sums_in_shorts(const Scalar& sum) {
   const std::vector<Scalar>& factors = sum->args[0]->args;
   int64_t largest = value_range(factors[0])->magnitude() * value_range(factors[1])->magnitude();
   return products && *products / 2 <= INT16_MAX / std::max<int64_t>(largest, 1);
-}
-
-Scalar leading_load(const Scalar& factor) {
-  if (factor->op == ScalarOp::Load) return factor;
-  return factor->op >= ScalarOp::Cast ? leading_load(factor->args[0]) : Scalar();
 }
 
 }  // namespace insitu::tile

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "support/error.h"
-#include "tile/assignments.h"
+#include "tile/masks.h"
 
 namespace insitu::tile {
 namespace {
@@ -127,6 +127,23 @@ class TileMachine {
     insitu::interpret(part, frame_, view(stage));
   }
 
+  bool holds_everywhere(const Assignment& test) {
+    Indices axes;
+    Indices values;
+    for (size_t d = 0; d < test.box.size(); ++d) {
+      const Range points = test.points_along(d);
+      axes.push_back(Index::axis(std::max<int64_t>(number(points.extent), 0)));
+      values.push_back(axes[d] + number(points.origin));
+    }
+    frame_.locals.assign(schedule_.kernel.locals.size(), {});
+    const Scalar each = at_this_tile(test.piece.body, test.piece.axes, values);
+    const Scalar all = reduce(ScalarOp::Min, extents_of(axes),
+                              [&](const Indices& point) { return substitute(each, axes, point); });
+    Tensor result = Tensor::allocate(DType::Bool, {});
+    insitu::interpret(Piece{.body = all}, frame_, result);
+    return *result.data != std::byte{0};
+  }
+
   void count_runs(const Index& position, const Indices& axes) {
     Affine affine = *as_affine(position, axes);
     Numbers points = {number(affine.offset)};
@@ -197,7 +214,7 @@ class TileMachine {
     for (int64_t chunk = 0; chunk < number(loop.counter.extent()); ++chunk) {
       counters_[loop.counter] = chunk;
       if (loop.length().is_size()) sizes_[loop.length().name()] = number(loop.steps_left());
-      run(loop.body);
+      if (!loop.skip || !holds_everywhere(mask_test(schedule_, piece_, loop))) run(loop.body);
     }
     chunks_ = nullptr;
   }

@@ -136,6 +136,8 @@ class ProgramPrinter {
   void print(const ChunkLoop& loop) {
     line(fmt::format("for c < {}, {} of {} steps at a time, in order:",
                      spell(loop.counter.extent()), loop.size, spell(loop.total)));
+    if (loop.skip)
+      line(fmt::format("  skip the chunk if all of local{} is masked", loop.skip->powers));
     block(loop.body);
   }
 

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "kernel/contraction.h"
 #include "kernel/kernel.h"
 
 /// Tile programs: in which order, on which threads and through which scratch a kernel's points are
@@ -29,16 +30,6 @@ struct Bounds {
   bool operator==(const Bounds&) const = default;
 };
 
-/// How one instruction takes the 2 or 4 steps of a sum's last axis at once, as fields of a lane.
-enum class Dot : uint8_t {
-  None,
-  Shorts,       ///< Two int16 by two int16.
-  MixedBytes,   ///< Four uint8 by four int8.
-  SmallBytes,   ///< The same, of numbers so small that each half of the whole sum fits an int16.
-  SignedBytes,  ///< Four int8 by four int8.
-  Bfloat16,     ///< Two bfloat16 by two bfloat16, summed in float32.
-};
-
 /// The loops of a leaf over its axes, which are named by position. The innermost step is a
 /// register tile: `row_count` rows by `vectors` vectors, all reduced in one loop.
 struct LoopNest {
@@ -60,10 +51,10 @@ struct LoopNest {
   bool peels_rows = false;
   /// Loads that run along the rows are made as vectors, `lanes` rows at a time, and transposed.
   bool transposes = false;
-  /// Of a sum of products: the instruction that multiplies, and the width of the panels that one
-  /// factor is packed in, or 0.
+  /// Of a sum of products: the instruction that multiplies, and its encoding's dot product and
+  /// panel. If `dot` is false, the leaf takes no dot product, whatever its encodings name.
   std::string instruction;
-  Dot dot = Dot::None;
+  Dot dot;
   int64_t panel = 0;
 };
 
@@ -135,6 +126,13 @@ struct ChunkLoop {
   int64_t size = 1;
   Index total;
   Statements body;
+  /// Of attention: a chunk is skipped where the whole window of this stage is masked, as
+  /// tile/masks.h defines. The test takes so many points of the last axis at a time.
+  struct Skip {
+    size_t powers = 0;
+    int64_t lanes = 1;
+  };
+  std::optional<Skip> skip;
 
   /// How many steps the chunk in hand has: `size`, or a symbol that stands for `steps_left()`.
   Index length() const;

@@ -36,7 +36,7 @@ void collect_orders(const Kernel& kernel, const Statements& statements, int64_t 
 
 SumOrder sum_order(const LoopNest& nest) {
   if (nest.reduced_columns > 0) return {nest.reduced_columns, nest.lanes, nest.vectors};
-  return {.adds_in_pairs = nest.dot == Dot::Bfloat16};
+  return {.fields = is_float(nest.dot.sum) ? nest.dot.depth : 1};
 }
 
 std::map<Source, SumOrder> sum_orders(const Schedule& schedule) {

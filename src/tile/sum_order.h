@@ -12,8 +12,8 @@ struct SumOrder {
   size_t reduced_columns = 0;
   int64_t lanes = 0;
   int64_t vectors = 0;
-  bool adds_in_pairs = false;  ///< One instruction adds two products before it rounds.
-  int64_t chunk = 0;           ///< The steps of a chunk, if the reduction is cut into those.
+  int64_t fields = 1;  ///< The products that one instruction adds before it rounds.
+  int64_t chunk = 0;   ///< The steps of a chunk, if the reduction is cut into those.
   size_t chunked_axis = 0;
 
   bool operator==(const SumOrder&) const = default;

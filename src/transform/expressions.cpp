@@ -9,7 +9,6 @@
 #include "kernel/interpreter.h"
 #include "kernel/quantization.h"
 #include "kernel/small_index.h"
-#include "tile/dot.h"
 
 namespace insitu {
 namespace {
@@ -117,7 +116,7 @@ Scalar strip_casts(Scalar node) {
 
 /// The load that a factor converts, or the narrow weights that it works out its value from.
 Scalar factor_load(const Editor& editor, const Scalar& factor) {
-  Scalar load = tile::leading_load(factor);
+  Scalar load = leading_load(factor);
   if (!load || !reads_operand(load)) return {};
   if (strip_casts(factor).get() == load.get()) return load;
   if (is_scaled_cache(editor, factor)) return load;
@@ -168,16 +167,6 @@ std::vector<Read> reads_in(const Scalar& body) {
   return reads;
 }
 
-bool uses_axis(const Scalar& body, const Index& axis) {
-  auto uses = [&](const Scalar& node) {
-    return std::ranges::any_of(node->indices, [&](const Index& index) { return index.uses(axis); });
-  };
-  if (body->args.empty()) return uses(body);
-  bool found = false;
-  visit(body, [&](const Scalar& node) { found = found || uses(node); });
-  return found;
-}
-
 Indices axes_used_by(const Scalar& body, Indices axes) {
   std::erase_if(axes, [&](const Index& axis) { return !uses_axis(body, axis); });
   return axes;
@@ -210,16 +199,6 @@ size_t count_nodes(const Scalar& body) {
 bool contains(const Scalar& body, ScalarOp op) {
   bool found = false;
   visit(body, [&](const Scalar& node) { found = found || node->op == op; });
-  return found;
-}
-
-bool sums_products(const Scalar& body) {
-  bool found = false;
-  visit(body, [&](const Scalar& node) {
-    const ScalarNode* term = node->op == ScalarOp::Reduce ? node->args[0].get() : nullptr;
-    found = found ||
-            (term != nullptr && term->is_product() && term->args[0].get() != term->args[1].get());
-  });
   return found;
 }
 
@@ -322,6 +301,11 @@ std::optional<Contraction> find_contraction(const Editor& editor, const Piece& p
                     .shared = factor_load(editor, factors[1]),
                     .blocks = has_blocks ? sums[1] : Scalar()};
   if (!found.data || !found.shared) return std::nullopt;
+  if (const auto& kept = found.sum->encoding) {
+    if (kept->shared == 0) std::swap(found.data, found.shared);
+    found.lane_axis = std::ranges::find(piece.axes, kept->column) - piece.axes.begin();
+    return found.lane_axis < piece.axes.size() ? std::optional(found) : std::nullopt;
+  }
   std::vector<size_t> axes;
   for (size_t i = 0; i < piece.axes.size(); ++i) {
     if (uses_axis(found.data, piece.axes[i]) || uses_axis(found.shared, piece.axes[i]))
@@ -352,6 +336,20 @@ std::optional<Contraction> find_contraction(const Editor& editor, const Piece& p
   found.lane_axis = *std::max_element(axes.begin(), axes.end(),
                                       [&](size_t a, size_t b) { return merit(a) < merit(b); });
   return found;
+}
+
+Encoding Contraction::encoding(const Piece& piece) const {
+  if (sum->encoding) return *sum->encoding;
+  Encoding roles{.shared = leading_load(sum->args[0]->args[0]).get() == data.get() ? 1U : 0U,
+                 .column = piece.axes[lane_axis]};
+  for (const Index& index : data->indices) {
+    for (const Term& term : index.terms()) {
+      const AtomNode& atom = *term.atoms.back();
+      if (atom.kind == AtomKind::FloorDiv && atom.left == roles.column)
+        roles.group = atom.right.constant_term();
+    }
+  }
+  return roles;
 }
 
 Scalar replace_node(const Scalar& body, const Scalar& node, const Scalar& replacement) {

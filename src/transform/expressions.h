@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "kernel/contraction.h"
 #include "transform/editor.h"
 
 namespace insitu {
@@ -15,8 +16,6 @@ struct Read {
 };
 std::vector<Read> reads_in(const Scalar& body);
 
-/// Whether any index in the expression holds the axis.
-bool uses_axis(const Scalar& body, const Index& axis);
 /// Those of `axes` that the expression uses.
 Indices axes_used_by(const Scalar& body, Indices axes);
 Indices concatenated(Indices a, const Indices& b);
@@ -27,8 +26,6 @@ std::vector<Scalar> reductions_in(const Scalar& body);
 
 size_t count_nodes(const Scalar& body);
 bool contains(const Scalar& body, ScalarOp op);
-/// Whether it reduces products of two different factors.
-bool sums_products(const Scalar& body);
 /// How many quotients and remainders of axes the index holds.
 int count_divisions(const Index& index);
 int count_divisions(const Indices& indices);
@@ -55,7 +52,11 @@ struct Contraction {
   /// The position among the piece's axes of the one that the lanes of `shared` should run along.
   size_t lane_axis = 0;
   Scalar blocks;  ///< Where `sum` is that of one block: the sum of the scaled blocks.
+
+  /// What the sum keeps, or else what it would: these roles, with no panels and no dot product.
+  Encoding encoding(const Piece& piece) const;
 };
+/// The roles are those of the sum's encoding, once it has one.
 std::optional<Contraction> find_contraction(const Editor& editor, const Piece& piece);
 
 /// `body` with one of its nodes replaced.

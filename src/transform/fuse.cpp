@@ -136,6 +136,11 @@ class Fuser {
           return false;
         // Padding stays apart from a reduction, whose inner loop would have to test for it.
         if (!read.reduced.empty() && body->op == ScalarOp::Guard) return false;
+        // A dot product takes its fields as they are stored.
+        if (!read.reduced.empty() &&
+            std::ranges::any_of(contractions_in(piece.body),
+                                [](const Scalar& sum) { return dot_of(sum).depth > 1; }))
+          return false;
         if (!places.insert(read.load->indices).second) continue;
         auto points = static_cast<double>(editor_.typical(product(extents_of(piece.axes)))) *
                       static_cast<double>(editor_.typical(product(extents_of(read.reduced))));

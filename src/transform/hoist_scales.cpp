@@ -18,12 +18,11 @@ bool is_stored_anyway(Editor& editor, const Scalar& element) {
 
 /// A sum of products with its factors' scales outside it, or any other node as it is.
 Scalar with_scales_outside(const Scalar& sum, const std::map<ValueId, Piece>& scaled) {
-  if (sum->op != ScalarOp::Reduce || sum->reducer != ScalarOp::Add || !sum->args[0]->is_product())
-    return sum;
+  if (!is_sum_of_products(sum)) return sum;
   for (const Scalar& factor : sum->args[0]->args) {
     const bool is_load = factor->op == ScalarOp::Load && reads_operand(factor);
     const auto found = is_load ? scaled.find(value_read(factor)) : scaled.end();
-    if (found == scaled.end() || !sums_products(sum)) continue;
+    if (found == scaled.end()) continue;
     const Scalar product = substitute(found->second.body, found->second.axes, factor->indices);
     return with_scales_outside(replace_node(sum, factor, product->args[0]), scaled) *
            product->args[1];

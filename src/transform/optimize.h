@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "schedule/machine.h"
+#include "target/target.h"
 
 namespace insitu {
 
@@ -22,8 +22,5 @@ struct Pass {
   std::string_view name;
   void (*run)(Graph&, const OptimizeOptions&);
 };
-
-/// The passes of an optimised build, in order. `-O0` runs none.
-const std::vector<Pass>& optimization_passes();
 
 }  // namespace insitu

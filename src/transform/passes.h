@@ -119,9 +119,4 @@ void crop(Graph& graph, const OptimizeOptions& options);
 ///   sum(x * w)   =>   s = sum(x * (w * 2^40));  s * 2^-40, or else sum(x * w) if s is not finite
 void scale_weights(Graph& graph, const OptimizeOptions& options);
 
-/// Makes producers into stages of their reader, where computing both a tile at a time is faster.
-///
-///   s = q k;  p = softmax s;  o = p v   =>   o = {s = q k;  p = softmax s;  p v}
-void group(Graph& graph, const OptimizeOptions& options);
-
 }  // namespace insitu::passes

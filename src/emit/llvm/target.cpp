@@ -8,6 +8,7 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <map>
 
 #include "emit/llvm/parts.h"
@@ -88,11 +89,13 @@ Target find_target(const std::string& triple, const std::string& cpu) {
   if (host && llvm::sys::getHostCPUName() != "generic") target.cpu = llvm::sys::getHostCPUName();
   FeatureSet features = host ? features_of_host() : features_of_cpu(target.triple, target.cpu);
   target.features = spell_features(features);
-  machine::describe_vectors(target);
+  machine::describe_cpu(target);
   if (host) {
     if (const long bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.l1_bytes = bytes;
     if (const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.l2_bytes = bytes;
   }
+  // This is how bench/hardware/fit.py tries other costs.
+  if (const char* settings = std::getenv("INSITU_COSTS")) target.costs.change(settings);
   return target;
 }
 

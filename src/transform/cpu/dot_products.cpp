@@ -1,7 +1,8 @@
 #include <algorithm>
+#include <climits>
 
-#include "schedule/products.h"
 #include "support/arithmetic.h"
+#include "target/instructions.h"
 #include "transform/derived_values.h"
 #include "transform/expressions.h"
 #include "transform/fold.h"
@@ -11,12 +12,14 @@
 namespace insitu::passes {
 namespace {
 
-using tile::Dot;
-
 /// Two products of such a weight and any byte never saturate an int16.
 constexpr int64_t kLargestSmallWeight = 64;
 constexpr int64_t kFewestRowsToRound = 32;
 constexpr int64_t kWidestHead = 128;
+/// The factor by which padding to whole words may lengthen a sum. A matrix instruction gives way
+/// sooner, to one with shorter words.
+constexpr double kMostWaste = 2;
+constexpr double kMostWasteOfMatrices = 1.25;
 
 /// Rewrites one contraction.
 class FieldCutter {
@@ -28,11 +31,10 @@ class FieldCutter {
         paddings_(paddings),
         piece_(piece),
         contraction_(contraction),
-        data_(contraction.data) {
-    const std::vector<Scalar>& factors = contraction.sum->args[0]->args;
-    size_t side = tile::leading_load(factors[0]).get() == data_.get() ? 0 : 1;
-    data_factor_ = factors[side];
-    weights_ = factors[1 - side];
+        encoding_(contraction.encoding(piece)),
+        data_(contraction.data),
+        data_factor_(contraction.sum->args[0]->args[1 - encoding_.shared]),
+        weights_(contraction.sum->args[0]->args[encoding_.shared]) {
     if (contraction.blocks) outer_ = contraction.blocks->indices;
   }
 
@@ -47,12 +49,17 @@ class FieldCutter {
     if (rounds_activations(options)) round_shared();
     if (weights_->op != ScalarOp::Cast || weights_.dtype() != sum) return {};
     weights_ = Scalar(weights_->args[0]);
-    Dot dot = sum == DType::I32 ? choose_integers(options.target) : choose_bfloat16(options);
-    fields_ = tile::fields_of(dot);
-    if (dot == Dot::None || !choose_axis()) return {};
-    DType narrow = dot == Dot::Bfloat16 ? DType::BF16
-                   : dot == Dot::Shorts ? DType::I16
-                                        : data_.dtype();
+    Dot dot;
+    // A matrix instruction multiplies the data of a row by several columns, which must share it.
+    for (int most_rows = uses_axis(data_, column) ? 1 : INT_MAX; cut_ == 0;
+         most_rows = dot.rows - 1) {
+      dot = sum == DType::I32 ? choose_integers(options.target, most_rows)
+                              : choose_bfloat16(options, most_rows);
+      if (!dot) return {};
+      fields_ = dot.depth;
+      choose_axis(dot.rows > 1 ? kMostWasteOfMatrices : kMostWaste);
+    }
+    DType narrow = size_of(dot.first) > 1 ? dot.first : data_.dtype();
     Index groups = ceil_div(cut_.extent(), fields_);
     Indices parts = make_axes({groups, fields_});
     Indices steps = contraction_.sum->indices;
@@ -68,7 +75,10 @@ class FieldCutter {
                              : data_in_order(narrow, step, steps);
     pad_weights(groups * fields_);
     Scalar weights = substitute(weights_, {cut_}, {step});
-    return reduce_over(ScalarOp::Add, steps, cast(sum, data) * cast(sum, weights));
+    Scalar cut = reduce_over(ScalarOp::Add, steps, cast(sum, data) * cast(sum, weights));
+    encoding_.shared = 1;
+    encoding_.dot = dot;
+    return tile::can_multiply(dot, cut) ? with_encoding(cut, encoding_) : Scalar();
   }
 
  private:
@@ -95,16 +105,16 @@ class FieldCutter {
     weights_ = cast(DType::F32, substitute(rounded, axes, weights_->indices));
   }
 
-  Dot choose_integers(const Target& target) {
+  Dot choose_integers(const Target& target, int most_rows) {
     auto data = value_range(data_factor_);
     auto weights = value_range(weights_);
     if (!is_integer(weights_.dtype()) || size_of(contraction_.shared.dtype()) != 1 ||
         size_of(data_.dtype()) != 1 || data_factor_->args[0].get() != data_.get() || !data ||
         !weights)
-      return Dot::None;
-    Dot dot = machine::integer_dot(*data, *weights, target);
+      return {};
+    Dot dot = machine::integer_dot(*data, *weights, target, most_rows);
     const auto& tensor = editor_.graph().values[value_read(contraction_.shared)].constant;
-    if (dot != Dot::Shorts || weights_->op != ScalarOp::Load || !tensor ||
+    if (dot != kDotOfShorts || weights_->op != ScalarOp::Load || !tensor ||
         tensor->dtype != DType::I8)
       return dot;
     Dot faster = machine::integer_dot(*data, {-kLargestSmallWeight, kLargestSmallWeight}, target);
@@ -116,11 +126,11 @@ class FieldCutter {
     return faster;
   }
 
-  Dot choose_bfloat16(const OptimizeOptions& options) const {
+  Dot choose_bfloat16(const OptimizeOptions& options, int most_rows) const {
     bool may_round = data_.dtype() == DType::F32 && options.precision == DType::BF16;
     bool suits = contraction_.sum.dtype() == DType::F32 && weights_->op == ScalarOp::Load &&
                  weights_.dtype() == DType::BF16 && (may_round || data_.dtype() == DType::BF16);
-    return suits && machine::has_fast_bfloat16(options.target) ? Dot::Bfloat16 : Dot::None;
+    return suits ? machine::bfloat16_dot(options.target, most_rows) : Dot();
   }
 
   /// The only dimension of the data that moves with an axis, if it moves an element for each step.
@@ -132,11 +142,11 @@ class FieldCutter {
     return found - at.begin();
   }
 
-  /// Takes the axis that wastes the fewest fields, and among those the last.
-  bool choose_axis() {
+  /// Takes the axis that wastes the fewest fields, and among those the last. It takes none that
+  /// wastes more than `least`.
+  void choose_axis(double least) {
     const Indices& steps = contraction_.sum->indices;
     bool is_window = is_windowed(data_, steps) && !contraction_.blocks;
-    double least = 2;
     for (const Index& axis : steps) {
       auto dimension = dimension_of(axis);
       bool divides = exact_div(axis.extent(), fields_).has_value();
@@ -150,7 +160,6 @@ class FieldCutter {
       if (waste > least) continue;
       std::tie(least, cut_, dimension_) = std::tie(waste, axis, dimension);
     }
-    return cut_ != 0;
   }
 
   /// The data at `step`, from a tensor of `dtype` whose last dimension is the one that is cut.
@@ -211,6 +220,7 @@ class FieldCutter {
   const std::map<ValueId, Piece>& paddings_;
   const Piece& piece_;
   const Contraction& contraction_;
+  Encoding encoding_;
   Scalar data_;
   Scalar data_factor_;
   Scalar weights_;  ///< Their factor, without its conversion to the sum's type.
@@ -232,12 +242,16 @@ void dot_products(Graph& graph, const OptimizeOptions& options) {
     if (piece->body->op == ScalarOp::Guard && !contains(piece->body, ScalarOp::Reduce))
       paddings[node.results[0]] = *piece;
     auto contraction = find_contraction(editor, *piece);
-    if (!contraction) return;
+    if (!contraction || contraction->sum->encoding) return;
     derived.start(node, before);
-    if (Scalar sum = FieldCutter(editor, derived, paddings, *piece, *contraction).run(options)) {
-      node.kernel()->pieces[0].body = replace_node(piece->body, contraction->sum, sum);
-      editor.update_operands(node);
+    Scalar sum = FieldCutter(editor, derived, paddings, *piece, *contraction).run(options);
+    if (!sum) {  // Its last axis may count fields already.
+      Encoding encoding = contraction->encoding(*piece);
+      encoding.dot = machine::dot_for(contraction->sum, options.target);
+      sum = with_encoding(contraction->sum, encoding);
     }
+    node.kernel()->pieces[0].body = replace_node(piece->body, contraction->sum, sum);
+    editor.update_operands(node);
   });
   editor.finish();
 }

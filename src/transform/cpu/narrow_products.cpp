@@ -2,8 +2,7 @@
 #include <array>
 #include <set>
 
-#include "schedule/products.h"
-#include "tile/dot.h"
+#include "target/instructions.h"
 #include "transform/derived_values.h"
 #include "transform/expressions.h"
 #include "transform/fold.h"
@@ -253,7 +252,8 @@ class ProductNarrower {
 
   /// sum((x - a)(w - b)) = sum(x w) - a sum(w - b) - b sum(x), which may wrap only on its way.
   Scalar byte_sum() {
-    Quantized x = as_bytes(data(), machine::mixes_signs(target_) ? DType::U8 : DType::I8);
+    Quantized x =
+        as_bytes(data(), machine::byte_type_for(*value_range(data().number.code), target_));
     Indices steps = steps_;
     Quantized w;
     if (has_nibbles()) {
@@ -398,8 +398,7 @@ void narrow_products(Graph& graph, const OptimizeOptions& options) {
     bool is_conditional = contains(piece.body, ScalarOp::Guard);
     if (contains(piece.body, ScalarOp::Lookup)) {
       if (sums.empty()) piece.body = decoder.expand_weights(piece.body);
-    } else if (sums.size() == 1 && !is_conditional && sums[0]->reducer == ScalarOp::Add &&
-               sums_products(sums[0])) {
+    } else if (sums.size() == 1 && !is_conditional && is_sum_of_products(sums[0])) {
       derived.start(node, before);
       Scalar sum = ProductNarrower(editor, decoder, derived, options.target, piece, sums[0]).run();
       if (sum) piece.body = tidied(replace_node(piece.body, sums[0], sum));

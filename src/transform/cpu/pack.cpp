@@ -1,8 +1,6 @@
 #include <algorithm>
 #include <map>
 
-#include "schedule/nest.h"
-#include "schedule/products.h"
 #include "support/arithmetic.h"
 #include "transform/expressions.h"
 #include "transform/fold.h"
@@ -11,8 +9,8 @@
 namespace insitu::passes {
 namespace {
 
-using machine::kFewestRowsForCopy;
-
+/// A copy into panels that is made at each call must serve this many rows.
+constexpr int64_t kFewestRowsForCopy = 8;
 constexpr int64_t kFewestColumnsToWiden = 32;
 constexpr int64_t kFewestRowsToWiden = 32;
 
@@ -44,6 +42,8 @@ struct PackedWeights {
   std::map<Identity, ValueId> by_kernel;
   /// For a tensor that is wholly in panels: a load of them, over the tensor's axes.
   std::map<ValueId, Piece> matrices;
+  /// The values so far that are one load each, with a little arithmetic on it.
+  std::map<ValueId, Piece> copies;
 };
 
 /// Lets lookups in a table read its panels, where only they would keep the table itself.
@@ -91,12 +91,15 @@ class Packer {
     Piece& piece = node_.kernel()->pieces[0];
     reduced_ = contraction.sum->indices;
     if (contraction.blocks) reduced_ = concatenated(contraction.blocks->indices, reduced_);
-    if (machine::dot_for(contraction.sum, target_) != tile::Dot::None) fields_ = {reduced_.back()};
+    encoding_ = contraction.encoding(piece);
+    if (encoding_.dot) fields_ = {reduced_.back()};
     std::map<const ScalarNode*, Scalar> copies = pack_shared(piece, contraction);
     Scalar data = straighten_data(piece, contraction);
     if (data.get() == contraction.data.get()) data = widen_data(piece, contraction);
     copies[contraction.data.get()] = data;
     piece.body = rewrite(piece.body, [&](const Scalar& each) {
+      if (each->op == ScalarOp::Reduce && each->indices == contraction.sum->indices)
+        return encoded(each);
       return copies.contains(each.get()) ? copies[each.get()] : each;
     });
     if (widens_panels_) widen_panels(piece);
@@ -107,8 +110,31 @@ class Packer {
   }
 
  private:
+  /// The packed sum keeps its dot product only if each factor has its fields side by side.
+  Scalar encoded(const Scalar& sum) {
+    for (const Scalar& factor : sum->args[0]->args) {
+      if (encoding_.dot && !runs_along(leading_load(factor), fields_[0])) encoding_.dot = {};
+    }
+    return with_encoding(sum, encoding_);
+  }
+
   Index position_of(const Scalar& load) const {
     return linearize(load->indices, editor_.type(value_read(load)).shape);
+  }
+
+  bool runs_along(const Scalar& load, const Index& axis) const {
+    auto motion = as_affine(position_of(load), {axis});
+    return motion && motion->strides[0] == 1;
+  }
+
+  /// If the operand is a transposition that only this product reads, as attention's scaled keys
+  /// are, gives its formula, so that the one copy does it all. Otherwise gives the load.
+  Scalar before_transposition(const Scalar& load, const Index& column) const {
+    const ValueId value = value_read(load);
+    auto found = packed_weights_.copies.find(value);
+    if (found == packed_weights_.copies.end() || editor_.users(value) != 1) return load;
+    Scalar formula = substitute(found->second.body, found->second.axes, load->indices);
+    return runs_along(leading_load(formula), column) ? load : formula;
   }
 
   /// A copy of a sliding window would be many times the size of its source.
@@ -139,12 +165,11 @@ class Packer {
     if (2 * columns < machine::lanes_for(contraction.sum.dtype(), target_))
       return {{shared.get(), is_weight ? copy(shared, all) : shared}};
     // A weight's layout does not depend on the rows, so that the variants of a model share it.
-    bool is_deep = is_weight && editor_.typical(product(extents_of(reduced))) >= machine::kDeepSum;
     bool is_narrow = size_of(shared.dtype()) < size_of(contraction.sum.dtype());
-    int64_t group = group_size(contraction.data, column);
-    width_ = machine::panel_for({contraction.sum.dtype(), columns, group, is_deep && !is_narrow},
-                                target_)
+    int64_t depth = is_weight && !is_narrow ? editor_.typical(product(extents_of(reduced))) : 0;
+    width_ = machine::panel_for({contraction.sum.dtype(), columns, encoding_.group, depth}, target_)
                  .width();
+    if (!provably_at_most(column.extent(), width_)) encoding_.panel = width_;
     bool widens = is_narrow && is_float(contraction.sum.dtype()) && fields_.empty() &&
                   rows >= kFewestRowsToWiden;
     widens_panels_ = widens && is_weight;
@@ -173,9 +198,7 @@ class Packer {
   void widen_panels(Piece& piece) {
     auto contraction = find_contraction(editor_, piece);
     if (!contraction) return;
-    const std::vector<Scalar>& factors = contraction->sum->args[0]->args;
-    const Scalar& factor =
-        factors[tile::leading_load(factors[0]).get() == contraction->shared.get() ? 0 : 1];
+    const Scalar& factor = shared_factor(contraction->sum);
     const Index& column = piece.axes[contraction->lane_axis];
     Indices outer = axes_used_by(factor, piece.axes);
     std::erase(outer, column);
@@ -242,11 +265,11 @@ class Packer {
       return in_order(extents_of(outer), panels, extents_of(reduced), lanes, extents_of(fields));
     };
     Indices shape = shape_with(ceil_div(column.extent(), width), width);
-    const Scalar element = widens_copies_ ? cast(DType::F32, load) : load;
     if (!is_weight && !widens_copies_ && position_of(load) == linearize(indices, shape))
       return load;
-    auto motion = as_affine(position_of(load), {column});
-    bool is_along_columns = motion && motion->strides[0] == 1;
+    const Scalar source = is_weight ? load : before_transposition(load, column);
+    const Scalar element = widens_copies_ ? cast(DType::F32, source) : source;
+    const bool is_along_columns = runs_along(leading_load(source), column);
     auto part = [&](const Index& first_panel, const Index& panels, const Index& lanes, bool zero) {
       Indices axes = make_axes(shape_with(panels, lanes));
       Indices write = axes;
@@ -308,6 +331,7 @@ class Packer {
   PackedWeights& packed_weights_;
   Indices reduced_;  ///< The sum's axes, after those of its blocks.
   Indices fields_;   ///< The last of them, if a dot product takes it.
+  Encoding encoding_;
   int64_t width_ = 0;
   bool widens_panels_ = false;
   bool widens_copies_ = false;  ///< Those that each call makes of a half-width operand.
@@ -323,9 +347,14 @@ void pack(Graph& graph, const OptimizeOptions& options) {
   editor.expand_kernels([&](Node& node, std::vector<Node>& before) {
     const Piece* piece = plain_piece(node);
     if (auto contraction = piece != nullptr ? find_contraction(editor, *piece) : std::nullopt) {
-      Packer(editor, options.target, node, before, packed_weights).run(*contraction);
+      if (contraction->encoding(*piece).panel == 0)
+        Packer(editor, options.target, node, before, packed_weights).run(*contraction);
     } else if (piece != nullptr && piece->body->is_fallback) {
       fall_back_on_panels(editor, node, packed_weights.matrices);
+    } else if (piece != nullptr && !node.is_kept() && leading_load(piece->body) &&
+               reads_in(piece->body).size() == 1 && !contains(piece->body, ScalarOp::Reduce) &&
+               !contains(piece->body, ScalarOp::Lookup) && !editor.is_pinned(node.results[0])) {
+      packed_weights.copies[node.results[0]] = *piece;
     }
   });
   look_up_in_panels(editor, packed_weights.matrices);

@@ -59,15 +59,14 @@ std::optional<Tensor> scaled(const Tensor& weights) {
 /// takes a subnormal one for zero, however fast the CPU is.
 std::optional<Tensor> scaled(const Tensor& weights, const Target& target) {
   if (weights.dtype == DType::BF16) return scaled<uint16_t, 7>(weights);
-  if (!machine::is_slow_on_subnormals(target)) return std::nullopt;
+  if (!target.is_slow_on_subnormals) return std::nullopt;
   if (weights.dtype == DType::F32) return scaled<uint32_t, 23>(weights);
   return weights.dtype == DType::F64 ? scaled<uint64_t, 52>(weights) : std::nullopt;
 }
 
 /// The factors of a sum of products, without their conversions. Nothing for any other node.
 std::vector<Scalar> factors_of(const Scalar& sum) {
-  if (sum->op != ScalarOp::Reduce || sum->reducer != ScalarOp::Add || !sum->args[0]->is_product())
-    return {};
+  if (!is_sum_of_products(sum)) return {};
   std::vector<Scalar> factors = sum->args[0]->args;
   for (Scalar& factor : factors) {
     if (factor->op == ScalarOp::Cast) factor = Scalar(factor->args[0]);
@@ -108,8 +107,11 @@ void read_scaled(Editor& editor, Kernel& kernel, const std::map<ValueId, ValueId
       const Scalar sum = replace_node(node, weight, weight->args[0]);
       const Scalar is_finite =
           less(unary(ScalarOp::Abs, sum), identity(ScalarOp::Min, sum.dtype()));
+      // The slow sum works out each weight, so it takes no dot product.
+      ScalarNode slow = *substitute(node, {}, {});
+      slow.encoding.reset();
       return with_fallback(is_finite, sum * number(sum.dtype(), 1 / scale_for(weight.dtype())),
-                           substitute(node, {}, {}));
+                           Scalar(std::move(slow)));
     }
     return node;
   });

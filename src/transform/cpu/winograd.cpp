@@ -4,8 +4,8 @@
 #include <map>
 
 #include "kernel/interpreter.h"
-#include "schedule/products.h"
 #include "support/arithmetic.h"
+#include "target/instructions.h"
 #include "transform/cpu/toom_cook.h"
 #include "transform/cpu/winograd_fallback.h"
 #include "transform/derived_values.h"
@@ -20,6 +20,8 @@ using toom_cook::transform_tile;
 using winograd_fallback::kWeightScale;
 
 constexpr int64_t kTaps = 3;
+/// A product of bytes over fewer tiles than this waits for its loads.
+constexpr double kFewestIntegerTiles = 4;
 constexpr double kMostWeightGrowth = 0.5;
 /// Any model's weights may grow by this much, which is nothing beside its process.
 constexpr double kFreeWeightGrowth = 2 << 20;
@@ -44,7 +46,7 @@ bool has_room(const Contraction& found, const Target& target) {
          std::ranges::all_of(found.sum->args[0]->args, is_byte) &&
          exact_div(found.sum->indices.back().extent(), 2) &&
          machine::integer_dot(ValueRange::of(found.data.dtype()), ValueRange::of(DType::I8),
-                              target) == tile::Dot::Shorts;
+                              target) == kDotOfShorts;
 }
 
 /// Where bfloat16 is no faster, asking for it is asking for small weights.
@@ -129,28 +131,27 @@ struct Choice {
   double bytes = 0;
 };
 
-Choice weigh(const Editor& editor, const Convolution& found, int64_t size) {
+Choice weigh(const Editor& editor, const Convolution& found, int64_t size, const Costs& costs) {
   auto height = editor.typical(found.row.extent());
   auto width = editor.typical(found.column.extent());
   auto pairs = static_cast<double>(found.inputs * found.outputs);
   auto points = static_cast<double>((size + 2) * (size + 2));
   auto tiles = static_cast<double>(ceil_divide(height, size) * ceil_divide(width, size));
-  using machine::kTransformCost, machine::kWeightFetchCost;
   if (found.is_integer()) {
-    double tiled = pairs * (std::max(tiles, machine::kFewestIntegerTiles) +
-                            machine::kIntegerWeightTransformCost) +
-                   tiles * kTransformCost * static_cast<double>(found.inputs + found.outputs);
+    double tiled =
+        pairs * (std::max(tiles, kFewestIntegerTiles) + costs.integer_weight_transform_cost) +
+        tiles * costs.transform_cost * static_cast<double>(found.inputs + found.outputs);
     return {size, pairs * kTaps * kTaps * static_cast<double>(height * width) -
-                      machine::kTransformedProductFactor * points * tiled};
+                      costs.transformed_product_factor * points * tiled};
   }
-  double direct =
-      pairs * kTaps * kTaps * std::max(static_cast<double>(height * width), kWeightFetchCost);
-  double tiled = machine::kTransformedProductFactor * points *
-                 (pairs * std::max(tiles, kWeightFetchCost) +
-                  tiles * kTransformCost * static_cast<double>(found.inputs + found.outputs));
+  double direct = pairs * kTaps * kTaps *
+                  std::max(static_cast<double>(height * width), costs.weight_fetch_cost);
+  double tiled = costs.transformed_product_factor * points *
+                 (pairs * std::max(tiles, costs.weight_fetch_cost) +
+                  tiles * costs.transform_cost * static_cast<double>(found.inputs + found.outputs));
   // Direct products of bfloat16 take half the time. The transformed ones need float32's digits.
   auto width_of_weight = static_cast<double>(size_of(found.contraction.shared.dtype()));
-  return {size, machine::kDirectProductFactor * direct * width_of_weight / 4 - tiled,
+  return {size, costs.direct_product_factor * direct * width_of_weight / 4 - tiled,
           pairs * (4 * points - width_of_weight * kTaps * kTaps)};
 }
 
@@ -170,7 +171,7 @@ std::map<ValueId, Choice> choose_sizes(Editor& editor, const OptimizeOptions& op
     auto found = find_convolution(editor, node, optimize);
     if (!found) return;
     for (int64_t size : {4, 2}) {
-      Choice choice = weigh(editor, *found, size);
+      Choice choice = weigh(editor, *found, size, optimize.target.costs);
       if (!found->is_integer()) {
         options.emplace_back(node.results[0], choice);
       } else if (choice.saved > chosen[node.results[0]].saved &&
@@ -359,12 +360,14 @@ class WinogradWriter {
           });
         });
     return add("products", shape_of_products(), [&](const Indices& i) {
-      return reduce(ScalarOp::Add, {pairs, 2}, [&](const Indices& c) {
+      Scalar sum = reduce(ScalarOp::Add, {pairs, 2}, [&](const Indices& c) {
         return cast(DType::I32,
                     editor_.at(spread, {i[0], i[1], i[2], i[3], i[4], 2 * c[0] + c[1]})) *
                cast(DType::I32, editor_.at(weights, {i[3], i[4], floor_div(i[5], width), c[0],
                                                      mod(i[5], width), c[1]}));
       });
+      return with_encoding(sum,
+                           {.column = i[5], .panel = panels == 1 ? 0 : width, .dot = kDotOfShorts});
     });
   }
 

@@ -27,6 +27,7 @@ PATHS = {
     "avx2": ("haswell", None),
     "vpdpbusd": ("haswell", "+avxvnni"),
     "sdot": ("x86-64", "+dotprod,+bf16"),
+    "smmla": ("x86-64", "+dotprod,+i8mm"),
 }
 
 
@@ -114,6 +115,15 @@ def test_winograds_form_of_bytes_is_exact(run, command, tmp_path, inputs, output
     flags = ["--cpu=haswell", "--emit=kernels"]
     text = command("opt", tmp_path / "model.onnx", *flags, env={}).stdout
     assert [n for n in (4, 6) if f"< {n}, %1 < {n}," in text] == ([points] if points else [])
+
+
+@pytest.mark.parametrize("weights", ["int8", "uint8"])
+def test_fields_that_lie_apart_are_gathered(run, weights):
+    """Without `pack`, the weights of a dot product's steps are a row apart."""
+    x, w = codes((7, 32), "uint8"), codes((32, 21), weights)
+    model, inputs = one_node("MatMulInteger", x, w, constants=(1,))
+    (result,) = run(model, inputs, passes=["simplify", "fuse", "dot-products"])
+    np.testing.assert_array_equal(result, x.astype("int32") @ w)
 
 
 def test_wide_integers_keep_their_width(run):

@@ -72,6 +72,40 @@ def test_narrow_products_on_neon(command, tmp_path, cpu):
     check(one_node("MatMul", x, normal(64, 24), constants=(1,))[0], x, 0.01, "--precision=bfloat16")
 
 
+def assert_takes(instruction, command, folder, model, x, share, *flags):
+    assert_right_under_emulation(command, folder, model, x, "aarch64", "neoverse-v1", share, *flags)
+    target = ["--target=aarch64-linux-gnu", "--cpu=neoverse-v1"]
+    assert f"\t{instruction}\t" in command("opt", folder / "m.onnx", "--emit=asm", *target, *flags).stdout
+
+
+@pytest.mark.parametrize(
+    ("instruction", "data", "weights", "rows"),
+    [("smmla", "int8", "int8", 13), ("smmla", "int8", "int8", 1), ("usmmla", "uint8", "int8", 13),
+     ("usmmla", "int8", "uint8", 6), ("ummla", "uint8", "uint8", 7)],
+)  # fmt: skip
+def test_matrix_instructions_are_exact_at_the_ends_of_their_ranges(
+    command, tmp_path, instruction, data, weights, rows
+):
+    x, w = codes((rows, 203), data), codes((203, 37), weights)
+    model, _ = one_node("MatMulInteger", x, w, constants=(1,))
+    # `narrow-products` would make the weights signed.
+    flags = ["--passes=simplify,fuse,dot-products,pack"] * (weights == "uint8")
+    assert_takes(instruction, command, tmp_path, model, x, 0, *flags)
+
+
+def test_grouped_bytes_take_a_dot_product_of_one_row(command, tmp_path):
+    x, w = codes((1, 16, 9), "uint8"), codes((32, 8, 3), "int8")
+    model, _ = one_node("ConvInteger", x, w, constants=(1,), group=2)
+    assert_takes("usdot", command, tmp_path, model, x, 0)
+
+
+@pytest.mark.parametrize("scale", [2.0**-55, 1, 2.0**55])
+def test_bfmmla_is_exact_where_bfloat16_is(command, tmp_path, scale):
+    x, w = (np.float32(codes(shape, "int8") * scale) for shape in ((13, 66), (66, 37)))
+    model, _ = one_node("MatMul", x / 16, w, constants=(1,))
+    assert_takes("bfmmla", command, tmp_path, model, x / 16, 0, "--precision=bfloat16")
+
+
 def test_code_for_avx512_uses_its_widest_vectors_and_upper_registers(command, network, tmp_path):
     flags = ["--target=x86_64-linux-gnu", "--cpu=skylake-avx512", "--emit=asm"]
     lines = command("opt", tmp_path / "m.onnx", *flags).stdout.splitlines()

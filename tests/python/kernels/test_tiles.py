@@ -68,6 +68,43 @@ def test_a_running_softmax_gives_the_whole_ones_result(options):
         np.testing.assert_allclose(got, want, atol=1e-4)
 
 
+LOWEST = np.finfo(np.float32).min
+
+
+@pytest.mark.parametrize("sanitize", [False, True])
+@pytest.mark.parametrize("hidden", [-np.inf, LOWEST])
+def test_masked_chunks_change_no_result(hidden, sanitize):
+    model = insitu.compile(attention(masked=True), poison=True, sanitize=sanitize)
+    q, k, v = normal(531, 16), normal(16, 531), normal(531, 24)
+    distance = np.subtract.outer(np.arange(531), np.arange(531))
+    # The last has one key that a single row sees, and rows that see none. Under a finite mask, such
+    # a row is the mean of all values.
+    lonely = (distance == -529) | ((distance >= 0) & (np.arange(531) >= 200))
+    for seen in (distance >= 0, (distance >= 0) & (distance < 40), lonely):
+        inputs = {"q": q, "k": k, "v": v, "mask": np.where(seen, np.float32(0), np.float32(hidden))}
+        want = insitu.interpret(attention(masked=True), inputs, opt_level=0)["y"]
+        np.testing.assert_allclose(model.run(inputs)["y"], want, atol=2e-5)
+
+
+def test_a_masked_chunk_is_not_read():
+    mask = np.where(np.arange(600) < 100, np.float32(0), LOWEST) * np.ones((9, 1), np.float32)
+    inputs = {"q": normal(9, 16), "k": normal(16, 600), "v": normal(600, 24), "mask": mask}
+    model = insitu.compile(attention(masked=True))
+    want = model.run(inputs)["y"]
+    inputs["v"][512:] = np.nan
+    np.testing.assert_array_equal(model.run(inputs)["y"], want)
+
+
+def test_costs_can_be_set_for_a_trial(emit, monkeypatch, command, tmp_path):
+    emit(attention(), "tiles")
+    words = ["opt", tmp_path / "model.onnx", "--emit=tiles"]
+    assert "64 of keys steps" in command(*words, env={"INSITU_COSTS": "keys_in_chunk=64"}).stdout
+    for setting in ("keys=64", "keys_in_chunk=0", "keys_in_chunk", "keys_in_chunk=1x"):
+        monkeypatch.setenv("INSITU_COSTS", setting)
+        with pytest.raises(insitu.Error, match=f"'{setting}' does not set a cost"):
+            insitu.compile(attention(), cache=False)
+
+
 def test_a_nan_or_a_row_without_keys_still_gives_nan():
     mask = np.zeros((4, 400), np.float32)
     mask[0], mask[1, 5], mask[2, 300] = -np.inf, np.nan, np.inf

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "memory/planner.h"
-#include "schedule/machine.h"
+#include "target/target.h"
 
 namespace insitu::testing {
 

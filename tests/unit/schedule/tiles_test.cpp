@@ -45,6 +45,18 @@ Graph attention(const Index& keys, Network& net) {
   return net.finish({ops::matmul(b, ops::softmax(b, scores, {2}), values)});
 }
 
+Graph causal_attention(const Index& keys, Network& net) {
+  Builder& b = net.builder;
+  ValueId queries = b.input("q", {DType::F32, {24, 4}});
+  ValueId scores = ops::matmul(b, queries, b.input("k", {DType::F32, {4, keys}}));
+  ValueId masked = b.compute({24, keys}, [&](const Indices& i) {
+    return select(less_equal(index_value(i[1]), index_value(8 * i[0])), b.at(scores, i),
+                  identity(ScalarOp::Max, DType::F32));
+  });
+  ValueId values = b.input("v", {DType::F32, {keys, 8}});
+  return net.finish({ops::matmul(b, ops::softmax(b, masked, {1}), values)});
+}
+
 Graph normalized_product(const Index& rows, Network& net) {
   Builder& b = net.builder;
   ValueId x = ops::layer_norm(b, b.input("x", {DType::F32, {rows, 96}}), {1}, {}).result;
@@ -77,6 +89,7 @@ const std::vector<Specimen>& specimens() {
     std::vector<Specimen> all;
     add_specimens(band_of_convolutions, 21, all);
     add_specimens(attention, 300, all);
+    add_specimens(causal_attention, 300, all);
     add_specimens(normalized_product, 70, all);
     return all;
   }();
@@ -112,7 +125,7 @@ TEST(TilePrograms, AreProvedAndComputeTheirKernels) {
     EXPECT_EQ(find_tile_fault(specimen.schedule), std::nullopt) << to_string(specimen.schedule);
     EXPECT_TRUE(runs_right(specimen.schedule, specimen)) << to_string(specimen.schedule);
   }
-  for (const char* feature : {"slide", "unless kept", "padding", "accumulate", "scaled by"})
+  for (const char* feature : {"slide", "unless kept", "padding", "accumulate", "scaled by", "skip"})
     EXPECT_NE(all.find(feature), std::string::npos) << feature;
 }
 
@@ -134,6 +147,59 @@ TEST(TilePrograms, OneThatIsNotProvedGivesWayToThePlainOne) {
     specimen.operands.push_back(net.noise(evaluate(type.shape, {})));
   specimen.expected = interpret(*node.kernel(), specimen.operands);
   EXPECT_TRUE(runs_right(specimen.schedule, specimen));
+}
+
+/// The schedule of a product of bytes, on a CPU with these features.
+Schedule byte_product(const char* features) {
+  Builder b;
+  ValueId x = b.input("x", {DType::I8, {12, 64}});
+  ValueId w = b.input("w", {DType::I8, {64, 32}});
+  ValueId y = b.compute({12, 32}, [&](const Indices& i) {
+    return reduce(ScalarOp::Add, {64}, [&](const Indices& k) {
+      return cast(DType::I32, b.at(x, {i[0], k[0]})) * cast(DType::I32, b.at(w, {k[0], i[1]}));
+    });
+  });
+  Graph graph = b.finish({y}, {"y"});
+  const Target target{.features = features, .vector_registers = 32};
+  optimize_graph(graph, target, {});
+  return *schedule_kernels(graph, target)[graph.body.nodes.back().results[0]];
+}
+
+TEST(DamagedTilePrograms, TheCheckerRejectsALeafThatLoweringCouldNotWrite) {
+  const Schedule sound = byte_product("+dotprod,+i8mm");
+  ASSERT_EQ(find_tile_fault(sound), std::nullopt);
+  ASSERT_NE(to_string(sound).find("smmla"), std::string::npos);
+  using Damage = std::function<void(tile::LoopNest&, Encoding&)>;
+  const std::vector<std::pair<const char*, Damage>> damages = {
+      {"power of two", [](auto& nest, auto&) { nest.lanes = 6; }},
+      {"either along", [](auto& nest, auto&) { nest.reduced_columns = 1; }},
+      {"rows and vectors", [](auto& nest, auto&) { nest.row_count = 0; }},
+      {"whole squares", [](auto& nest, auto&) { nest.transposes = true; }},
+      {"that of its sum", [](auto& nest, auto&) { nest.dot = kDotOfShorts; }},
+      {"share their data", [](auto& nest, auto&) { std::swap(nest.rows, nest.columns); }},
+      {"exactly", [](auto& nest, auto& kept) { nest.dot.depth = kept.dot.depth = 4; }},
+      {"exactly", [](auto& nest, auto& kept) { nest.dot.first = kept.dot.first = DType::U8; }}};
+  for (const auto& [claim, damage] : damages) {
+    Schedule damaged = sound;
+    Scalar& sum = damaged.kernel.pieces[0].body;
+    Encoding encoding = *sum->encoding;
+    damage(std::get<Compute>(damaged.pieces[0].body.back().op).leaves[0].nest, encoding);
+    sum = with_encoding(sum, encoding);
+    EXPECT_NE(find_tile_fault(damaged).value_or("").find(claim), std::string::npos) << claim;
+  }
+}
+
+TEST(Encodings, FollowASubstitutionAndARewrite) {
+  const Piece piece = byte_product("+dotprod").kernel.pieces[0];
+  const Indices axes = make_axes({3, 4, 2, 16});
+  const Scalar moved =
+      substitute(piece.body, piece.axes, {4 * axes[0] + axes[1], 16 * axes[2] + axes[3]});
+  const Scalar sum = rewrite(moved, [](const Scalar& node) {
+    return node->is_load() ? load(Source::operand(7), node.dtype(), node->indices) : node;
+  });
+  EXPECT_EQ(sum->encoding->column, 16 * axes[2] + axes[3]);
+  EXPECT_EQ(dot_of(sum).depth, 4);
+  EXPECT_EQ(rows_among(axes, sum), Indices(axes.begin(), axes.begin() + 2));
 }
 
 /// The parts of a program that can be damaged.
@@ -240,7 +306,9 @@ bool change_chunks(Parts& parts, Random& random) {
   if (parts.chunk_loops.empty()) return false;
   tile::ChunkLoop& loop = *parts.chunk_loops[0];
   tile::Accumulate& step = *random.among(parts.accumulates);
-  if (random.percent(25)) {
+  if (loop.skip && random.percent(25)) {
+    loop.skip->powers = step.stage;
+  } else if (random.percent(25)) {
     loop.size += random.among<int64_t>({-1, 1});
   } else if (random.percent(25) || (!step.scale && !step.correction)) {
     loop.total = loop.total - 1;

@@ -10,6 +10,7 @@
 
 #include "../memory/harness.h"
 #include "../memory/random_graph.h"
+#include "driver/passes.h"
 #include "driver/pipeline.h"
 #include "graph/builder.h"
 #include "modular.h"

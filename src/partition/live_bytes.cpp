@@ -1,4 +1,4 @@
-#include "transform/cpu/live_bytes.h"
+#include "partition/live_bytes.h"
 
 #include <algorithm>
 #include <numeric>
@@ -11,19 +11,6 @@ namespace {
 
 /// Windows reach beyond their waves, and waves are uneven.
 constexpr double kOverlappedShare = 0.9;
-
-/// Whether the kernel's pieces read the value only outside reductions, as a residual is read.
-bool may_overwrite(const Kernel& kernel, ValueId value) {
-  bool found = false;
-  for (const Piece& piece : kernel.pieces) {
-    for (const Read& read : reads_in(piece.body)) {
-      if (value_read(read.load) != value) continue;
-      if (!read.reduced.empty()) return false;
-      found = true;
-    }
-  }
-  return found;
-}
 
 /// The operands that the node copies whole, if it lays its pieces side by side.
 ValueIds parts_of_concat(const Editor& editor, const Node& node) {
@@ -60,7 +47,7 @@ std::map<ValueId, ValueId> hosts_in(const Editor& editor, const Block& block) {
 }  // namespace
 
 LiveBytes::LiveBytes(const Editor& editor, const Block& block,
-                     const std::function<Tiles(const Node&)>& tiles_of)
+                     const std::function<const Forecast&(const Node&)>& forecast_of)
     : bytes_(block.nodes.size() + 1) {
   const std::map<ValueId, ValueId> hosts = hosts_in(editor, block);
   auto bytes_of = [&](ValueId value) {
@@ -90,7 +77,7 @@ LiveBytes::LiveBytes(const Editor& editor, const Block& block,
   for (size_t step = 0; step < block.nodes.size(); ++step) {
     const Node& node = block.nodes[step];
     if (node.kernel() == nullptr || node.results.empty()) continue;
-    const Tiles tiles = tiles_of(node);
+    const Forecast& tiles = forecast_of(node);
     const double written = lifetimes_.contains(node.results[0]) ? bytes_of(node.results[0]) : 0;
     double in_place = 0;
     double overlapped = 0;
@@ -98,7 +85,7 @@ LiveBytes::LiveBytes(const Editor& editor, const Block& block,
       const ValueId operand = node.operands[i];
       auto found = lifetimes_.find(operand);
       if (found == lifetimes_.end() || found->second.last != step) continue;
-      if (may_overwrite(*node.kernel(), operand)) in_place += bytes_of(operand);
+      if (std::ranges::count(tiles.overwritable, i) > 0) in_place += bytes_of(operand);
       if (std::ranges::count(tiles.followed, i) > 0)
         overlapped = std::max(overlapped, std::min(written, bytes_of(operand)));
     }

@@ -1,4 +1,4 @@
-#include "transform/cpu/split_channels.h"
+#include "partition/split_channels.h"
 
 #include <algorithm>
 
@@ -59,15 +59,16 @@ std::optional<std::vector<Node>> split_channels(Editor& editor, const Node& prod
     Indices at = axes;
     at.back() = at.back() + first;
     const ValueId half = add(producer, ".half", axes, substitute(made->body, made->axes, at));
-    return reduce(ScalarOp::Add, {shape.back()}, [&](const Indices& step) {
-      return rewrite(substitute(sum->args[0], sum->indices, {step[0] + first}),
-                     [&](const Scalar& each) {
-                       if (!reads_operand(each) || value_read(each) != value) return each;
-                       Indices indices = each->indices;
-                       indices.back() = step[0];
-                       return editor.at(half, indices);
-                     });
+    ScalarNode part = *sum;
+    part.indices = {Index::axis(shape.back())};
+    const Scalar term = substitute(sum->args[0], sum->indices, {part.indices[0] + first});
+    part.args[0] = rewrite(term, [&](const Scalar& each) {
+      if (!reads_operand(each) || value_read(each) != value) return each;
+      Indices indices = each->indices;
+      indices.back() = part.indices[0];
+      return editor.at(half, indices);
     });
+    return Scalar(std::move(part));
   };
   const Indices axes = make_axes(extents_of(summed->axes));
   const ValueId partial =

@@ -1,5 +1,6 @@
-#include "transform/optimize.h"
+#include "driver/passes.h"
 
+#include "partition/partition.h"
 #include "transform/passes.h"
 
 namespace insitu {

@@ -1,4 +1,4 @@
-#include "transform/cpu/recompute.h"
+#include "partition/recompute.h"
 
 #include <algorithm>
 #include <map>

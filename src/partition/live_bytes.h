@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "transform/editor.h"
+#include "partition/forecast.h"
 
 namespace insitu {
 
@@ -12,15 +12,8 @@ namespace insitu {
 /// only guides grouping: the planner owes it nothing.
 class LiveBytes {
  public:
-  /// What a kernel's tiles add to its tensors, and what they let those share.
-  struct Tiles {
-    double scratch_bytes = 0;
-    int64_t waves = 1;
-    std::vector<size_t> followed;  ///< As in Tiling.
-  };
-
   LiveBytes(const Editor& editor, const Block& block,
-            const std::function<Tiles(const Node&)>& tiles_of);
+            const std::function<const Forecast&(const Node&)>& forecast_of);
 
   double at(size_t step) const { return bytes_[step]; }
   double peak() const { return bytes_[peak_step_]; }
