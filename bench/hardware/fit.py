@@ -61,7 +61,12 @@ def perceptron(pick: random.Random) -> Layer:
     rows = math.prod(image(pick, 8 * width * width))
     text = """n = LayerNormalization(x, g)  h = MatMul(n, u)  a = Gelu(h)  o = MatMul(a, d)
               y = Add(o, x)"""
-    return text, {"x": (rows, width), "g": (width,), "u": (width, 4 * width), "d": (4 * width, width)}
+    return text, {
+        "x": (rows, width),
+        "g": (width,),
+        "u": (width, 4 * width),
+        "d": (4 * width, width),
+    }
 
 
 def attention(pick: random.Random) -> Layer:
@@ -109,10 +114,14 @@ class Bench:
         for number in range(count):
             text, shapes = KINDS[number % len(KINDS)](random.Random(number))
             noise = np.random.default_rng(number)
-            arrays = {name: noise.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+            arrays = {
+                name: noise.standard_normal(shape, np.float32) for name, shape in shapes.items()
+            }
             self.inputs.append({"x": arrays.pop("x")})
             signature = f"layer (float{list(shapes['x'])} x) => (y)"
-            model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {signature} {{ {text} }}')
+            model = onnx.parser.parse_model(
+                f'<ir_version: 10, opset_import: ["": 21]> {signature} {{ {text} }}'
+            )
             for name, x in arrays.items():
                 weights = (30 * x).astype(np.int8) if name == "bytes" else x / 16
                 model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
@@ -129,11 +138,19 @@ class Bench:
         """The name of an artifact, which is the same for costs that give the same tiles."""
 
         def command(verb: str, *flags: str | Path) -> bytes:
-            words = [COMMAND, verb, self.folder / f"{number}.onnx", f"--threads={self.threads}", *flags]
+            words = [
+                COMMAND,
+                verb,
+                self.folder / f"{number}.onnx",
+                f"--threads={self.threads}",
+                *flags,
+            ]
             return subprocess.check_output(words, env=os.environ | {"INSITU_COSTS": spelt(costs)})
 
         def compile_once() -> str:
-            name = f"{number}-{hashlib.sha256(command('opt', '--emit=tiles')).hexdigest()[:12]}.insitu"
+            name = (
+                f"{number}-{hashlib.sha256(command('opt', '--emit=tiles')).hexdigest()[:12]}.insitu"
+            )
             if not (self.folder / name).exists():
                 command("compile", "-o", self.folder / name)
             return name

@@ -30,26 +30,36 @@ def assembly(data: str, weights: str, flags: list[str]) -> str:
     model.graph.initializer.append(onnx.numpy_helper.from_array(numbers, "w"))
     with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
         onnx.save(model, file.name)
-        return subprocess.check_output([COMMAND, "opt", file.name, "--emit=asm", *TARGET, *flags], text=True)
+        return subprocess.check_output(
+            [COMMAND, "opt", file.name, "--emit=asm", *TARGET, *flags], text=True
+        )
 
 
 def cycles_of(lines: list[str]) -> float:
     """For each trip of a loop."""
     trips = 200
-    report = subprocess.check_output([*MCA, f"-iterations={trips}"], input="\n".join(lines), text=True)
+    report = subprocess.check_output(
+        [*MCA, f"-iterations={trips}"], input="\n".join(lines), text=True
+    )
     return int(re.findall(r"Total Cycles: +(\d+)", report)[0]) / trips
 
 
 def main() -> None:
-    print("| instruction | in each trip | other instructions | share of peak |\n" + "| --- " * 4 + "|")
+    print(
+        "| instruction | in each trip | other instructions | share of peak |\n" + "| --- " * 4 + "|"
+    )
     for name, product in PRODUCTS.items():
-        loops = re.findall(r"^(\.LBB\w+):.*\n((?:[ \t].*\n)*?\s+b\.\w+\s+\1\n)", assembly(*product), re.M)
+        loops = re.findall(
+            r"^(\.LBB\w+):.*\n((?:[ \t].*\n)*?\s+b\.\w+\s+\1\n)", assembly(*product), re.M
+        )
         body = max((text for _, text in loops), key=lambda text: text.count(f"\t{name}\t"))
         lines = [line for line in body.splitlines() if not line.lstrip().startswith("//")]
         count = body.count(f"\t{name}\t")
         fields = "8h" if name == "bfmmla" else "16b"
         peak = cycles_of([f"{name} v{i}.4s, v30.{fields}, v31.{fields}" for i in range(24)]) / 24
-        print(f"| `{name}` | {count} | {len(lines) - count} | {count * peak / cycles_of(lines):.0%} |")
+        print(
+            f"| `{name}` | {count} | {len(lines) - count} | {count * peak / cycles_of(lines):.0%} |"
+        )
 
 
 if __name__ == "__main__":

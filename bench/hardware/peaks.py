@@ -14,6 +14,8 @@ INSTRUCTIONS = {
     "vpmaddubsw": (4, "vpmaddubsw %2, %2, %1; vpaddw %1, %0, %0"),
     "pmaddwd": (2, "vpmaddwd %2, %2, %1; vpaddd %1, %0, %0"),
     "sdot": (4, "sdot %0.4s, %2.16b, %2.16b"),
+    "udot": (4, "udot %0.4s, %2.16b, %2.16b"),
+    "ummla": (8, "ummla %0.4s, %2.16b, %2.16b"),
     "usdot": (4, "usdot %0.4s, %2.16b, %2.16b"),
     "smmla": (8, "smmla %0.4s, %2.16b, %2.16b"),
     "usmmla": (8, "usmmla %0.4s, %2.16b, %2.16b"),

@@ -8,9 +8,9 @@
 namespace insitu {
 namespace {
 
-/// The factors on the typical extent up to which its tiles stay, and for which others are chosen.
+/// The tiles stay up to this many times the typical extent, and others are chosen for 2^6 times it.
 constexpr int64_t kNear = 2;
-constexpr int64_t kFar = 64;
+constexpr int64_t kFarBits = 6;
 
 /// The symbolic extent that the tiles may turn out too large for, or 1. A tile holds its stages
 /// along an axis that it spans. A reduction only takes longer, which matters if threads are idle.
@@ -60,8 +60,13 @@ Tiling choose_tiling_for_any_size(const Kernel& kernel, const Piece& piece, cons
   if (growing == 1 || tiling.granules.empty()) return tiling;
   Indices sizes;
   collect_sizes(growing, sizes);
-  // Two sizes, such as a height and a width, share the factor.
-  const int64_t factor = sizes.size() == 1 ? kFar : sizes.size() == 2 ? kFar / 8 : 2;
+  // Sizes that meet in a product, such as a height and a width, share the factor.
+  int64_t degree = std::ssize(sizes);
+  for (const Index& axis : piece.axes)
+    degree +=
+        std::ranges::count_if(sizes, [&](const Index& size) { return axis.extent().uses(size); });
+  const int64_t factor = int64_t{1} << 2 * kFarBits / std::max<int64_t>(degree, 2);
+  if (factor == 1) return tiling;
   Indices larger;
   for (const Index& size : sizes) larger.push_back(factor * size);
   const Estimator far = [&](const Index& size) {

@@ -59,6 +59,7 @@ std::vector<NestModel::RegisterTile> NestModel::list_tiles(int64_t rows, int64_t
     if (vectors > 1 && (!fits || straddles || is_simple)) continue;
     for (int64_t count = 1; count <= std::min(rows, work_.depth == 0 ? 1 : kMostRows); ++count) {
       int64_t spare = directions_.taps ? 4 : count == 1 ? 2 : vectors + 1;
+      if (nest.dot.rows > 1) spare = vectors * nest.dot.rows + ceil_divide(count, nest.dot.rows);
       if (adds_apart()) ++spare;  // Each product passes through a register.
       int64_t sums = (round_up(count, nest.dot.rows) + (work_.has_blocks() ? count : 0)) * vectors;
       if (sums + spare > target_.vector_registers) break;

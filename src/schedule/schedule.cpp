@@ -182,7 +182,9 @@ class ProgramWriter {
     auto is_own = [](const Index& at, const Index& axis) {
       return at == axis || axis.extent() == 1;
     };
-    return std::ranges::equal(score->indices, powers.axes, is_own) &&
+    const Scalar term = chunking_->reductions.at(Source::local(*chunking_->maximum)).node->args[0];
+    return std::ranges::equal(score->indices, powers.axes, is_own) && term->op == ScalarOp::Load &&
+           term->source == score->source &&
            needs_.at(score->source.number).window == needs_.at(*chunking_->powers).window;
   }
 

@@ -27,6 +27,7 @@ constexpr auto kInstructions = [] {
       {"vpdpbusd", "avxvnni", {U8, I8, I32, 4}, 8, 1, "x86.avx512.vpdpbusd.256"},
       {"sdot", "dotprod", {I8, I8, I32, 4}, 4, 1, "aarch64.neon.sdot"},
       {"usdot", "i8mm", {U8, I8, I32, 4}, 4, 1, "aarch64.neon.usdot"},
+      {"udot", "dotprod", {U8, U8, I32, 4}, 4, 1, "aarch64.neon.udot"},
       {"vpmaddubsw", "avx512bw", {U8, I8, I16, 4}, 16, 2, "x86.avx512.pmaddubs.w.512"},
       {"vpmaddubsw", "avx2", {U8, I8, I16, 4}, 8, 2, "x86.avx2.pmadd.ub.sw"},
       {"vpdpwssd", "avx512vnni", {I16, I16, I32, 2}, 16, 1, "x86.avx512.vpdpwssd.512"},
@@ -95,7 +96,7 @@ bool mixes_signs(const Target& target) { return !target.has("dotprod"); }
 
 DType byte_type_for(const ValueRange& data, const Target& target) {
   // A CPU that multiplies both kinds takes the data as it is.
-  const bool stays_unsigned = target.has("i8mm") && !data.fits(DType::I8);
+  const bool stays_unsigned = takes_any_signs(target) && !data.fits(DType::I8);
   return mixes_signs(target) || stays_unsigned ? DType::U8 : DType::I8;
 }
 

@@ -35,6 +35,7 @@ Dot dot_for(const Scalar& sum, const Target& target);
 
 /// Whether the CPU's dot products of bytes take one unsigned operand, and not two signed ones.
 bool mixes_signs(const Target& target);
+inline bool takes_any_signs(const Target& target) { return target.has("i8mm"); }
 /// The type in which such data is best multiplied by int8 weights.
 DType byte_type_for(const ValueRange& data, const Target& target);
 inline bool has_fast_bfloat16(const Target& target) { return bfloat16_dot(target).depth > 1; }

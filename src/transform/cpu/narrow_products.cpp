@@ -262,7 +262,9 @@ class ProductNarrower {
       w = as_nibbles(steps, step, DType::U8);
       x = x.at(steps_, {step});
     } else {
-      w = as_bytes(weights(), DType::I8);
+      // Where either sign multiplies as fast, a shift would only add a zero point to correct for.
+      const bool keeps_sign = machine::takes_any_signs(target_) && is_zero(weights().number.zero);
+      w = as_bytes(weights(), keeps_sign ? narrowed(weights().number.code).dtype() : DType::I8);
     }
     auto total = [&](const Scalar& term) { return reduce_over(ScalarOp::Add, steps, term); };
     Scalar sum = total(whole(x.code) * whole(w.code));

@@ -75,7 +75,10 @@ def test_narrow_products_on_neon(command, tmp_path, cpu):
 def assert_takes(instruction, command, folder, model, x, share, *flags):
     assert_right_under_emulation(command, folder, model, x, "aarch64", "neoverse-v1", share, *flags)
     target = ["--target=aarch64-linux-gnu", "--cpu=neoverse-v1"]
-    assert f"\t{instruction}\t" in command("opt", folder / "m.onnx", "--emit=asm", *target, *flags).stdout
+    assert (
+        f"\t{instruction}\t"
+        in command("opt", folder / "m.onnx", "--emit=asm", *target, *flags).stdout
+    )
 
 
 @pytest.mark.parametrize(
@@ -88,15 +91,14 @@ def test_matrix_instructions_are_exact_at_the_ends_of_their_ranges(
 ):
     x, w = codes((rows, 203), data), codes((203, 37), weights)
     model, _ = one_node("MatMulInteger", x, w, constants=(1,))
-    # `narrow-products` would make the weights signed.
-    flags = ["--passes=simplify,fuse,dot-products,pack"] * (weights == "uint8")
-    assert_takes(instruction, command, tmp_path, model, x, 0, *flags)
+    assert_takes(instruction, command, tmp_path, model, x, 0)
 
 
-def test_grouped_bytes_take_a_dot_product_of_one_row(command, tmp_path):
-    x, w = codes((1, 16, 9), "uint8"), codes((32, 8, 3), "int8")
+@pytest.mark.parametrize(("instruction", "weights"), [("usdot", "int8"), ("udot", "uint8")])
+def test_grouped_bytes_take_a_dot_product_of_one_row(command, tmp_path, instruction, weights):
+    x, w = codes((1, 16, 9), "uint8"), codes((32, 8, 3), weights)
     model, _ = one_node("ConvInteger", x, w, constants=(1,), group=2)
-    assert_takes("usdot", command, tmp_path, model, x, 0)
+    assert_takes(instruction, command, tmp_path, model, x, 0)
 
 
 @pytest.mark.parametrize("scale", [2.0**-55, 1, 2.0**55])
