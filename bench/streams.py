@@ -1,4 +1,4 @@
-"""Times what the generation engine does for many users: streams, chats and speculation.
+"""Times the generation engine with many streams, and with speculation.
 
 Eight streams of a 1.2B decoder arrive one after another, beside llama.cpp's fixed batch of eight.
 SmolLM2 then copies a passage and writes free text, with speculation and without.
@@ -15,13 +15,21 @@ from pathlib import Path
 
 import numpy as np
 from generation import CACHE, exported
+from gguf_speed import default_file
 from tokenizers import Tokenizer
 
 import insitu
 
 STREAMS, PROMPT_TOKENS, SECONDS_APART = 8, 8, 0.1
 PROMPTS = [random.Random(i).choices(range(100, 30_000), k=PROMPT_TOKENS) for i in range(STREAMS)]
-PASSAGE = (Path(__file__).parents[1] / "LICENSE").read_text()
+PASSAGE = (
+    "The ferry left the harbour at seven, when the fog was still lying on the water. Most of the "
+    "passengers stayed below, where it was warm, and drank their tea. An old man stood alone at the "
+    "rail and counted the buoys as they passed. He had made this crossing every week for forty "
+    "years, and he knew that the island would appear just after the ninth. When it did, he buttoned "
+    "his coat, picked up the basket of apples that he had brought for his sister, and went down the "
+    "stairs to wait by the door with the others."
+)
 FREE_TEXTS = ["Tell a story about a lighthouse.", "Why is the sky blue?", "Describe a busy market."]
 
 
@@ -73,9 +81,9 @@ def llama_cpp_batch(file: Path, threads: int, steps: int) -> Callable[[], float]
 
 
 def report_streams(options: argparse.Namespace) -> None:
-    large = exported(options.models, "llama_1b_genai").parent
-    ours = arriving_streams(large / "llama_1b_genai", options.threads, options.new_tokens)
-    theirs = llama_cpp_batch(large / "llama_1b" / "Q4_K_M.gguf", options.threads, PROMPT_TOKENS)
+    file = options.gguf or default_file()
+    ours = arriving_streams(options.export or file, options.threads, options.new_tokens)
+    theirs = llama_cpp_batch(file, options.threads, PROMPT_TOKENS)
     rounds = np.array([(ours(), theirs()) for _ in range(options.rounds)])
     own, peer = np.median(rounds, 0)
     lead = np.median(rounds[:, 0] / rounds[:, 1])
@@ -98,8 +106,7 @@ def report_speculation(options: argparse.Namespace) -> None:
         list(stream)
         return time.perf_counter() - start
 
-    passage = " ".join(PASSAGE.split()[60:160])
-    copying = (f"Repeat this passage word for word.\n\n{passage}", " ".join(passage.split()[:4]))
+    copying = (f"Repeat this passage word for word.\n\n{PASSAGE}", " ".join(PASSAGE.split()[:4]))
     for title, tasks in [("copying", [copying]), ("free text", [(q,) for q in FREE_TEXTS])]:
         ratios = [
             step_seconds(plain, *task) / step_seconds(guessing, *task)
@@ -113,6 +120,8 @@ def main() -> None:
     reports = {"streams": report_streams, "speculation": report_speculation}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=reports, default=list(reports))
+    parser.add_argument("--gguf", type=Path, help="in place of the 1.2B file of random weights")
+    parser.add_argument("--export", type=Path, help="for insitu, in place of the GGUF file")
     parser.add_argument("--new-tokens", type=int, default=64)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)

@@ -6,10 +6,12 @@ namespace insitu::generation {
 namespace {
 
 constexpr int64_t kLongestMatch = 64;
+/// What a drafted token is taken to cost, as a share of a step, until it has been measured.
+constexpr double kUsualCost = 0.3;
 /// A smaller expected gain is within the error of the estimate.
 constexpr double kLeastGain = 1.2;
 /// The weight of the latest time in each running mean.
-constexpr double kLatestWeight = 0.2;
+constexpr double kLatestWeight = 0.3;
 /// How fast a cost that is too high to be measured again is forgotten, for each step.
 constexpr double kForgetting = 0.002;
 
@@ -34,8 +36,7 @@ Tokens Drafter::draft(std::span<const Token> text, int64_t most) {
     const auto matched = static_cast<double>(match + count - 1);
     likelihood *= matched / (matched + doubt_);
     expected += likelihood;
-    if (const double gain = expected / (1 + token_cost_ * static_cast<double>(count));
-        gain > best_gain)
+    if (const double gain = expected / cost_of(count); gain > best_gain)
       std::tie(best, best_gain) = std::tuple(count, gain);
   }
   // A match that overlaps the end goes on in a cycle.
@@ -44,13 +45,17 @@ Tokens Drafter::draft(std::span<const Token> text, int64_t most) {
   return drafted;
 }
 
+double Drafter::cost_of(int64_t drafted) const {
+  return 1 + kUsualCost * static_cast<double>(drafted) + extra_costs_[drafted];
+}
+
 void Drafter::note_time(int64_t drafted, double seconds) {
   if (drafted == 0) {
     step_seconds_ += (step_seconds_ == 0 ? 1 : kLatestWeight) * (seconds - step_seconds_);
-    token_cost_ += kForgetting * (kUsualCost - token_cost_);
+    for (double& extra : extra_costs_) extra *= 1 - kForgetting;
   } else if (step_seconds_ > 0) {
-    const double cost = (seconds / step_seconds_ - 1) / static_cast<double>(drafted);
-    token_cost_ += kLatestWeight * (std::clamp(cost, 0.0, 1.0) - token_cost_);
+    const double cost = std::clamp(seconds / step_seconds_, 1.0, static_cast<double>(drafted + 1));
+    extra_costs_[drafted] += kLatestWeight * (cost - cost_of(drafted));
   }
 }
 

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "generation/settings.h"
 
 namespace insitu::generation {
+
+constexpr int64_t kMostDraftedTokens = 7;
 
 /// Guesses a text's next tokens where it repeats itself, so that one step can try several.
 ///
@@ -20,11 +23,14 @@ class Drafter {
   void note_outcome(int64_t drafted, int64_t accepted);
 
  private:
-  static constexpr double kUsualCost = 0.3;
   static constexpr double kLeastDoubt = 2;
 
+  double cost_of(int64_t drafted) const;
+
   double step_seconds_ = 0;
-  double token_cost_ = kUsualCost;  ///< Of a drafted token, as a share of a step.
+  /// For each count of drafts: by how many plain steps a step has cost more than was assumed. The
+  /// cost is not linear, since a register tile takes as long for one row as for all of its rows.
+  std::array<double, kMostDraftedTokens + 1> extra_costs_{};
   /// A match of m tokens is taken to go on with a likelihood of m / (m + doubt).
   double doubt_ = kLeastDoubt;
 };

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "generation/drafts.h"
+
 namespace insitu::generation {
 namespace {
-
-constexpr int64_t kMostDraftedTokens = 7;
 
 std::span<float> floats_of(const Tensor& logits) {
   return {reinterpret_cast<float*>(logits.data), static_cast<size_t>(logits.element_count())};

@@ -71,8 +71,9 @@ void keep_times_in_order(std::span<float> scores, const Text& text, Token first_
 
 void require_usable(std::span<const float> logits) {
   const auto is_unusable = [](float logit) { return !(logit < -kNever); };
-  if (const auto found = std::ranges::find_if(logits, is_unusable); found != logits.end()) {
-    fail("the model gives a logit of {}", *found);
+  // Counting has no early exit, so it runs in vectors.
+  if (std::ranges::count_if(logits, is_unusable) > 0) {
+    fail("the model gives a logit of {}", *std::ranges::find_if(logits, is_unusable));
   }
 }
 

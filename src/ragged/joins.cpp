@@ -1,6 +1,7 @@
 #include "ragged/joins.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <numeric>
 #include <set>
@@ -14,9 +15,9 @@ namespace {
 
 /// Weights must be this many times a row's own bytes, or copying the row costs more than it saves.
 constexpr int64_t kLeastWeightsForRow = 4;
-/// Calls of one row get a form for a pair of them, since a taller register tile would be half idle.
-constexpr int64_t kFewRows = 2;
-constexpr int64_t kSomeRows = 8;
+/// Calls of one row get a form for each of these counts. A register tile for more rows would be
+/// partly idle, and a tile of fewer would read the weights again.
+constexpr std::array<int64_t, 3> kFewRows = {2, 8, 32};
 constexpr int64_t kManyRows = 256;
 
 /// Whether the operand is a constant that every call reads at the same place.
@@ -117,10 +118,13 @@ class JoinFinder {
       if (tile::sum_orders(schedule) == orders && is_proved_(schedule))
         forms.push_back({rows, std::make_shared<const tile::Schedule>(std::move(schedule))});
     };
-    if (own_rows == 1) try_rows(kFewRows);
-    try_rows(own_rows == 1 ? kSomeRows : kManyRows);
+    if (own_rows == 1) {
+      std::ranges::for_each(kFewRows, try_rows);
+    } else {
+      try_rows(kManyRows);
+    }
     // At the call's own size, the search is likeliest to cut a long sum as it did there.
-    if (forms.empty()) try_rows(std::max(own_rows, kFewRows));
+    if (forms.empty() && own_rows > 1) try_rows(own_rows);
     return forms;
   }
 

@@ -97,6 +97,10 @@ std::string print_tiles(const Plan& plan) {
     if (std::ranges::count(planned.erased, false) == 0) return;
     text += fmt::format("{}{} = {}", text.empty() ? "" : "\n",
                         plan.graph.values[node.results[0]].name, to_string(*planned.schedule));
+    for (size_t i = 0; planned.join && i < planned.join->forms.size(); ++i) {
+      const auto& [rows, schedule] = planned.join->forms[i];
+      text += fmt::format("joined, for about {} rows: {}", rows, to_string(*schedule));
+    }
   });
   return text;
 }
