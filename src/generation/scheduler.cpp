@@ -140,16 +140,13 @@ void Scheduler::take_step(std::vector<Turn>& turns) {
 
   std::map<int, std::vector<Turn*>> groups;
   for (Turn& turn : turns) {
-    Job& job = *turn.ticket->job;
     // Where texts share a step, the weights are no longer what it waits for.
     const bool may_draft = options_.speculates && turns.size() == 1 && !turn.ticket->is_masked;
-    try {
+    attempt(turn, [&](Job& job) {
       Tokens drafts = may_draft ? drafter_.draft(job.draftable(), job.room_for_drafts()) : Tokens();
       job.add_reads(*prefixes_, std::move(drafts), turn.reads);
       groups[decoder_->group_of(turn.reads[0])].push_back(&turn);
-    } catch (const Error&) {
-      turn.failure = std::current_exception();
-    }
+    });
   }
   for (const auto& [group, members] : groups) {
     read_together(members);
@@ -198,7 +195,7 @@ void Scheduler::read_together(std::vector<Turn*> turns) {
     for (const Read& read : reads) counted_.read_tokens += std::ssize(read.tokens);
     std::span rest(reads);
     for (Turn* turn : turns) {
-      turn->ticket->job->take_reads(*prefixes_, rest.first(turn->reads.size()));
+      attempt(*turn, [&](Job& job) { job.take_reads(*prefixes_, rest.first(turn->reads.size())); });
       rest = rest.subspan(turn->reads.size());
     }
     return;
@@ -206,12 +203,15 @@ void Scheduler::read_together(std::vector<Turn*> turns) {
 }
 
 void Scheduler::choose_tokens(Turn& turn) {
-  Job& job = *turn.ticket->job;
-  if (turn.failure || !turn.may_choose || !job.has_logits()) return;
+  if (turn.failure || !turn.may_choose || !turn.ticket->job->has_logits()) return;
   turn.has_chosen = true;
+  attempt(turn, [&](Job& job) { turn.chosen = job.choose(turn.allowed); });
+}
+
+void Scheduler::attempt(Turn& turn, const std::function<void(Job&)>& work) {
   try {
-    turn.chosen = job.choose(turn.allowed);
-  } catch (const Error&) {
+    work(*turn.ticket->job);
+  } catch (...) {
     turn.failure = std::current_exception();
   }
 }

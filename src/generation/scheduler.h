@@ -67,6 +67,8 @@ class Scheduler {
   void take_step(std::vector<Turn>& turns);
   void read_together(std::vector<Turn*> turns);
   static void choose_tokens(Turn& turn);
+  /// Does work for one text, whose failure is that text's alone.
+  static void attempt(Turn& turn, const std::function<void(Job&)>& work);
 
   const std::shared_ptr<const Decoder> decoder_;
   const SchedulerOptions options_;

@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
-from small_decoders import VOCABULARY, export, greedy, oracle
+from small_decoders import VOCABULARY, export, greedy, oracle, save
 
 import insitu
 
@@ -245,9 +246,40 @@ def test_settings_that_python_wrote_or_windows_saved(tmp_path):
         insitu.Generator(tmp_path)
 
 
-def test_the_manuals_example_of_streams_runs_as_it_is_printed(new):
+def run_example(heading, names):
     manual = (Path(__file__).parents[3] / "docs/generation.md").read_text()
-    names = {"lm": new(), "prompt": [1, 2], "np": np}
-    exec(re.search(r"## Streams.*?```python\n(.*?)```", manual, re.DOTALL)[1], names)
+    code = re.search(rf"## {heading}.*?```python\n(.*?)```", manual, re.DOTALL)[1]
+    names |= {"np": np, "insitu": insitu}
+    exec(code, names)
+
+
+def test_the_manuals_example_of_streams_runs_as_it_is_printed(new):
+    names = {"lm": new(), "prompt": [1, 2]}
+    run_example("Streams", names)
     assert len(names["tokens"]) == 8 and all(token % 2 == 0 for token in names["tokens"])
     assert len(names["stream"].logprobs) == 8
+
+
+def test_the_manuals_own_loop_runs_as_it_is_printed(tmp_path, monkeypatch):
+    """Its inputs are those of an export by optimum."""
+    path = export("genai", tmp_path / "smol") / "model.onnx"
+    want, model = oracle(path.parent)([4, 9]), onnx.load(path)
+    model.graph.input.append(onnx.helper.make_tensor_value_info("position_ids", 7, ["batch", "count"]))
+    onnx.save(model, path)
+    monkeypatch.chdir(tmp_path)
+    names = {"ids": np.array([[4, 9]]), "mask": np.ones((1, 2), int), "at": np.array([[0, 1]])}
+    run_example("Writing the loop yourself", names)
+    np.testing.assert_allclose(names["logits"][0, 0], want, atol=1e-3)
+
+
+def test_the_manuals_encoder_inputs_run_as_they_are_printed(tmp_path):
+    def renamed(name, front=""):
+        folder = export("merged", tmp_path / name, decoder_start_token_id=1, max_new_tokens=3)
+        inputs = f"int64[batch, frames] {name}" if front else f"float[batch, frames, 64] {name}"
+        body = f"{front or f'sound = Identity({name})'}  last_hidden_state = Tanh(sound)"
+        save(f"g ({inputs}) => (float[batch, frames, 64] last_hidden_state) {{ {body} }}", folder / "encoder_model.onnx")
+        return insitu.Generator(folder)
+
+    whisper, t5 = renamed("input_features"), renamed("input_ids", "sound = Gather(table, input_ids)")
+    run_example("Folders", {"whisper": whisper, "t5": t5, "log_mel": np.ones((1, 5, 64)), "sentence": [3, 4]})
+    assert whisper.statistics["steps"] == t5.statistics["steps"] == 3
