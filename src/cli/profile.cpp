@@ -25,6 +25,7 @@ std::vector<Kind> totals_by_kind(const std::vector<KernelTime>& kernels) {
     kind.work.seconds += work.seconds;
     kind.work.flops += work.flops;
     kind.work.bytes += work.bytes;
+    kind.work.launches += work.launches;
   }
   std::vector<Kind> kinds;
   kinds.reserve(by_label.size());
@@ -38,6 +39,7 @@ void add_work(nlohmann::ordered_json& row, const Work& work) {
   row["seconds"] = work.seconds;
   row["flops"] = work.flops;
   row["bytes"] = work.bytes;
+  row["launches"] = work.launches;
 }
 
 std::string table_heading(const char* last) {
@@ -67,14 +69,15 @@ std::vector<KernelTime> kernel_times(const Program& program, std::span<const Ste
                                      size_t calls, std::span<const int64_t> sizes) {
   std::vector<KernelTime> kernels;
   for (size_t i = 0; i < profile.size(); ++i) {
-    if (profile[i].launches == 0) continue;
+    if (profile[i].runs == 0) continue;
     const Program::Step& step = program.steps[i];
     // In a loop or a branch, a kernel does not run once in each call.
-    const double launches = static_cast<double>(profile[i].launches) / static_cast<double>(calls);
+    const double runs = static_cast<double>(profile[i].runs) / static_cast<double>(calls);
     kernels.push_back({&step,
                        {profile[i].seconds / static_cast<double>(calls),
-                        launches * static_cast<double>(step.flops.evaluate(sizes)),
-                        launches * static_cast<double>(step.bytes.evaluate(sizes))}});
+                        runs * static_cast<double>(step.flops.evaluate(sizes)),
+                        runs * static_cast<double>(step.bytes.evaluate(sizes)),
+ static_cast<double>(profile[i].launches) / static_cast<double>(calls)}});
   }
   return kernels;
 }
@@ -98,14 +101,18 @@ void add_profile(nlohmann::ordered_json& object, const std::vector<KernelTime>& 
 std::string profile_as_text(const std::vector<KernelTime>& kernels) {
   if (kernels.empty()) return "";
   double total = 0;
-  for (const KernelTime& kernel : kernels) total += kernel.work.seconds;
+  double launches = 0;
+  for (const KernelTime& kernel : kernels) {
+    total += kernel.work.seconds;
+    launches += kernel.work.launches;
+  }
   std::string text = table_heading("kernel");
   for (const auto& [step, work] : kernels) text += table_row(work, total, kernel_title(*step));
   text += table_heading("kind (kernels)");
   for (const Kind& kind : totals_by_kind(kernels)) {
     text += table_row(kind.work, total, fmt::format("{} ({})", kind.label, kind.kernels));
   }
-  return text + fmt::format("{:>11} in {} kernels\n", format_seconds(total), kernels.size());
+  return text + fmt::format("{:>11} in {} kernels, with {:.0f} launches of threads\n", format_seconds(total), kernels.size(), launches);
 }
 
 }  // namespace insitu::cli

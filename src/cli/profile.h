@@ -14,6 +14,7 @@ struct Work {
   double seconds = 0;
   double flops = 0;
   double bytes = 0;
+  double launches = 0;
 };
 
 struct KernelTime {

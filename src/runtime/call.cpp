@@ -15,13 +15,14 @@
 namespace insitu {
 namespace {
 
-void profiled(std::vector<StepProfile>* profile, int64_t step, const auto& work) {
+void profiled(std::vector<StepProfile>* profile, int64_t step, int64_t tiles, const auto& work) {
   if (profile == nullptr || step < 0) return work();
   const auto start = std::chrono::steady_clock::now();
   work();
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
   (*profile)[step].seconds += taken.count();
-  ++(*profile)[step].launches;
+  ++(*profile)[step].runs;
+  (*profile)[step].launches += tiles > 1 ? 1 : 0;
 }
 
 }  // namespace
@@ -353,7 +354,7 @@ void Call::launch(abi::Context* context, abi::Task task, const int64_t* argument
                   int64_t step) {
   Call& self = *static_cast<Call*>(context->host);
   self.leave_code_if_stopped();
-  profiled(self.options_.profile, step, [&] { run_tiles(context, task, arguments, tiles); });
+  profiled(self.options_.profile, step, tiles, [&] { run_tiles(context, task, arguments, tiles); });
 }
 
 void* Call::allocate(abi::Context* context, int64_t slot, int64_t bytes) {
@@ -375,7 +376,7 @@ void Call::builtin(abi::Context* context, int64_t builtin, const int64_t* parame
                    void* const* tensors) {
   Call& self = *static_cast<Call*>(context->host);
   self.leave_code_if_stopped();
-  profiled(self.options_.profile, (builtin >> abi::kBuiltinBits) - 1,
+  profiled(self.options_.profile, (builtin >> abi::kBuiltinBits) - 1, 1,
            [&] { self.run_builtin(builtin, parameters, tensors); });
 }
 

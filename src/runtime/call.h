@@ -40,7 +40,8 @@ class Call;
 
 struct StepProfile {
   double seconds = 0;
-  int64_t launches = 0;
+  int64_t runs = 0;
+  int64_t launches = 0;  ///< The runs that had several tiles. The calling thread runs any other.
 };
 
 struct CallOptions {

@@ -264,7 +264,9 @@ def test_the_manuals_own_loop_runs_as_it_is_printed(tmp_path, monkeypatch):
     """Its inputs are those of an export by optimum."""
     path = export("genai", tmp_path / "smol") / "model.onnx"
     want, model = oracle(path.parent)([4, 9]), onnx.load(path)
-    model.graph.input.append(onnx.helper.make_tensor_value_info("position_ids", 7, ["batch", "count"]))
+    model.graph.input.append(
+        onnx.helper.make_tensor_value_info("position_ids", 7, ["batch", "count"])
+    )
     onnx.save(model, path)
     monkeypatch.chdir(tmp_path)
     names = {"ids": np.array([[4, 9]]), "mask": np.ones((1, 2), int), "at": np.array([[0, 1]])}
@@ -277,9 +279,18 @@ def test_the_manuals_encoder_inputs_run_as_they_are_printed(tmp_path):
         folder = export("merged", tmp_path / name, decoder_start_token_id=1, max_new_tokens=3)
         inputs = f"int64[batch, frames] {name}" if front else f"float[batch, frames, 64] {name}"
         body = f"{front or f'sound = Identity({name})'}  last_hidden_state = Tanh(sound)"
-        save(f"g ({inputs}) => (float[batch, frames, 64] last_hidden_state) {{ {body} }}", folder / "encoder_model.onnx")
+        save(
+            f"g ({inputs}) => (float[batch, frames, 64] last_hidden_state) {{ {body} }}",
+            folder / "encoder_model.onnx",
+        )
         return insitu.Generator(folder)
 
-    whisper, t5 = renamed("input_features"), renamed("input_ids", "sound = Gather(table, input_ids)")
-    run_example("Folders", {"whisper": whisper, "t5": t5, "log_mel": np.ones((1, 5, 64)), "sentence": [3, 4]})
+    whisper, t5 = (
+        renamed("input_features"),
+        renamed("input_ids", "sound = Gather(table, input_ids)"),
+    )
+    run_example(
+        "Folders",
+        {"whisper": whisper, "t5": t5, "log_mel": np.ones((1, 5, 64)), "sentence": [3, 4]},
+    )
     assert whisper.statistics["steps"] == t5.statistics["steps"] == 3
