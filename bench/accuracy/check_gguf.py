@@ -1,7 +1,7 @@
 """Checks SmolLM2's GGUF files against llama.cpp.
 
-In F16 the greedy tokens must be equal. In blocks, the perplexity of the King James Bible's Acts must
-be within 1%. Both engines keep their caches in 16 bits.
+In F16 the greedy tokens must be equal. In blocks, the perplexity of the King James Bible's Acts
+must be within 1%. Both engines keep their caches in 16 bits.
 """
 
 import argparse
@@ -11,13 +11,13 @@ from pathlib import Path
 
 import llama_cpp
 import numpy as np
-from accuracy.check_generation import NEW_TOKENS, TEXTS, WINDOW, surprise
 from common.generators import ENGINES
 from generation import CACHE, exported
 from models.language_models import SMOL, download
 from tokenizers import Tokenizer
 
 import insitu
+from accuracy.check_generation import NEW_TOKENS, TEXTS, WINDOW, surprise
 
 KINDS = ["f16", "Q8_0", "Q4_0", "Q4_K_M"]
 TOLERANCE = 0.01
@@ -44,7 +44,7 @@ def check_perplexity(file: Path, options: argparse.Namespace) -> tuple[bool, str
         file,
         carry="auto",
         dims={"batch_size": 1},
-        state_dtype="float16",
+        state_dtype="int16",
         threads=options.threads,
     )
     threads = {"n_threads": options.threads, "n_threads_batch": options.threads}

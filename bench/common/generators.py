@@ -30,8 +30,10 @@ ONNX_RUNTIME_CHUNK = 256
 def with_insitu(folder: Path, threads: int) -> Stream:
     import insitu
 
-    # Its caches have 16 bits, as llama.cpp's do.
-    options: dict[str, Any] = {"threads": threads, "state_dtype": "float16", "stop": ()}
+    options: dict[str, Any] = {"threads": threads, "stop": ()}
+    # Its caches have 16 bits, as llama.cpp's do. Those of a GGUF file have by default.
+    if folder.is_dir():
+        options["state_dtype"] = "float16"
     # The peers keep no earlier texts either, and these random prompts lead to texts that repeat.
     options |= {"prefix_bytes": 0, "speculate": False}
     return insitu.Generator(folder, max_length=MAX_LENGTH, **options).stream

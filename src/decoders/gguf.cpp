@@ -189,7 +189,8 @@ Json generation_of(const Json& metadata) {
     const auto found = std::find(words.begin(), words.end(), Json(end));
     if (found != words.end()) add_stop(found - words.begin());
   }
-  Json generation = {{"eos_token_id", stops}};
+  // llama.cpp's caches have 16 bits too. These have a scale for each row, so they cannot overflow.
+  Json generation = {{"eos_token_id", stops}, {"state_dtype", "int16"}};
   if (tokenizer.has("bos_token_id"))
     generation["bos_token_id"] = tokenizer.count("bos_token_id", {}, 0);
   const Config sampling(metadata, "general.sampling.");

@@ -85,9 +85,12 @@ class NetworkBuilder {
   Graph build() {
     const ModelInterface interface = interface_of(settings_);
     for (const ModelInterface::Value& port : interface.inputs) inputs_.push_back(input(port));
-    enter(kEmbeddings, "embedding");
-    const Weight table =
-        weights_.get(name_of(kEmbeddings), {settings_.vocabulary, settings_.width});
+    // Of two tied matrices, a checkpoint may have kept either.
+    const bool keeps_output = settings_.ties_embeddings && !is_gguf_ &&
+                              !weights_.has(name_of(kEmbeddings)) && weights_.has(name_of(kOutput));
+    const Part& embeddings = keeps_output ? kOutput : kEmbeddings;
+    enter(embeddings, "embedding");
+    const Weight table = weights_.get(name_of(embeddings), {settings_.vocabulary, settings_.width});
     ValueId x = embed(table.value);
     builder_.set_origin("rotary", {});
     const ValueId places = positions();

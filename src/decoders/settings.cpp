@@ -153,8 +153,9 @@ Settings settings_of(const Architecture& architecture, const Json& object) {
       .positions = config.count("max_position_embeddings"),
       .width = config.count("hidden_size"),
       .hidden = config.count("intermediate_size"),
-      .activation = activation_named(
-          config.text(architecture.has_gemma_norms ? "hidden_activation" : "hidden_act", "silu")),
+      .activation = activation_named(architecture.has_gemma_norms
+                                         ? config.text("hidden_activation", "gelu_pytorch_tanh")
+                                         : config.text("hidden_act", "silu")),
       .epsilon = config.positive("rms_norm_eps", 1e-6),
       .score_cap = architecture.caps_scores ? config.positive("attn_logit_softcapping", 0) : 0,
       .logit_cap = architecture.caps_logits ? config.positive("final_logit_softcapping", 0) : 0,

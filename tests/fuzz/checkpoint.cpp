@@ -10,7 +10,7 @@ using namespace insitu;
 /// The input is config.json, generation_config.json and the index of shards, each on a line, and
 /// then a safetensors file, which stands for any other name. An empty line is a missing file.
 void fuzz(std::string_view bytes) {
-  const bool optimizes = bytes.size() % 4 != 0;
+  const std::string_view whole = bytes;
   std::map<std::string, std::string> texts;
   for (const char* name :
        {"config.json", "generation_config.json", "model.safetensors.index.json"}) {
@@ -27,5 +27,5 @@ void fuzz(std::string_view bytes) {
   };
   const decoders::Files files{false, "fuzz", file_of(texts["config.json"]), find};
   decoders::declarations_of(files);
-  lower_and_explain(decoders::import_decoder(files, {}), optimizes);
+  lower_now_and_then(decoders::import_decoder(files, {}), whole);
 }

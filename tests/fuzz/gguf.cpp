@@ -9,5 +9,5 @@ void fuzz(std::string_view bytes) {
   const auto file = decoders::File::holding(Bytes::holding(std::string(bytes)));
   const decoders::Files files{true, "fuzz", file, [&](const std::string&) { return file; }};
   decoders::declarations_of(files);
-  lower_and_explain(decoders::import_decoder(files, {}), bytes.size() % 4 != 0);
+  lower_now_and_then(decoders::import_decoder(files, {}), bytes);
 }

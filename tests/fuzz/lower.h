@@ -13,3 +13,9 @@ inline void lower_and_explain(insitu::Graph graph, bool optimize) {
   lower_plan(plan, options);
   explain(describe(plan), {.threads = target.threads});
 }
+
+/// For a reader whose graphs hardly differ, and take a thousand times as long to lower as to read.
+inline void lower_now_and_then(insitu::Graph graph, std::string_view input) {
+  const size_t hash = std::hash<std::string_view>()(input);
+  if (hash % 256 < 2) lower_and_explain(std::move(graph), hash % 2 == 0);
+}

@@ -48,11 +48,13 @@ def test_the_weights_can_be_rounded(tmp_path):
     assert 1e-3 < np.abs(logits - llama_logits(LLAMA, llama_weights(), TOKENS)).max() < 0.2
 
 
-def test_tied_embeddings_need_no_output_matrix(tmp_path):
+@pytest.mark.parametrize("kept", ["model.embed_tokens.weight", "lm_head.weight"])
+def test_tied_matrices_are_stored_once(tmp_path, kept):
     weights = llama_weights()
     del weights["lm_head.weight"]
     config = LLAMA | {"tie_word_embeddings": True}
-    assert_logits(interpreted(write_checkpoint(tmp_path, config, weights)), config, weights)
+    stored = {kept if "embed" in name else name: w for name, w in weights.items()}
+    assert_logits(interpreted(write_checkpoint(tmp_path, config, stored)), config, weights)
 
 
 def test_the_settings_of_generation_come_from_both_files(tmp_path):

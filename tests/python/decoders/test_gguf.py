@@ -132,6 +132,17 @@ def test_a_split_file_is_read_whole(tmp_path):
         insitu.compile(first)
 
 
+def test_a_generators_narrow_caches_cannot_overflow(tmp_path):
+    weights = llama_weights()
+    weights["model.layers.0.self_attn.v_proj.weight"] *= 2**20
+    weights["model.layers.0.self_attn.o_proj.weight"] /= 2**20
+    text = list(TOKENS)
+    for _ in range(8):
+        text.append(int(llama_logits(LLAMA, weights, text)[-1].argmax()))
+    path = write_gguf(tmp_path / "m.gguf", LLAMA, as_gguf_tensors(LLAMA, weights))
+    assert insitu.Generator(path).generate([TOKENS], 8) == [text[len(TOKENS) :]]
+
+
 def test_the_metadata_and_the_ends_of_turns(tmp_path):
     keys = {
         "tokenizer.ggml.tokens": ["a", "é😀", "<|im_end|>", "</s>"], "tokenizer.ggml.eos_token_id": 3,
@@ -142,7 +153,7 @@ def test_the_metadata_and_the_ends_of_turns(tmp_path):
     assert keys.items() <= insitu._core.gguf_metadata(path).items()
     settings = json.loads(insitu._core.Source.open(str(path)).generation_settings())
     expected = {"eos_token_id": [3, 2], "max_position_embeddings": 64, "temperature": 0.5}
-    assert expected.items() <= settings.items()
+    assert (expected | {"state_dtype": "int16"}).items() <= settings.items()
 
 
 def with_entry(name, at, form, value):
