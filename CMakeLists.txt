@@ -47,6 +47,8 @@ set_source_files_properties(src/runtime/sort_keys.cpp src/runtime/suppress_boxes
 set_source_files_properties(src/transform/cpu/scale_weights.cpp src/generation/scores.cpp
                             src/generation/sampler.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 set_property(SOURCE src/decoders/encodings.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_property(SOURCE src/transform/integer_weights.cpp src/transform/weight_products.cpp
+             PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 # A compile spends much of its time in these.
 set_source_files_properties(src/index/index.cpp src/index/bounds.cpp src/index/counterexample.cpp
@@ -80,7 +82,8 @@ include(cmake/Emit.cmake)
 insitu_layer(driver USES tvm onnx tape decoders partition ragged check report emit)
 include(cmake/Session.cmake)
 insitu_layer(generation USES session)
-insitu_layer(cli USES session PRIVATE ${LIBZIP})
+insitu_layer(narrow USES session)
+insitu_layer(cli USES narrow PRIVATE ${LIBZIP})
 set_property(SOURCE src/cli/command.cpp PROPERTY COMPILE_DEFINITIONS
              INSITU_VERSION="${PROJECT_VERSION}")
 # Parsing flags takes no time, and optimising CLI11 takes long.

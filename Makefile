@@ -34,8 +34,8 @@ fuzz_flags = -max_total_time=$(FUZZ_SECONDS) -timeout=30 -verbosity=0 -print_fun
   -print_final_stats=1
 
 .PHONY: all packages python-build asan-build demo test test-torch lint format sanitize fuzz bench \
-  bench-sizes bench-narrow bench-generation check-generation bench-gguf bench-libraries \
-  bench-torch wheel install clean
+  bench-sizes bench-budget bench-narrow bench-generation check-generation bench-gguf \
+  bench-libraries bench-torch wheel install clean
 
 all: packages
 	@test -f build/build.ninja || $(configure)
@@ -114,11 +114,16 @@ bench: python-build $(VENV)/bench.installed
 	$(ninja) insitu _core
 	$(with_module) $(python) bench/run.py $(ARGS)
 	$(with_module) $(python) bench/process.py $(ARGS)
-	$(if $(ARGS),,$(MAKE) bench-sizes bench-narrow bench-generation)
+	$(if $(ARGS),,$(MAKE) bench-sizes bench-budget bench-narrow bench-generation)
 
 bench-sizes: python-build $(VENV)/bench.installed
 	$(ninja) _core
 	$(with_module) $(python) bench/sizes.py $(ARGS)
+
+bench-budget: python-build $(VENV)/bench.installed
+	@tools/install_packages.sh pocketsphinx-testdata mate-backgrounds fonts-dejavu
+	$(ninja) _core
+	$(with_module) $(python) bench/budget.py $(ARGS)
 
 bench-narrow: python-build $(VENV)/bench.installed
 	$(ninja) insitu _core

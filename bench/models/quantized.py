@@ -43,6 +43,18 @@ def dynamic(source: Path, target: Path) -> None:
     quantization.quantize_dynamic(source, target, per_channel=True, op_types_to_quantize=operators)
 
 
+def dynamic_products(source: Path, target: Path, seven_bits: bool) -> None:
+    """Spares embeddings, which only add error, and convolutions, which it would make slower."""
+    logging.disable(logging.WARNING)
+    model = onnx.load(source)
+    # The quantiser transposes the weights of a Gemm, and then trips over their recorded shapes.
+    del model.graph.value_info[:]
+    quantization.quantize_dynamic(
+        model, target, per_channel=True, reduce_range=seven_bits,
+        op_types_to_quantize=["MatMul", "Gemm"],
+    )  # fmt: skip
+
+
 def four_bits(source: Path, target: Path) -> None:
     quantizer = MatMulNBitsQuantizer(
         onnx.load(source), block_size=32, is_symmetric=True, accuracy_level=4

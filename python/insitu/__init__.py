@@ -8,7 +8,8 @@ import importlib
 from types import ModuleType
 
 from insitu import _core, _ort, capi
-from insitu._compile import compile, explain, interpret, load
+from insitu._comparison import Comparison
+from insitu._compile import compare, compile, explain, interpret, load
 from insitu._errors import Error, InternalError, UnsafeError
 from insitu._explanation import Explanation
 from insitu._generation import Generator
@@ -20,6 +21,7 @@ from insitu._trace import Tensor, shares_storage
 __version__: str = _core.version
 
 __all__ = [
+    "Comparison",
     "Error",
     "Explanation",
     "Generator",
@@ -30,6 +32,7 @@ __all__ = [
     "Tensor",
     "UnsafeError",
     "capi",
+    "compare",
     "compile",
     "explain",
     "install_as_onnxruntime",

@@ -1,17 +1,45 @@
 """The ways from a source to a model, a plan or a result."""
 
+import numbers
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from insitu import _core
 from insitu._arrays import Array
+from insitu._comparison import Comparison, Growth
 from insitu._errors import Error
 from insitu._explanation import Explanation
 from insitu._interface import Interface
-from insitu._model import Model
+from insitu._model import Model, _as_dict
 from insitu._options import Options
 from insitu._source import Cache, Extras, cache_folder, open_source
+
+Samples = Iterable[Mapping[str, Any]]
+
+
+def _choose_formats(
+    source: _core.Source,
+    options: Options,
+    max_error: float | None,
+    samples: Samples | None,
+    cache: Cache = None,
+) -> None:
+    """Leaves in the options what a search within `max_error` chooses, if that is given."""
+    if max_error is None and samples is None:
+        return
+    if not isinstance(max_error, numbers.Real):
+        message = f"samples go with a max_error, such as 0.01 for 1%, not {max_error!r}"
+        raise Error(message, code="invalid_argument")
+    if isinstance(samples, Mapping) or not isinstance(samples, Iterable | None):
+        message = (
+            "samples is a list, with the inputs of one call in each entry, as `run` takes them"
+        )
+        raise Error(message, code="invalid_argument")
+    interface = Interface.of(source)
+    calls = [interface.flatten(_as_dict(each)) for each in (() if samples is None else samples)]
+    folder = cache_folder(cache)
+    options.formats = _core.choose_formats(source, options, float(max_error), calls, folder)
 
 
 def compile(
@@ -42,6 +70,8 @@ def compile(
     max_memory: int | None = None,
     ragged: bool = False,
     mmap: bool = False,
+    max_error: float | None = None,
+    samples: Samples | None = None,
 ) -> Model:
     """Compiles a model for this machine.
 
@@ -66,7 +96,8 @@ def compile(
         cache: A folder for compiled models, or False for none. See docs/python.md.
         flush_subnormals: Calls take subnormal operands and results for zero.
         precision: "bfloat16" rounds the float32 weights of products to it, and their data too on a
-            CPU that multiplies it faster. Sums stay float32.
+            CPU that multiplies it faster. Sums stay float32. "int16" and "int8" multiply both as
+            integers, with a scale for each row of the data and each column of the weights.
         weights: "int8" or "int4" rounds the weights of matrix products and embeddings, with a
             scale for each 32.
         state_dtype: "float16", "int16" or "int8" narrows the carried tensors of floats that grow.
@@ -77,6 +108,10 @@ def compile(
         max_memory: The most bytes that the arena may take, at some cost in speed if need be.
         ragged: Compile the joined kernels of `Model.run_many` now, and not at the first batch.
         mmap: Map the weights that the cache has, so that processes share them. See `load`.
+        max_error: Choose for each product the format that makes the model fastest, while its
+            outputs stay within this share of the float32 ones. See docs/narrow.md.
+        samples: For `max_error`: the inputs of at least 4 calls, and better of 16, like those that
+            the model will get.
     """
     options = Options(
         dims, max_dims, donate, carry, threads, opt_level, reuse, sanitize, winograd, poison,
@@ -84,6 +119,7 @@ def compile(
         known_inputs, typical_dims, variants, max_memory, ragged,
     )  # fmt: skip
     opened = open_source(source, Extras(mmap=bool(mmap)))
+    _choose_formats(opened, options, max_error, samples, cache)
     session = _core.Session(opened, options, cache_folder(cache), bool(mmap))
     return Model(session, opened, options, Interface.of(opened))
 
@@ -116,10 +152,31 @@ def load(
     return Model(_core.Session(opened, options, "", False), opened, options, interface)
 
 
-def explain(source: Any, at: Mapping[str, int] | None = None, **options: Any) -> Explanation:
-    """What `compile(source, **options).explain(at)` gives, without generating code."""
-    description, threads = _core.describe(open_source(source), Options(**options))
+def explain(
+    source: Any,
+    at: Mapping[str, int] | None = None,
+    *,
+    max_error: float | None = None,
+    samples: Samples | None = None,
+    **options: Any,
+) -> Explanation:
+    """What `compile(source, **options).explain(at)` gives, without generating its code."""
+    opened, chosen = open_source(source), Options(**options)
+    _choose_formats(opened, chosen, max_error, samples)
+    description, threads = _core.describe(opened, chosen)
     return Explanation(description, threads, at)
+
+
+def compare(source: Any, inputs: Mapping[str, Any], **options: Any) -> Comparison:
+    """How `compile(source, **options)` differs from the plain float32 compile on these inputs.
+
+    It gives each output's error, and the first of the model's nodes at which the error grows.
+    """
+    model = compile(source, **options)
+    call = model._interface.flatten(_as_dict(inputs))
+    folder = cache_folder(options.get("cache"))
+    outputs, growth, report = _core.compare(model._core, model._options, call, folder)
+    return Comparison(outputs, [Growth(*row) for row in growth], report)
 
 
 def interpret(source: Any, inputs: Mapping[str, Any], **options: Any) -> dict[str, Array]:

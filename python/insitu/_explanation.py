@@ -32,6 +32,7 @@ class Explanation:
     call_bytes: int
     total_bytes: int
     values: dict[str, Record]
+    products: list[Record]
 
     def __init__(self, description: bytes, threads: int, at: Mapping[str, int] | None) -> None:
         self._plan = (description, threads, sizes(at))

@@ -63,6 +63,8 @@ class Options:
     variants: Iterable[Mapping[str, int]] | None = None
     max_memory: int | None = None
     ragged: bool = False
+    formats: bytes = b""
+    """What a search within `max_error` chose, so that later variants need no samples."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle from an earlier release lacks the later fields."""

@@ -7,6 +7,7 @@
 #include "cli/bench.h"
 #include "cli/elements.h"
 #include "cli/inputs.h"
+#include "cli/narrowing.h"
 #include "cli/passes.h"
 #include "cli/terminal.h"
 #include "driver/bundle.h"
@@ -217,7 +218,10 @@ void carry_out(Request request) {
   const Stopwatch opening;
   const PinnedSource source = PinnedSource::open(request.model, {.mmap = request.mmap});
   if (source.format() == ModelSource::Format::Artifact) adapt_to_artifact(request);
+  settle_formats(source, request, cache_for(request));
 
+  if (request.command == "compare")
+    return compare_command(source, request, cache_for(request), progress);
   if (request.command == "compile") return compile_command(source, request);
   if (request.command == "explain") return explain_command(source, request);
   if (request.command == "check") return check_command(source, request);

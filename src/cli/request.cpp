@@ -176,8 +176,17 @@ void Flags::compiling() {
   toggle("--no-reuse", "A fresh buffer for every value", options.reuse, false);
   toggle("--no-winograd", "Keep every convolution direct", options.winograd, false);
   toggle("--ragged", "Add the joined kernels that batches of calls use", options.ragged);
-  text("--precision", "float32|bfloat16", "What products with float32 weights multiply in",
+  text("--precision", "FORMAT",
+       "What products with weights multiply in: float32, bfloat16, int16 or int8",
        options.precision);
+  repeated("--max-error", "E", "Choose the fastest formats within this error, as 0.01 for 1%",
+           [&most = request_.max_error](const std::string& given) {
+             most = parse_number<double>("--max-error", given, 0, 1);
+           });
+  repeated("--samples", "FILE.npz", "For --max-error: real inputs, one call's in each file",
+           [&files = request_.sample_files](const std::string& given) { files.push_back(given); })
+      ->expected(1, -1)
+      ->allow_extra_args();
   text("--weights", "int8|int4", "Round the weights of matrix products and embeddings",
        options.weights);
   list("--print-after", "PASS",
@@ -203,6 +212,11 @@ void add_calling_commands(CLI::App& app, Request& request) {
   bench.number<int64_t>("--repeat", "Measure exactly N calls", request.repeat, 1, INT32_MAX);
   bench.inputs(true);
   bench.compiling();
+
+  Flags compare(app, request, "compare", "Show where a compile parts from the plain float32 one");
+  compare.toggle("--json", "Print one JSON object", request.json);
+  compare.inputs(true);
+  compare.compiling();
 }
 
 void add_compiling_commands(CLI::App& app, Request& request) {
@@ -302,8 +316,9 @@ size_t parse_launch_flags(const std::vector<std::string>& words, Request& reques
   flags.compiling();
   CLI::App& command = *app.get_subcommand("exec");
   // These would change what the program's calls mean, or need the command to act on them.
-  for (const char* name : {"--donate", "--carry", "--state-dtype", "--last-position", "--target",
-                           "--entry", "--print-after", "--verbose", "--help"})
+  for (const char* name :
+       {"--donate", "--carry", "--state-dtype", "--last-position", "--target", "--entry",
+        "--max-error", "--samples", "--print-after", "--verbose", "--help"})
     command.remove_option(command.get_option(name));
 
   size_t count = 0;

@@ -23,6 +23,8 @@ struct Request {
   std::string model;
   CompileOptions options;
   std::vector<std::string> compile_flags;  ///< Those given that only a compile can honour.
+  std::optional<double> max_error;
+  std::vector<std::string> sample_files;
   std::map<std::string, int64_t> at;
   CacheUse cache_use = CacheUse::Default;
   std::string cache_folder;

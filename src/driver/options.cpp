@@ -12,8 +12,13 @@ void add_cpu(CompileOptions& options, const std::string& name) {
 }
 
 void check_number_formats(const CompileOptions& options) {
-  if (options.precision != "float32" && options.precision != "bfloat16")
-    fail("the precision must be float32 or bfloat16, not '{}'", options.precision);
+  const bool has_integers = options.precision == "int16" || options.precision == "int8";
+  if (options.precision != "float32" && options.precision != "bfloat16" && !has_integers)
+    fail("the precision must be float32, bfloat16, int16 or int8, not '{}'", options.precision);
+  if (has_integers && !options.weights.empty()) {
+    fail("the precision {} rounds the weights itself, so it cannot go with weights of {}",
+         options.precision, options.weights);
+  }
   if (!options.weights.empty() && options.weights != "int8" && options.weights != "int4")
     fail("weights can be rounded to int8 or int4, not to '{}'", options.weights);
 }

@@ -1,16 +1,19 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "graph/formats.h"
 #include "graph/import_options.h"
 
 namespace insitu {
 
+struct FormatTrial;
 struct Graph;
 
 /// A field that can change the code belongs in the cache's key: see session/identity.cpp.
@@ -25,9 +28,10 @@ struct CompileOptions {
   std::map<std::string, int64_t> typical_dims;  ///< The sizes that tiles are chosen for.
   /// Each is sizes to fix, in a variant that is compiled beside the model.
   std::vector<std::map<std::string, int64_t>> variants;
-  /// Of a call. Zero means the physical cores that the process may use. The code never depends on it.
+  /// Of a call. Zero means the physical cores that the process may use. The code never depends on
+  /// it.
   int64_t threads = 0;
-  std::string triple;   ///< Empty means this machine's, as for `cpu`.
+  std::string triple;  ///< Empty means this machine's, as for `cpu`.
   std::string cpu;
   /// The CPUs of an artifact for several. `cpu` is then one of them, or is empty for the one that
   /// suits this machine best.
@@ -38,8 +42,11 @@ struct CompileOptions {
   std::optional<int64_t> max_memory;  ///< The most bytes that the arena may take.
   bool reuse = true;
   bool winograd = true;
-  std::string precision = "float32";  ///< Or "bfloat16": what products with weights multiply in.
-  std::string weights;                ///< "int8" or "int4" rounds the weights of matrices.
+  /// What products with weights multiply in. It may also be "bfloat16", "int16" or "int8".
+  std::string precision = "float32";
+  std::string weights;    ///< "int8" or "int4" rounds the weights of matrices.
+  FormatChoices formats;  ///< What a search within an error chose. See narrow/budget.h.
+  std::shared_ptr<FormatTrial> trial;  ///< For that search's own compiles, which are not cached.
   bool sanitize = false;
   bool trace = false;
   bool ragged = false;  ///< Add the joined kernels that ragged batches use.
@@ -56,7 +63,7 @@ struct CompileOptions {
 /// Makes the options compile for this CPU as well as for any that they name already.
 void add_cpu(CompileOptions& options, const std::string& name);
 
-/// Throws Error unless `precision` and `weights` name formats that exist.
+/// Throws Error unless `precision` and `weights` name formats that exist, and go together.
 void check_number_formats(const CompileOptions& options);
 
 }  // namespace insitu

@@ -20,6 +20,7 @@ const std::vector<Pass>& optimization_passes() {
       {"defer-division", passes::defer_division},
       {"pool-first", passes::pool_first},
       {"layout", passes::layout},
+      {"integer-products", passes::integer_products},
       {"split-reductions", passes::split_reductions},
       {"winograd", passes::winograd},
       {"dot-products", passes::dot_products},

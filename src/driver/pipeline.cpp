@@ -74,14 +74,25 @@ void require_no_guess(const Graph& graph) {
   });
 }
 
+ProductFormat usual_format(const CompileOptions& options) {
+  if (options.precision == "int16") return ProductFormat::Int16;
+  return options.precision == "int8" ? ProductFormat::Int8 : ProductFormat::Float32;
+}
+
+bool chooses_formats(const CompileOptions& options) {
+  return usual_format(options) != ProductFormat::Float32 || options.formats.max_error > 0 ||
+         options.trial;
+}
+
 std::vector<Pass> chosen_passes(const CompileOptions& options) {
   const std::vector<Pass>& all = optimization_passes();
   if (!options.passes && options.opt_level > 0) return all;
   std::vector<std::string> wanted = options.passes.value_or(std::vector<std::string>());
-  // These two options change the results, so they hold whichever passes run.
-  if ((options.precision != "float32" || !options.weights.empty()) &&
-      std::ranges::count(wanted, "round-weights") == 0)
-    wanted.insert(wanted.begin(), {"simplify", "merge", "round-weights"});
+  // These options change the results, so they hold whichever passes run.
+  const char* rounding = chooses_formats(options) ? "integer-products" : "round-weights";
+  if ((chooses_formats(options) || options.precision != "float32" || !options.weights.empty()) &&
+      std::ranges::count(wanted, rounding) == 0)
+    wanted.insert(wanted.begin(), {"simplify", "merge", rounding});
   std::vector<std::string> names;
   names.reserve(all.size());
   for (const Pass& pass : all) names.emplace_back(pass.name);
@@ -99,8 +110,10 @@ OptimizeOptions optimize_options(const Target& target, const CompileOptions& opt
   check_number_formats(options);
   return {.target = target,
           .winograd = options.winograd,
-          .precision = *dtype_named(options.precision),
-          .weight_bits = options.weights.empty() ? 0 : std::stoi(options.weights.substr(3))};
+          .precision = options.precision == "bfloat16" ? DType::BF16 : DType::F32,
+          .weight_bits = options.weights.empty() ? 0 : std::stoi(options.weights.substr(3)),
+          .usual_format = usual_format(options),
+          .trial = options.trial.get()};
 }
 
 /// What a pass has read of the model's file need not stay beside the weights that it has made.
@@ -129,7 +142,9 @@ void check_bounds(Graph& graph, const CompileOptions& options) {
 
 // A pass may turn a load outside a view into one of another element of its source, and may itself
 // be wrong. So the bounds are checked both before the passes and after them.
-void run_passes(Graph& graph, const OptimizeOptions& optimize, const CompileOptions& options) {
+FormatChoices run_passes(Graph& graph, OptimizeOptions optimize, const CompileOptions& options) {
+  FormatChoices formats = options.formats;
+  if (chooses_formats(options)) optimize.formats = &formats;
   const bool verifies = std::getenv("INSITU_VERIFY_PASSES") != nullptr;
   const std::vector<Pass> passes = chosen_passes(options);
   check_bounds(graph, options);
@@ -142,6 +157,7 @@ void run_passes(Graph& graph, const OptimizeOptions& optimize, const CompileOpti
     if (verifies) verify_after(pass, graph);
   }
   if (!passes.empty()) check_bounds(graph, options);
+  return formats;
 }
 
 Plan schedule_and_plan(Graph graph, const Target& target, const CompileOptions& options) {
@@ -195,8 +211,10 @@ void optimize_graph(Graph& graph, const Target& target, const CompileOptions& op
 
 Plan plan_graph(Graph graph, const Target& target, const CompileOptions& options) {
   const Planner planner = [&](Graph unplanned, const OptimizeOptions& optimize) {
-    run_passes(unplanned, optimize, options);
-    return schedule_and_plan(std::move(unplanned), target, options);
+    FormatChoices formats = run_passes(unplanned, optimize, options);
+    Plan plan = schedule_and_plan(std::move(unplanned), target, options);
+    plan.formats = std::move(formats);
+    return plan;
   };
   if (!options.max_memory) return planner(std::move(graph), optimize_options(target, options));
   return plan_within(*options.max_memory, graph, optimize_options(target, options), planner);

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/formats.h"
 #include "graph/graph.h"
 #include "plan/join.h"
 #include "tile/program.h"
@@ -125,6 +126,7 @@ struct Plan {
   IdVector<ValueId, KernelPlan> kernels;  ///< By the kernel's result.
   std::vector<Tensor> constants;
   IdVector<ValueId, Decision> decisions;
+  FormatChoices formats;  ///< For reports only.
 };
 
 }  // namespace insitu

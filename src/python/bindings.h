@@ -20,6 +20,7 @@ nb::object artifact_bytes(const ModelInterface& interface,
 void bind_source(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_generation(nb::module_& module);
+void bind_narrow(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_relax(nb::module_& module);
 void bind_tape(nb::module_& module);

@@ -2,6 +2,7 @@
 #include "cli/request.h"
 #include "onnx/import.h"
 #include "python/bindings.h"
+#include "report/description.h"
 #include "support/suggest.h"
 
 namespace insitu::python {
@@ -124,6 +125,8 @@ CompileOptions options_from(nb::handle options) {
   } else {
     for (const nb::handle name : options.attr("cpu")) add_cpu(read, from_str(name));
   }
+  if (const auto formats = nb::cast<nb::bytes>(options.attr("formats")); formats.size() > 0)
+    read.formats = read_formats({formats.c_str(), formats.size()});
   read.on_stage = start_stage;
   read.on_warning = warn;
   read.import.entry = from_str(options.attr("entry"));
@@ -165,6 +168,7 @@ NB_MODULE(_core, module) {
   bind_source(module);
   bind_session(module);
   bind_generation(module);
+  bind_narrow(module);
   bind_dlpack(module);
   bind_relax(module);
   bind_tape(module);

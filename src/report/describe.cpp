@@ -68,6 +68,7 @@ class Describer {
       out_.storages[plan_.regions[graph_.body.parameters[carry.input]].storage.number].is_state =
           true;
     for (ValueId result : graph_.body.results) is_result_[result] = 1;
+    out_.formats = plan_.formats;
     out_.steps.emplace_back("start");
     walk(graph_.body);
     return std::move(out_);

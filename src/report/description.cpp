@@ -2,6 +2,7 @@
 
 #include "report/description.h"
 
+#include <bit>
 #include <charconv>
 #include <type_traits>
 
@@ -11,7 +12,7 @@
 namespace insitu {
 namespace {
 
-constexpr int64_t kDescriptionVersion = 3;
+constexpr int64_t kDescriptionVersion = 4;
 constexpr int kDeepestExpression = 200;
 
 /// The one list of fields, for both directions.
@@ -32,9 +33,14 @@ void transfer(Archive& archive, T& item) {
                    item.why_sizes, item.is_constant);
     if (archive.version >= 2) archive.fields(item.overlaps, item.nodes);
     if (archive.version >= 3) archive.fields(item.is_joined, item.in_batch);
+  } else if constexpr (std::is_same_v<Plain, FormatChoice>) {
+    archive.fields(item.key, item.node, item.format, item.error_share);
+  } else if constexpr (std::is_same_v<Plain, FormatChoices>) {
+    archive.fields(item.products, item.max_error, item.error, item.judged_samples);
   } else {
     archive.fields(item.sizes, item.steps, item.storages, item.values, item.no_reuse_bytes);
     if (archive.version >= 2) archive.fields(item.code_bytes);
+    if (archive.version >= 4) archive.fields(item.formats);
   }
 }
 
@@ -63,6 +69,8 @@ class DescriptionWriter {
     put(items.size());
     for (const T& item : items) put(item);
   }
+  void put(double item) { put(std::bit_cast<int64_t>(item)); }
+  void put(ProductFormat format) { put(static_cast<int>(format)); }
   void put(const std::string& item) {
     put(item.size());
     text += item;
@@ -88,7 +96,13 @@ class DescriptionWriter {
 
 class DescriptionReader {
  public:
-  explicit DescriptionReader(std::string_view text) : text_(text) {}
+  explicit DescriptionReader(std::string_view text) : text_(text) {
+    version = number();
+    if (version < 1 || version > kDescriptionVersion) {
+      fail("the memory plan is described in version {}, and this insitu reads up to version {}",
+           version, kDescriptionVersion);
+    }
+  }
 
   template <typename... Items>
   void fields(Items&... items) {
@@ -132,6 +146,12 @@ class DescriptionReader {
     size_t length = count();
     item = text_.substr(0, length);
     skip(length);
+  }
+  void get(double& item) { item = std::bit_cast<double>(number()); }
+  void get(ProductFormat& format) {
+    const int64_t value = number();
+    if (value < 0 || value >= std::ssize(kFormatNames)) fail_damaged();
+    format = static_cast<ProductFormat>(value);
   }
   void get(Index& item) { item = index(0); }
 
@@ -189,13 +209,20 @@ std::string write_description(const Description& description) {
   return std::move(writer.text);
 }
 
+std::string write_formats(const FormatChoices& formats) {
+  DescriptionWriter writer;
+  writer.fields(kDescriptionVersion, formats);
+  return std::move(writer.text);
+}
+
+FormatChoices read_formats(std::string_view text) {
+  FormatChoices formats;
+  DescriptionReader(text).fields(formats);
+  return formats;
+}
+
 Description read_description(std::string_view text) {
   DescriptionReader reader(text);
-  reader.version = reader.number();
-  if (reader.version < 1 || reader.version > kDescriptionVersion) {
-    fail("the memory plan is described in version {}, and this insitu reads up to version {}",
-         reader.version, kDescriptionVersion);
-  }
   Description description;
   reader.fields(description);
   // Version 1 allocated each of these alone.

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "graph/formats.h"
 #include "index/index.h"
 
 namespace insitu {
@@ -63,6 +64,7 @@ struct Description {
   std::vector<Value> values;
   Index no_reuse_bytes;
   int64_t code_bytes = 0;  ///< An estimate, since a plan is described before it has code.
+  FormatChoices formats;
 };
 
 /// What the reports need of this plan.
@@ -71,5 +73,9 @@ Description description_of(const Plan& plan);
 std::string write_description(const Description& description);
 /// Throws Error if the text is damaged, or of a newer version.
 Description read_description(std::string_view text);
+
+/// The same for the formats alone, which the cache and pickles keep.
+std::string write_formats(const FormatChoices& formats);
+FormatChoices read_formats(std::string_view text);
 
 }  // namespace insitu

@@ -19,6 +19,41 @@ std::string spell_bytes(int64_t bytes) {
   return fmt::format("{} bytes ({:.2f} MiB)", bytes, static_cast<double>(bytes) / (1 << 20));
 }
 
+std::string spell_formats(const FormatChoices& formats) {
+  const bool was_searched = formats.max_error > 0;
+  std::string out;
+  if (was_searched) {
+    const bool is_narrow = std::ranges::any_of(formats.products, [](const FormatChoice& product) {
+      return product.format != ProductFormat::Float32;
+    });
+    out = fmt::format("{:15}{:g}: ", "max error", formats.max_error);
+    out += is_narrow ? fmt::format("at most {:.2g} on the {} samples kept for judging\n",
+                                   formats.error, formats.judged_samples)
+                     : "no narrower format is both faster and within it, so all is float32\n";
+  }
+  if (formats.products.empty()) return out;
+  out += fmt::format("\nformat   {}product\n", was_searched ? "share of the error  " : "");
+  for (const FormatChoice& product : formats.products) {
+    out += fmt::format("{:9}{}{}\n", name_of_format(product.format),
+                       was_searched ? fmt::format("{:17.1f}%  ", 100 * product.error_share) : "",
+                       printable(product.node));
+  }
+  return out;
+}
+
+void add_formats(Json& out, const FormatChoices& formats) {
+  const bool was_searched = formats.max_error > 0;
+  out["products"] = Json::array();
+  for (const FormatChoice& product : formats.products) {
+    Json row = {{"node", product.node}, {"format", name_of_format(product.format)}};
+    if (was_searched) row["error_share"] = product.error_share;
+    out["products"].push_back(std::move(row));
+  }
+  if (!was_searched) return;
+  out["max_error"] = formats.max_error;
+  out["error"] = formats.error;
+}
+
 /// A description at one set of sizes.
 class Report {
  public:
@@ -28,7 +63,7 @@ class Report {
         usage_(description, options.at, options.threads) {}
 
   std::string text() const {
-    std::string out = summary();
+    std::string out = summary() + spell_formats(description_.formats);
     for (const Description::Value& value : description_.values) {
       if (value.is_constant) continue;
       out += fmt::format("\n{}: {}{} in {}, offset {}, strides {}\n  {}\n", printable(value.name),
@@ -61,6 +96,7 @@ class Report {
                 {"late_arenas", Json::array()},
                 {"storages", Json::array()},
                 {"values", Json::object()}};
+    add_formats(out, description_.formats);
     for (const Description::Size& size : description_.sizes) {
       out[size.is_input ? "sizes" : "data_sizes"][size.size.name()] = at(size.size);
     }

@@ -79,6 +79,12 @@ void pool_first(Graph& graph, const OptimizeOptions& options);
 ///   c] * ...)
 void layout(Graph& graph, const OptimizeOptions& options);
 
+/// Multiplies data and weights as integers, where the options ask for that. Each column of the
+/// weights has a step of its own, and so has each row of the data, which the call works out.
+///
+///   sum(x[i, k] * w[k, j])   =>   s = step(x[i]);  q = round(x / s);  sum(q * codes) * t[j] * s[i]
+void integer_products(Graph& graph, const OptimizeOptions& options);
+
 /// Reduces in two steps where one would leave threads or lanes idle.
 ///
 ///   m[c] = sum(x[h, w, c])   =>   p[h, c] = sum(x[h, w, c]);  m[c] = sum(p[h, c])

@@ -16,7 +16,7 @@ _OWN = ("strict", "freeze")
 # PyTorch decides these.
 _NOT_FOR_GRAPHS = (
     "source", "dims", "max_dims", "typical_dims", "variants", "known_inputs", "entry",
-    "donate", "carry", "state_dtype", "last_position",
+    "donate", "carry", "state_dtype", "last_position", "max_error", "samples",
 )  # fmt: skip
 
 
@@ -48,7 +48,9 @@ class Settings:
 
     def note_unpacked(self, names: Sequence[str]) -> None:
         """Only packed weights are rounded, so a user who asked for that is told of the others."""
-        rounds = self._options.get("weights") or self._options.get("precision") == "bfloat16"
+        rounds = (
+            self._options.get("weights") or self._options.get("precision", "float32") != "float32"
+        )
         if names and rounds:
             warnings.warn(
                 f"insitu reads {len(names)} weights, such as {names[0]}, at each call and does not "

@@ -108,8 +108,8 @@ class FieldCutter {
   Dot choose_integers(const Target& target, int most_rows) {
     auto data = value_range(data_factor_);
     auto weights = value_range(weights_);
-    if (!is_integer(weights_.dtype()) || size_of(contraction_.shared.dtype()) != 1 ||
-        size_of(data_.dtype()) != 1 || data_factor_->args[0].get() != data_.get() || !data ||
+    if (!is_integer(weights_.dtype()) || size_of(contraction_.shared.dtype()) > 2 ||
+        size_of(data_.dtype()) > 2 || data_factor_->args[0].get() != data_.get() || !data ||
         !weights)
       return {};
     Dot dot = machine::integer_dot(*data, *weights, target, most_rows);

@@ -70,6 +70,9 @@ def test_narrow_products_on_neon(command, tmp_path, cpu):
     check(model, inputs["x0"], 1e-5)
     x = normal(9, 64)
     check(one_node("MatMul", x, normal(64, 24), constants=(1,))[0], x, 0.01, "--precision=bfloat16")
+    for precision, share in (("int8", 0.02), ("int16", 0.001)):
+        model = one_node("MatMul", x, normal(64, 24), constants=(1,))[0]
+        check(model, x, share, f"--precision={precision}")
 
 
 def assert_takes(instruction, command, folder, model, x, share, *flags):
