@@ -285,7 +285,8 @@ TEST(Passes, EachFireOnSomeGraph) {
     for (const auto& [name, text] : changes_to(each.make().graph)) idle.erase(name);
   }
   // These change numbers, or how they round, and have tests of their own.
-  const std::set<std::string_view> inexact{"fold-requantization", "round-weights", "scale-weights"};
+  const std::set<std::string_view> inexact{"fold-requantization", "integer-products",
+                                           "round-weights", "scale-weights"};
   EXPECT_EQ(idle, inexact);
 }
 
