@@ -43,7 +43,10 @@ _FAULTS: list[dict[str, Any]] = [
     {"temperature": -1},
     {"logit_bias": {"99999999": 1}},
     {"messages": [{"role": "user", "content": "x" * (3 << 20)}]},
-    {"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "none"}}}},
+    {
+        "response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "none"}}},
+        "tool_choice": "none",
+    },
 ]
 # Memory is flat if the last third of the run peaks within this of the middle third.
 _MOST_GROWTH = 1.03
@@ -77,14 +80,18 @@ def _act(client: openai.OpenAI, chance: random.Random, alone: list[dict[int, str
     request = _request(number)
     if luck < 0.1:
         with contextlib.suppress(openai.APIStatusError):
-            client.chat.completions.create(**request | chance.choice(_FAULTS))
+            client.chat.completions.create(**request | (fault := chance.choice(_FAULTS)))
+            print(f"Request {number} was answered despite {fault!r:.100}")
             return "wrong"
         return "refused"
     if luck < 0.25:
         with client.chat.completions.create(**request | {"max_tokens": 999}, stream=True) as stream:
             next(stream)
         return "left"
-    return "equal" if _texts(client, request, luck < 0.6) == alone[number] else "wrong"
+    if (texts := _texts(client, request, luck < 0.6)) == alone[number]:
+        return "equal"
+    print(f"Request {number} gave {dict(texts)}, and alone {dict(alone[number])}")
+    return "wrong"
 
 
 def _resident_mib(process: int) -> float:

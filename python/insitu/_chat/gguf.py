@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from insitu._chat.description import Description
+from insitu._chat.vocabulary import BYTE_OF
 from insitu._errors import Error
 
 
@@ -21,8 +22,7 @@ _SUFFIX = r"(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-# llama.cpp knows the case of ASCII letters only, and lets any other letter pass for both.
-_UPPER, _LOWER = r"[^\P{L}a-z]", r"[^\P{L}A-Z]"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 
 
 def _words(digits: str) -> str:
@@ -59,7 +59,7 @@ _ENDINGS = {
 }  # fmt: skip
 
 
-def _byte_level(words: str, merges: Sequence[str]) -> dict[str, Any]:
+def _byte_level(words: str, merges: Sequence[str], tokens: Sequence[str]) -> dict[str, Any]:
     if words not in _PATTERNS:
         raise Error(
             f"the pre-tokenizer {words!r} is not supported; use the model's checkpoint, "
@@ -70,6 +70,10 @@ def _byte_level(words: str, merges: Sequence[str]) -> dict[str, Any]:
         {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
         for pattern in _PATTERNS[words]
     ]
+    # A control character that has no token is dropped, but still keeps its neighbours apart.
+    known = {BYTE_OF.get(token) for token in tokens}
+    if missing := "".join(rf"\x{byte:02x}" for byte in range(128) if byte not in known):
+        splits.append(splits[-1] | {"pattern": {"Regex": f"[{missing}]"}, "behavior": "Removed"})
     as_bytes = {
         "type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False,
     }  # fmt: skip
@@ -139,7 +143,7 @@ def describe_gguf(metadata: Mapping[str, Any]) -> Description:
     if not len(tokens) == len(kinds) == len(scores):
         raise Error(f"it has {len(tokens)} tokens, {len(kinds)} types and {len(scores)} scores")
     if family == "gpt2":
-        tokenizer = _byte_level(words, field("merges", []))
+        tokenizer = _byte_level(words, field("merges", []), tokens)
         numbers, adds_start = {}, words in _WHOLE_WORDS
     elif family == "llama":
         by_token = dict(zip(tokens, scores, strict=True))

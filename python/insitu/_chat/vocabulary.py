@@ -19,7 +19,7 @@ from insitu._errors import Error
 
 # A byte-level vocabulary writes each byte that does not print as a letter from U+0100 on.
 _PRINTED = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_BYTE_OF = {chr(byte): byte for byte in _PRINTED} | {
+BYTE_OF = {chr(byte): byte for byte in _PRINTED} | {
     chr(0x100 + place): byte for place, byte in enumerate(sorted({*range(256)} - {*_PRINTED}))
 }
 
@@ -111,6 +111,6 @@ class Vocabulary:
         if "\ufffd" in text:
             if byte := re.fullmatch("<0x([0-9A-F]{2})>", spelling):
                 return bytes.fromhex(byte[1])
-            if all(letter in _BYTE_OF for letter in spelling):
-                return bytes(_BYTE_OF[letter] for letter in spelling)
+            if all(letter in BYTE_OF for letter in spelling):
+                return bytes(BYTE_OF[letter] for letter in spelling)
         return text[skipped:].encode()

@@ -77,6 +77,9 @@ def main(arguments: list[str]) -> int:
         lifespan="off",
         ws="none",
         proxy_headers=False,
+        # Longer than clients and load balancers keep an idle connection, so that none sends a
+        # request just as the server closes it.
+        timeout_keep_alive=75,
         log_level="info" if flags.verbose else "warning",
     )
     server = uvicorn.Server(config)

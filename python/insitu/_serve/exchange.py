@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import dataclasses
 import json
 import logging
@@ -27,6 +28,7 @@ _EVENT_HEADERS = [
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 ]
+_REQUESTS_PER_TRIM = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +60,14 @@ class Service:
         self.texts = Texts(limits.texts, self.metrics)
         self.requests_in_hand = 0
         self._is_name_needed = is_name_needed
+        self._ended_requests = 0
+
+    def end_request(self) -> None:
+        self.requests_in_hand -= 1
+        self._ended_requests += 1
+        # glibc keeps the gaps in each thread's heap, so the process would slowly grow.
+        if self._ended_requests % _REQUESTS_PER_TRIM == 0:
+            ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
 
     def check_name(self, name: str | None) -> None:
         if self._is_name_needed and name not in (None, self.name):
@@ -106,7 +116,7 @@ class Exchange:
             else:
                 await refusal.response()(self._request.scope, self._request.receive, self._send)
         finally:
-            service.requests_in_hand -= 1
+            service.end_request()
 
     async def _read_body(self) -> bytes:
         limits = self._service.limits

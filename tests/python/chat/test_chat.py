@@ -11,6 +11,7 @@ import sys
 
 import jsonschema
 import pytest
+from decoder_files import LLAMA, write_gguf
 from small_chats import (
     CALL,
     CLOCK,
@@ -18,6 +19,7 @@ from small_chats import (
     END_CALL,
     EOS,
     HERMES,
+    LETTERS,
     PLAIN,
     SPECIAL,
     START,
@@ -60,6 +62,19 @@ def test_a_chat_gives_the_oracles_text(lm, answer):
     assert (reply.finish_reason, reply.new_tokens) == ("length", 40)
     copy = pickle.loads(pickle.dumps(lm))
     assert "".join(copy.chat(user("Hi"), max_new_tokens=12)) == answer("Hi")
+
+
+def test_a_gguf_file_brings_its_own_vocabulary_and_template(tmp_path):
+    config = LLAMA | {"vocab_size": 259}
+    fields = {
+        "model": "gpt2", "pre": "llama-bpe", "tokens": LETTERS + SPECIAL, "merges": ["x y"],
+        "token_type": [1] * 256 + [3] * 3, "bos_token_id": EOS, "eos_token_id": EOS,
+    }  # fmt: skip
+    keys = {f"tokenizer.ggml.{key}": value for key, value in fields.items()}
+    keys["tokenizer.chat_template"] = PLAIN
+    lm = insitu.Generator(write_gguf(tmp_path / "m.gguf", config, keys=keys))
+    tokens = list(lm.stream([EOS, *spelled("é<|end|>")], 12, stop=[EOS, END]))
+    assert len(tokens) == 12 and "".join(lm.chat(user("é<|end|>"), 12)) == text_of(tokens)
 
 
 def test_a_chat_ends_at_the_templates_own_end_of_turn(lm):
@@ -146,7 +161,7 @@ def test_pieces_are_whole_characters_and_hold_nothing_of_a_stop_string(
 OSLO, CALLS, ARGS = '{"city": "Oslo", "metric": true}', 262, 263
 FIRST, SECOND = f'{{"name": "weather", "arguments": {OSLO}}}', '{"name": "clock", "arguments": {}}'
 TAGGED = ["So <", CALL, f"\n{FIRST}\n", END_CALL, "\n", CALL, f"\n{SECOND}\n", END_CALL]
-LLAMA = template_with_calls("{'name': f.name, 'parameters': f.arguments} | tojson")
+UNTAGGED = template_with_calls("{'name': f.name, 'parameters': f.arguments} | tojson")
 
 
 @pytest.mark.parametrize(
@@ -174,10 +189,10 @@ def test_calls_are_read_in_the_syntax_of_the_template(tmp_path, template, parts)
 
 def test_a_call_with_no_tag_counts_only_as_the_whole_answer(tmp_path):
     call = f'{{"name": "weather", "parameters": {OSLO}}}'
-    reply = scripted(tmp_path, call, template=LLAMA, tools=[WEATHER])
+    reply = scripted(tmp_path, call, template=UNTAGGED, tools=[WEATHER])
     assert list(reply) == [] and reply.tool_calls[0]["function"]["arguments"] == OSLO
     for text in (f"Write {call}", '{"named": 1}', '{"na', "{" + call):
-        reply = scripted(tmp_path, text, template=LLAMA, tools=[WEATHER])
+        reply = scripted(tmp_path, text, template=UNTAGGED, tools=[WEATHER])
         assert "".join(reply) == text and reply.finish_reason == "stop" and not reply.tool_calls
 
 

@@ -212,6 +212,12 @@ def test_a_gguf_file_names_how_its_text_is_cut(pre, words):
     ] == words
 
 
+def test_a_byte_with_no_token_keeps_its_neighbours_apart():
+    tokens = [letter for letter in LETTERS if letter != LETTERS[4]] + ["!!"]
+    vocabulary = from_gguf(model="gpt2", pre="smollm", tokens=tokens, merges=["! !"]).vocabulary
+    assert [tokens[token] for token in vocabulary.encode("!\x04!!")] == ["!", "!!"]
+
+
 def sentence_piece(text, scores):
     parts = list("▁" + text.replace(" ", "▁"))
     while joins := [
