@@ -98,7 +98,7 @@ class DivisionMover {
     // A total that is zero or NaN makes every share 0 or NaN, and any other makes none NaN.
     Scalar usable = clears_nan ? less(zero, total) : less(index_value(0), keys);
     Scalar& body = node.kernel()->pieces[0].body;
-    const Scalar quotient =
+    Scalar quotient =
         select(usable, replace_node(sum, contraction.data, softmax->power) / total, zero);
     body = rewrite(body, [&](const Scalar& each) {
       if (each.get() == sum.get()) return quotient;
