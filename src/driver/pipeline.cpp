@@ -12,6 +12,7 @@
 #include "driver/decoding.h"
 #include "driver/memory_limit.h"
 #include "driver/passes.h"
+#include "driver/targets.h"
 #include "driver/tiles.h"
 #include "emit/codegen.h"
 #include "emit/link.h"
@@ -109,6 +110,7 @@ std::vector<Pass> chosen_passes(const CompileOptions& options) {
 OptimizeOptions optimize_options(const Target& target, const CompileOptions& options) {
   check_number_formats(options);
   return {.target = target,
+          .weight_layout = widest_of_family(target, options),
           .winograd = options.winograd,
           .precision = options.precision == "bfloat16" ? DType::BF16 : DType::F32,
           .weight_bits = options.weights.empty() ? 0 : std::stoi(options.weights.substr(3)),

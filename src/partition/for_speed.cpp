@@ -2,6 +2,7 @@
 #include <array>
 
 #include "partition/groups.h"
+#include "schedule/threads.h"
 #include "transform/expressions.h"
 
 namespace insitu {
@@ -193,7 +194,7 @@ class SpeedJoiner {
     auto bytes = static_cast<double>(groups_.bytes_of(value));
     double price =
         std::clamp(bytes / machine::memory_unit(target_) / 16, kLowestPrice, kHighestPrice);
-    return target_.costs.launch_cycles + (sets_arena(value) ? price * bytes : 0);
+    return cycles_on_any_machine({target_.costs.launch_cycles}, target_) + (sets_arena(value) ? price * bytes : 0);
   }
 
   Groups& groups_;

@@ -115,7 +115,8 @@ struct ArtifactImage {
 
 void expect_sound_weights(bool holds) {
   if (!holds)
-    fail(ErrorCode::InvalidFile, "the artifact is damaged: its weights do not match their checksum");
+    fail(ErrorCode::InvalidFile,
+         "the artifact is damaged: its weights do not match their checksum");
 }
 
 void expect_used_weights(bool holds) {
@@ -132,7 +133,8 @@ Bytes constant_in(const ArtifactImage& image, std::string_view bytes) {
 LoadedArtifact read_only_table(const ArtifactImage& image, const ArtifactHeader& header,
                                std::string_view table) {
   std::string_view weights = image.fetch(header.weights_offset, header.weights_bytes);
-  expect_sound_weights(checksum_of_weights({weights, image.bytes.owner}) == header.weights_checksum);
+  expect_sound_weights(checksum_of_weights({weights, image.bytes.owner}) ==
+                       header.weights_checksum);
   CompiledModel model = decode_programs(table, header.version, [&](int64_t size) {
     const Bytes constant = constant_in(image, weights.substr(0, size));
     weights.remove_prefix(std::min<size_t>(padded_size(constant), weights.size()));
@@ -205,7 +207,8 @@ LoadedArtifact read_image(const ArtifactImage& image, const std::string& file) t
                              ? read_only_table(image, header, table)
                              : read_best_section(image, header, decode_directory(table));
   const bool is_own = maps_pages(bytes.owner);
-  const bool is_aligned = reinterpret_cast<uintptr_t>(bytes.view.data()) % abi::kArenaAlignment == 0;
+  const bool is_aligned =
+      reinterpret_cast<uintptr_t>(bytes.view.data()) % abi::kArenaAlignment == 0;
   // The table has been copied, so its pages go back to the system.
   if (is_own) part_of_pages({bytes.view.substr(0, header.weights_offset), bytes.owner});
   if (is_own || !is_aligned) {

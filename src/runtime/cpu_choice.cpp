@@ -12,9 +12,9 @@ namespace {
 
 /// The features that decide the speed of kernels. Each outweighs all that follow it: first the
 /// width of the vectors, and then the instructions that multiply.
-constexpr std::array kDecidingFeatures = {"avx512vl", "avx2",       "fma",    "avx",  "avx512vnni",
-                                          "avxvnni",  "avx512bf16", "sse4.1", "dotprod", "i8mm",
-                                          "bf16",     "fullfp16"};
+constexpr std::array kDecidingFeatures = {"avx512vl",   "avx2",    "fma",        "avx",
+                                          "avx512vnni", "avxvnni", "avx512bf16", "sse4.1",
+                                          "dotprod",    "i8mm",    "bf16",       "fullfp16"};
 
 /// Code with a greater one is the faster. Of two with the same deciding features, the one with more
 /// of the others is for the newer CPU.

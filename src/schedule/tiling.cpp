@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "schedule/nest.h"
+#include "schedule/threads.h"
 #include "schedule/windows.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
@@ -92,7 +93,7 @@ class TileSearch {
     Tiling whole = one_tile(piece_);
     const std::vector<size_t>& order = whole.order;
     if (is_fixed_ && kernel_.locals.empty() && model_.cycles(extents_) < kSmallPieceCycles) {
-      whole.cycles = model_.cycles(extents_);
+      whole.cycles = cycles_on_any_machine({model_.cycles(extents_)}, target_);
       return whole;
     }
     find_granules();
@@ -279,6 +280,7 @@ class TileSearch {
     double visits = 1;   ///< How often the window changes.
     double cycles = 0;   ///< Over all visits.
     double fetched = 0;  ///< The bytes that each thread touches at all, summed.
+    double start = 0;    ///< See DividedWork::start_cycles.
   };
 
   Usage usage_of(const Footprint& footprint, const Cut& cut) {
@@ -319,18 +321,21 @@ class TileSearch {
       double sharers = cut.tiles > 1 && !moved[cut.slowest] ? cut.threads : 1;
       usage.fetched =
           std::min(sharers * windows * usage.bytes, footprint.total_bytes * cut.threads);
+      if (windows < cut.tiles) usage.start = usage.bytes / target_.costs.first_fetch_bandwidth;
       return usage;
     }
     // Each thread that takes or steals one of a window's tiles would stream its operands again.
     if (!footprint.model->shape().streamed.empty())
       usage.visits = std::max(usage.visits, cut.tiles);
     double visits = usage.visits * (1 + filled) / 2;
+    double first_visits = usage.visits < cut.tiles ? 1 : 0;
     if (footprint.need.lead > 0 && moved[cut.fastest]) {
       // The lead was found for the smallest tiles, and a thread starts over when it steals tiles.
       double starts =
           cut.tiles / static_cast<double>(cut.counts[cut.fastest]) + 2 * (cut.threads - 1);
-      visits += starts * std::ceil(static_cast<double>(footprint.need.lead) /
-                                   static_cast<double>(cut.tile[cut.fastest]));
+      first_visits = std::ceil(static_cast<double>(footprint.need.lead) /
+                               static_cast<double>(cut.tile[cut.fastest]));
+      visits += starts * first_visits;
     }
     auto slides = footprint.need.slides;
     if (slides && product_before(extents, *slides) == 1) {
@@ -345,6 +350,7 @@ class TileSearch {
         footprint.need.window[nest.columns[0]].origin.constant_term() < 0)
       visits *= kGatherSlotsWithDivision;
     usage.cycles += visits * footprint.model->cycles(extents);
+    usage.start = first_visits * usage.cycles / visits;
     return usage;
   }
 
@@ -407,6 +413,7 @@ class TileSearch {
     double changed = 0;    // Bytes that are new to a tile, over all tiles.
     double refetched = 0;  // Bytes that a tile reads, and that the thread has read before.
     double steps = tiles;
+    double start = 0;
     if (chunking_) {
       // The accumulator is read and written for each chunk.
       const Scalar& sum = chunking_->reductions.at(Source::result()).node;
@@ -418,6 +425,7 @@ class TileSearch {
     for (const Footprint& footprint : footprints(cut.fastest)) {
       Usage usage = usage_of(footprint, cut);
       touched += usage.bytes;
+      start += usage.start;
       if (footprint.model != nullptr) {
         scratch_ += usage.bytes;
         work += usage.cycles;
@@ -445,12 +453,9 @@ class TileSearch {
     }
     // A kernel with a budget is at the peak of memory, where waves let its result overlap.
     waves_ = count_waves(cut);
-    if (kernel_.scratch_budget && is_fixed_)
-      total *= 1 + kPriceOfOneWave / static_cast<double>(waves_);
-    auto threads = static_cast<double>(target_.threads);
-    if (tiles == 1 || threads == 1) return total;
-    return total / tiles * (std::ceil(tiles / threads) + target_.costs.trailing_share) +
-           target_.costs.wake_cycles;
+    const double waves = kernel_.scratch_budget ? static_cast<double>(waves_) : 1;
+    if (kernel_.scratch_budget && is_fixed_) total *= 1 + kPriceOfOneWave / waves;
+    return cycles_on_any_machine({total, tiles, waves, start}, target_);
   }
 
   /// The descents meet the same cuts again and again. Only the order of the axes that are cut

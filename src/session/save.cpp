@@ -181,7 +181,8 @@ class SavedVariants {
 void require_every_cpu(const Compiler& compiler) {
   const PinnedSource& source = compiler.source();
   if (source.format() == PinnedSource::Format::Artifact && !compiler.options().cpus.empty())
-    fail_at({.file = source.name()}, "code for more CPUs needs the model's source, not an artifact");
+    fail_at({.file = source.name()},
+            "code for more CPUs needs the model's source, not an artifact");
   if (source.parts().other_cpus.empty()) return;
   fail_at({.file = source.name()}, ErrorCode::Unsupported,
           "only this machine's code was loaded, so saving would lose that for {}; copy the file "

@@ -179,7 +179,8 @@ void Session::save(const std::string& path) const {
     for (const auto& [import, variant] : added) roots.push_back({import, &variant->program()});
   } else if (source().format() != PinnedSource::Format::Artifact) {
     roots.push_back({compiler_.options().import, &set->all()[0]->program()});
-    for (const auto& [import, variant] : added) roots.push_back({import, &variant->program(), false});
+    for (const auto& [import, variant] : added)
+      roots.push_back({import, &variant->program(), false});
   }
   // A variant with joined kernels serves single calls too, so it takes the plain one's place.
   std::vector<const Program*> programs = preferred->programs();

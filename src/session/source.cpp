@@ -109,7 +109,7 @@ PinnedSource open_artifact(LoadedArtifact model, std::string name) {
                        .name = std::move(name),
                        .interface = std::move(model.interface),
                        .variants = std::move(model.variants),
- .other_cpus = std::move(model.other_cpus)});
+                       .other_cpus = std::move(model.other_cpus)});
 }
 
 PinnedSource open_once(const std::string& path, const OpenOptions& options) {
@@ -126,7 +126,8 @@ PinnedSource open_once(const std::string& path, const OpenOptions& options) {
   file.read_at(0, start);
   PinnedSource::Parts parts{format_of(start, path), path};
   if (parts.format == PinnedSource::Format::Artifact)
-    return open_artifact(options.mmap ? read_artifact(file.map(), path) : read_artifact(file), path);
+    return open_artifact(options.mmap ? read_artifact(file.map(), path) : read_artifact(file),
+                         path);
   parts.file = PinnedFile(std::move(file));
   // Text is held whole, since all of it is read for any purpose.
   if (parts.format == PinnedSource::Format::Relax) parts.file.hold();

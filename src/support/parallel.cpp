@@ -67,8 +67,7 @@ void in_parallel(size_t count, size_t grain, const std::function<void(size_t)>& 
     take_turns();
   };
   try {
-    while (std::ssize(helpers) < places.count() &&
-           has_address_space(kBytesForThread))
+    while (std::ssize(helpers) < places.count() && has_address_space(kBytesForThread))
       helpers.push_back(std::async(std::launch::async, help));
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do.
   }

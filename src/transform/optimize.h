@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -13,6 +14,8 @@ struct FormatTrial;
 
 struct OptimizeOptions {
   Target target;
+  /// The CPU whose panels the weights are packed in, if that is not the target.
+  std::optional<Target> weight_layout;
   bool winograd = true;
   /// How many times the usual time a saving of working memory may cost.
   double memory_weight = 1;

@@ -32,7 +32,8 @@ llvm::Triple linux_triple(const std::string& given) {
   return llvm::Triple(llvm::Triple::getArchTypeName(parsed.getArch()) + "-unknown-linux-gnu");
 }
 
-std::unique_ptr<llvm::MCSubtargetInfo> subtarget(const std::string& triple, const std::string& cpu) {
+std::unique_ptr<llvm::MCSubtargetInfo> subtarget(const std::string& triple,
+                                                 const std::string& cpu) {
   std::string problem;
   const llvm::Target* back_end = llvm::TargetRegistry::lookupTarget(triple, problem);
   ensure(back_end != nullptr, "the target is registered");
@@ -81,7 +82,8 @@ FeatureSet features_of_host() {
 
 Target find_target(const std::string& triple, const std::string& cpu) {
   const bool unnamed = cpu.empty() || cpu == "native";
-  const llvm::Triple parsed = triple.empty() && !unnamed ? triple_of_cpu(cpu) : linux_triple(triple);
+  const llvm::Triple parsed =
+      triple.empty() && !unnamed ? triple_of_cpu(cpu) : linux_triple(triple);
   const bool host = unnamed && parsed == linux_triple("");
   const char* baseline = parsed.isX86() ? "x86-64" : "generic";
 

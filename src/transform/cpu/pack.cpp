@@ -79,10 +79,11 @@ void fall_back_on_panels(Editor& editor, Node& node, const std::map<ValueId, Pie
 
 class Packer {
  public:
-  Packer(Editor& editor, const Target& target, Node& node, std::vector<Node>& before,
+  Packer(Editor& editor, const OptimizeOptions& options, Node& node, std::vector<Node>& before,
          PackedWeights& packed_weights)
       : editor_(editor),
-        target_(target),
+        target_(options.target),
+        weight_layout_(options.weight_layout ? *options.weight_layout : options.target),
         node_(node),
         before_(before),
         packed_weights_(packed_weights) {}
@@ -167,7 +168,8 @@ class Packer {
     // A weight's layout does not depend on the rows, so that the variants of a model share it.
     bool is_narrow = size_of(shared.dtype()) < size_of(contraction.sum.dtype());
     int64_t depth = is_weight && !is_narrow ? editor_.typical(product(extents_of(reduced))) : 0;
-    width_ = machine::panel_for({contraction.sum.dtype(), columns, encoding_.group, depth}, target_)
+    width_ = machine::panel_for({contraction.sum.dtype(), columns, encoding_.group, depth},
+                                is_weight ? weight_layout_ : target_)
                  .width();
     if (!provably_at_most(column.extent(), width_)) encoding_.panel = width_;
     bool widens = is_narrow && is_float(contraction.sum.dtype()) && fields_.empty() &&
@@ -326,6 +328,7 @@ class Packer {
 
   Editor& editor_;
   const Target& target_;
+  const Target& weight_layout_;
   Node& node_;
   std::vector<Node>& before_;
   PackedWeights& packed_weights_;
@@ -348,7 +351,7 @@ void pack(Graph& graph, const OptimizeOptions& options) {
     const Piece* piece = plain_piece(node);
     if (auto contraction = piece != nullptr ? find_contraction(editor, *piece) : std::nullopt) {
       if (contraction->encoding(*piece).panel == 0)
-        Packer(editor, options.target, node, before, packed_weights).run(*contraction);
+        Packer(editor, options, node, before, packed_weights).run(*contraction);
     } else if (piece != nullptr && piece->body->is_fallback) {
       fall_back_on_panels(editor, node, packed_weights.matrices);
     } else if (piece != nullptr && !node.is_kept() && leading_load(piece->body) &&

@@ -100,6 +100,13 @@ def test_native_is_this_machine_and_a_repeated_cpu_counts_once(source, tmp_path)
     assert chosen_cpu(tmp_path / "both.insitu", tmp_path) == native
 
 
+def test_a_family_shares_its_weights(artifact):
+    uses = directory_of(artifact)
+    large = {cpu: {each for each in uses[cpu] if each[1] >= WEIGHT.nbytes} for cpu in FLEET}
+    assert large["x86-64"] == large["x86-64-v3"] == large["x86-64-v4"] != set()
+    assert artifact.stat().st_size < 2.2 * WEIGHT.nbytes
+
+
 def test_the_weights_of_other_cpus_are_not_read(artifact, tmp_path):
     def bytes_read():
         return int(Path("/proc/self/io").read_text().split()[1])
@@ -143,6 +150,16 @@ def test_every_cpu_gets_the_variants(build_folder, tmp_path):
         run = [build_folder / "bin" / "insitu", "run", "m.insitu", "--inputs=in.npz", "-o", "y.npz"]
         subprocess.run(["qemu-x86_64", "-cpu", "Nehalem", *run], cwd=tmp_path, check=True)
         np.testing.assert_array_equal(np.load(tmp_path / "y.npz")["y"], want, strict=True)
+
+
+def test_an_artifact_of_version_4_still_runs():
+    """The file holds `dense_layer(pattern(24, 40))`, compiled with `ragged` for these CPUs."""
+    path = Path(__file__).parents[2] / "data" / "several-cpus-version-4.insitu"
+    assert struct.unpack_from("<II", path.read_bytes(), 8) == (4, 3)
+    assert list(directory_of(path)) == ["x86-64", "x86-64-v3", "neoverse-n1"]
+    calls = [{"x": pattern(rows, 24)} for rows in (3, 1, 5)]
+    for call, result in zip(calls, insitu.load(path).run_many(calls), strict=True):
+        np.testing.assert_array_equal(result["y"], np.maximum(call["x"] @ pattern(24, 40), 0))
 
 
 def test_what_cannot_be_done_is_refused(command, source, artifact, tmp_path):

@@ -131,6 +131,13 @@ Sample long_reductions() {
                      ops::variance(net.b, image, {{0, 1}})});
 }
 
+/// Attention's second product in a step of decoding, with nine blocks of keys and a rest.
+Sample long_context() {
+  Network net;
+  const ValueId shares = net.input({2, 3, 600}, {2, 3, 600});
+  return net.finish({ops::matmul(net.b, shares, net.input({2, 600, 8}, {2, 600, 8}))});
+}
+
 Sample attention_with(bool clears_nan) {
   Network net;
   Builder& b = net.b;
@@ -230,6 +237,7 @@ constexpr std::array kCases = {
     Case{"Products", products, "pack", ".packed"},
     Case{"PooledConvolution", pooled_convolution, "pool-first", ".pooled"},
     Case{"LongReductions", long_reductions, "split-reductions", ".partial"},
+    Case{"LongContext", long_context, "split-reductions", ".partial"},
     Case{"Attention", attention, "defer-division", "div("},
     Case{"AttentionWithAnEmptyRow", attention_with_an_empty_row, "defer-division", "div("},
     Case{"AttentionWithSinks", attention_with_sinks, "defer-division", "div("},
