@@ -22,7 +22,7 @@ class Machine:
 def steal(queues: list[range], thief: int) -> range:
     """Takes the far half of the first queue, a power of two ahead, that has any tile."""
     for power in range((len(queues) - 1).bit_length()):
-        victim = (thief + 2**power) % len(queues)
+        victim = (thief + (1 << power)) % len(queues)
         if queue := queues[victim]:
             queues[victim] = queue[: len(queue) // 2]
             return queue[len(queue) // 2 :]
