@@ -65,7 +65,7 @@ def check_perplexity(file: Path, options: argparse.Namespace) -> tuple[bool, str
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", metavar="KIND", default=KINDS)
-    parser.add_argument("--windows", type=int, default=4)
+    parser.add_argument("--windows", type=int, default=3)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--models", type=Path, default=CACHE / "language")
     options = parser.parse_args()
