@@ -159,16 +159,18 @@ class Bench:
 
     def race(self, number: int, old: str, new: str) -> str:
         """How many times as fast the new artifact is."""
-        models = [insitu.load(self.folder / name, threads=self.threads) for name in (old, new)]
         ratios = []
-        for _ in range(9):
-            seconds = []
-            for model in models:
-                model.run(self.inputs[number])
-                start = time.perf_counter()
-                model.run(self.inputs[number])
-                seconds.append(time.perf_counter() - start)
-            ratios.append(seconds[0] / seconds[1])
+        # Each goes first in turn, in loading and in running, since the second tends to gain.
+        for names in [(old, new), (new, old)] * 2:
+            models = {name: insitu.load(self.folder / name, threads=self.threads) for name in names}
+            for _ in range(3):
+                seconds = {}
+                for name, model in models.items():
+                    model.run(self.inputs[number])
+                    start = time.perf_counter()
+                    model.run(self.inputs[number])
+                    seconds[name] = time.perf_counter() - start
+                ratios.append(seconds[old] / seconds[new])
         return f"{statistics.median(ratios):.4f}"
 
     def speed_ups(self, old: Costs, new: Costs) -> list[float]:

@@ -11,6 +11,8 @@ namespace {
 /// The tiles stay up to this many times the typical extent, and others are chosen for 2^6 times it.
 constexpr int64_t kNear = 2;
 constexpr int64_t kFarBits = 6;
+/// A size that is typically less, as a batch is, counts as this.
+constexpr int64_t kLeastLength = 128;
 
 /// The symbolic extent that the tiles may turn out too large for, or 1. A tile holds its stages
 /// along an axis that it spans. A reduction only takes longer, which matters if threads are idle.
@@ -57,7 +59,7 @@ Tiling choose_tiling_for_any_size(const Kernel& kernel, const Piece& piece, cons
                                   const Estimator& estimate) {
   Tiling tiling = choose_tiling(kernel, piece, target, estimate);
   const Index growing = growing_extent(kernel, piece, tiling, target, estimate);
-  if (growing == 1 || tiling.granules.empty()) return tiling;
+  if (growing == 1) return tiling;
   Indices sizes;
   collect_sizes(growing, sizes);
   // Sizes that meet in a product, such as a height and a width, share the factor.
@@ -68,18 +70,20 @@ Tiling choose_tiling_for_any_size(const Kernel& kernel, const Piece& piece, cons
   const int64_t factor = int64_t{1} << 2 * kFarBits / std::max<int64_t>(degree, 2);
   if (factor == 1) return tiling;
   Indices larger;
-  for (const Index& size : sizes) larger.push_back(factor * size);
+  for (const Index& size : sizes)
+    larger.push_back(factor * (degree <= 2 ? max(size, kLeastLength) : size));
   const Estimator far = [&](const Index& size) {
     return estimate(substitute(size, sizes, larger));
   };
   Kernel unbudgeted = kernel;
   unbudgeted.scratch_budget.reset();
   const Tiling large = choose_tiling(unbudgeted, piece, target, far);
-  const int64_t threshold = kNear * std::max<int64_t>(estimate(growing), 1);
+  const int64_t threshold = kNear * std::max(estimate(growing), kLeastLength);
   for (size_t axis = 0; axis < piece.axes.size(); ++axis) {
     const Index& extent = piece.axes[axis].extent();
     if (!large.tile[axis] || !(tiling.tile[axis] || extent.is_constant())) continue;
-    const int64_t granule = tiling.granules[axis];
+    // A piece that is too small for a search has no granules of its own.
+    const int64_t granule = (tiling.granules.empty() ? large : tiling).granules[axis];
     const int64_t most = ceil_divide(estimate(tiling.tile[axis].value_or(extent)), granule);
     const int64_t least = ceil_divide(far(*large.tile[axis]), granule);
     if (least >= most || !keeps_to_own_range(kernel, piece, axis)) continue;

@@ -26,7 +26,7 @@ struct Costs {
   double shared_cache_bandwidth = 64;
   double first_fetch_bandwidth = 16;
   /// The share of a core's time in which it can fetch at the limits above without waiting.
-  double hidden_fetch_share = 0.25;
+  double hidden_fetch_share = 0.125;
   /// A tile starts to lose what it fetched once it touches this share of the private cache.
   double usable_cache_share = 0.6;
   double tile_cycles = 200;     ///< Starting a tile.

@@ -34,7 +34,7 @@ struct Cpu {
 
 // Ports are from the makers' optimisation guides, where no fit has been made.
 constexpr std::array kCpus = {
-    Cpu{"znver3", 32 * kKiB, 512 * kKiB, 32 * kMiB, ""},
+    Cpu{"znver3", 32 * kKiB, 512 * kKiB, 32 * kMiB, "shared_cache_limit=23,memory_limit=5"},
     Cpu{"znver4", 32 * kKiB, kMiB, 32 * kMiB, ""},
     Cpu{"znver5", 48 * kKiB, kMiB, 32 * kMiB, ""},
     Cpu{"icelake-server", 48 * kKiB, 1280 * kKiB, 12 * kMiB, ""},

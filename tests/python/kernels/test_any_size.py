@@ -1,5 +1,7 @@
 """One compile serves every size well, and its own work stays in proportion to the model."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -130,3 +132,26 @@ def test_a_filter_that_follows_from_constants_is_made_once():
     )
     assert set(insitu.explain(model).steps) == {"start", "Conv", "end"}
     assert_as_onnx_runtime(model, {"x": normal(1, 1, 3000)}, atol=1e-4)
+
+
+def test_tiles_shrink_as_the_axis_that_they_take_whole_grows():
+    model = parse("g (float[256, n] x) => (y) { e = Tanh(x)  y = Softmax(e) }")
+    compiled = insitu.compile(model, threads=2, poison=True)
+    length = 1 << 20
+    assert compiled.explain({"n": length}).arena_bytes <= 2 * 4 * (4 * length)
+    for n in (1, 100, 257, 1000, 20001):
+        x = normal(256, n)
+        powers = np.exp(np.tanh(x))
+        want = powers / powers.sum(1, keepdims=True)
+        np.testing.assert_allclose(compiled.run({"x": x})["y"], want, rtol=1e-5)
+
+
+def test_a_sum_that_is_typically_short_is_not_left_to_one_thread(command, tmp_path):
+    model = parse("g (float[n, 128] x) => (y) <int64[1] a = {0}> { y = ReduceSum(x, a) }")
+    onnx.save(model, tmp_path / "m.onnx")
+    text = command("opt", tmp_path / "m.onnx", "--emit=tiles", "--threads=2").stdout
+    assert re.search(r"for t0 < .*\bn\b.*on any thread", text)
+    # Each column is summed in one order, however the call is cut.
+    compiled, x = insitu.compile(model, threads=2), normal(50, 128)
+    longer = np.concatenate([x, np.zeros((5000, 128), np.float32)])
+    np.testing.assert_array_equal(compiled.run({"x": longer})["y"], compiled.run({"x": x})["y"])

@@ -24,10 +24,13 @@ inline std::span<float> floats_of(const Tensor& tensor) {
 /// Whether each element is as near as reordered sums leave it. NaN is near nothing.
 inline bool is_close(const Tensor& got, const Tensor& want) {
   float largest = 0;
-  for (float element : floats_of(want)) largest = std::max(largest, std::abs(element));
+  for (float element : floats_of(want)) {
+    if (std::isfinite(element)) largest = std::max(largest, std::abs(element));
+  }
   return got.shape == want.shape &&
-         std::ranges::equal(floats_of(got), floats_of(want),
-                            [&](float a, float b) { return std::abs(a - b) <= 5e-5 * largest; });
+         std::ranges::equal(floats_of(got), floats_of(want), [&](float a, float b) {
+           return a == b || std::abs(a - b) <= 5e-5 * largest;
+         });
 }
 
 /// This CPU, with other vector widths, register counts, caches and threads.
