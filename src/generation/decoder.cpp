@@ -296,7 +296,15 @@ void Decoder::read(std::span<Read> reads) const {
                       .flush_subnormals = options_.flush_subnormals},
                      each.follows});
   }
-  session.run_many(calls);
+  if (!starts) session.run_many(calls);
+  // A text makes only one first call, so joined kernels would not repay their compile.
+  for (size_t i = 0; starts && i < calls.size(); ++i) {
+    try {
+      calls[i].variant = session.run(calls[i].arguments, calls[i].outputs, calls[i].options);
+    } catch (const Error& error) {
+      throw BatchError(i, error);
+    }
+  }
   for (size_t i = 0; i < reads.size(); ++i) {
     const Program& program = calls[i].variant->program();
     Cursor& cursor = *reads[i].cursor;

@@ -64,7 +64,8 @@ void Session::run_many(std::span<BatchedCall> calls, std::span<const OnnxFeed> f
   for (BatchedCall& each : calls) {
     if (each.options.random == nullptr) each.options.random = &random_;
   }
-  Session& runner = calls.size() > 1 ? ragged() : *this;
+  // Even a lone call goes there, since this model's own code may be of another release or CPU.
+  Session& runner = calls.empty() ? *this : ragged();
   const OnnxFeed none;
   call_many(calls, [&](size_t i, const VariantSet::Attempt& attempt) {
     runner.choose(calls[i].arguments, calls[i].options, feeds.empty() ? none : feeds[i], attempt);
@@ -77,10 +78,10 @@ const Session& Session::fullest() const {
 }
 
 Session& Session::ragged() {
-  CompileOptions options = compiler_.options();
-  if (options.ragged || cannot_join_ || source().format() == PinnedSource::Format::Artifact)
+  if (compiler_.options().ragged || cannot_join_ || source().format() == PinnedSource::Format::Artifact)
     return *this;
   if (const ForkSafeLock lock(twins_mutex_); ragged_) return *ragged_;
+  CompileOptions options = compiler_.options();
   options.ragged = true;
   try {
     std::unique_ptr<Session> twin(new Session(compiler_.with(options)));

@@ -34,8 +34,8 @@ class Session {
   /// See `call`. Returns the variant that ran.
   VariantSet::Variant run(std::span<const Argument> arguments, std::vector<Tensor>& outputs,
                           CallOptions options = {}, const OnnxFeed& feed = {});
-  /// See `call_many`. The first batch of several calls compiles the joined kernels, unless the
-  /// options had them compiled at once. `feeds` has one for each call, or none.
+  /// See `call_many`. The first batch compiles the joined kernels, unless the options had them
+  /// compiled at once. `feeds` has one for each call, or none.
   void run_many(std::span<BatchedCall> calls, std::span<const OnnxFeed> feeds = {});
   /// The model with its joined kernels, if a batch has had them compiled, and otherwise itself.
   const Session& fullest() const;
