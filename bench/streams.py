@@ -24,11 +24,11 @@ STREAMS, PROMPT_TOKENS, SECONDS_APART = 8, 8, 0.1
 PROMPTS = [random.Random(i).choices(range(100, 30_000), k=PROMPT_TOKENS) for i in range(STREAMS)]
 PASSAGE = (
     "The ferry left the harbour at seven, when the fog was still lying on the water. Most of the "
-    "passengers stayed below, where it was warm, and drank their tea. An old man stood alone at the "
-    "rail and counted the buoys as they passed. He had made this crossing every week for forty "
-    "years, and he knew that the island would appear just after the ninth. When it did, he buttoned "
-    "his coat, picked up the basket of apples that he had brought for his sister, and went down the "
-    "stairs to wait by the door with the others."
+    "passengers stayed below, where it was warm, and drank their tea. An old man stood alone at "
+    "the rail and counted the buoys as they passed. He had made this crossing every week for "
+    "forty years, and he knew that the island would appear just after the ninth. When it did, he "
+    "buttoned his coat, picked up the basket of apples that he had brought for his sister, and "
+    "went down the stairs to wait by the door with the others."
 )
 FREE_TEXTS = ["Tell a story about a lighthouse.", "Why is the sky blue?", "Describe a busy market."]
 
@@ -98,7 +98,7 @@ def report_speculation(options: argparse.Namespace) -> None:
         for on in (False, True)
     )
 
-    def step_seconds(lm: insitu.Generator, question: str, answer: str = "") -> float:
+    def step_seconds(lm: insitu.Generator, question: str, answer: str) -> float:
         chat = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n{answer}"
         stream = lm.stream(tokenizer.encode(chat).ids, 97)
         next(stream)
@@ -107,7 +107,7 @@ def report_speculation(options: argparse.Namespace) -> None:
         return time.perf_counter() - start
 
     copying = (f"Repeat this passage word for word.\n\n{PASSAGE}", " ".join(PASSAGE.split()[:4]))
-    for title, tasks in [("copying", [copying]), ("free text", [(q,) for q in FREE_TEXTS])]:
+    for title, tasks in {"copying": [copying], "free text": [(q, "") for q in FREE_TEXTS]}.items():
         ratios = [
             step_seconds(plain, *task) / step_seconds(guessing, *task)
             for _ in range(options.rounds)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import array
 import dataclasses
 import json
-import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -33,7 +33,7 @@ def token_ids(what: str, given: Iterable[int]) -> list[int]:
     try:
         if isinstance(given, str | bytes):
             raise TypeError
-        return np.array([operator.index(token) for token in given], np.int64).tolist()
+        return array.array("q", given).tolist()
     except (TypeError, OverflowError):
         raise Error(f"{what} must be a list of token ids, not {given!r:.60}") from None
 
