@@ -192,7 +192,8 @@ class DirectionChooser {
       if (is_free(axis) && piece_.axes[axis].extent() != 1) consider({axis}, 0);
     }
     std::vector<size_t> last_axes;
-    for (size_t axis = piece_.axes.size(); axis-- > 0 && is_free(axis);) {
+    for (size_t axis = piece_.axes.size(); axis-- > 0;) {
+      if (!is_free(axis)) break;
       last_axes.insert(last_axes.begin(), axis);
       if (last_axes.size() > 1) consider(last_axes, 0);
       if (!spanned[axis]) break;
