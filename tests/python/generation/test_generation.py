@@ -202,8 +202,10 @@ def test_a_step_reads_a_groups_keys_once(command, tmp_path, cpu):
     text = command("opt", tmp_path / "step.onnx", *flags, "--emit=tiles").stdout
     streams = [line for line in text.splitlines() if "streaming" in line]
     # Each tile has all three heads of its groups, as the rows of both products.
-    assert len(streams) == 2
-    assert all(", 0:3, 0:1, " in line and "rows [0, 2, 3]" in line for line in streams)
+    scores, values = streams
+    assert ", 0:3, 0:1, " in scores and "rows [0, 2, 3]" in scores
+    # The blocks of keys are an axis before them.
+    assert ", 0:3, 0:1, " in values and "rows [0, 3, 4]" in values
 
 
 def test_ctrl_c_stops_a_generation(lm, logits):
