@@ -35,7 +35,7 @@ fuzz_flags = -max_total_time=$(FUZZ_SECONDS) -timeout=30 -verbosity=0 -print_fun
 
 .PHONY: all packages python-build asan-build demo test test-torch lint format sanitize fuzz bench \
   bench-sizes bench-budget bench-narrow bench-generation check-generation bench-gguf \
-  bench-libraries bench-torch wheel install clean
+  bench-serving bench-streams bench-mixture bench-libraries bench-torch wheel install clean
 
 all: packages
 	@test -f build/build.ninja || $(configure)
@@ -129,13 +129,16 @@ bench-narrow: python-build $(VENV)/bench.installed
 	$(ninja) insitu _core
 	$(with_module) $(python) bench/narrow.py $(ARGS)
 
-.PHONY: bench-serving
 bench-serving: python-build $(VENV)/bench.installed
 	$(ninja) _core time_tiles
+	$(with_module) $(python) bench/ragged.py
 	$(with_module) $(python) bench/callers.py $(ARGS)
 	$(with_module) $(python) bench/scaling.py $(ARGS)
 
-.PHONY: bench-mixture
+bench-streams: python-build $(VENV)/generation.installed
+	$(ninja) _core
+	$(with_module) $(python) bench/streams.py $(ARGS)
+
 bench-mixture: python-build $(VENV)/bench.installed
 	$(ninja) _core
 	$(with_module) $(python) bench/mixture.py $(ARGS)

@@ -24,8 +24,9 @@ def steal(queues: list[range], thief: int) -> range:
     for power in range((len(queues) - 1).bit_length()):
         victim = (thief + (1 << power)) % len(queues)
         if queue := queues[victim]:
-            queues[victim] = queue[: len(queue) // 2]
-            return queue[len(queue) // 2 :]
+            middle = queue.start + len(queue) // 2
+            queues[victim] = range(queue.start, middle)
+            return range(middle, queue.stop)
     return range(0)
 
 

@@ -77,7 +77,7 @@ std::vector<KernelTime> kernel_times(const Program& program, std::span<const Ste
                        {profile[i].seconds / static_cast<double>(calls),
                         runs * static_cast<double>(step.flops.evaluate(sizes)),
                         runs * static_cast<double>(step.bytes.evaluate(sizes)),
- static_cast<double>(profile[i].launches) / static_cast<double>(calls)}});
+                        static_cast<double>(profile[i].launches) / static_cast<double>(calls)}});
   }
   return kernels;
 }
@@ -112,7 +112,8 @@ std::string profile_as_text(const std::vector<KernelTime>& kernels) {
   for (const Kind& kind : totals_by_kind(kernels)) {
     text += table_row(kind.work, total, fmt::format("{} ({})", kind.label, kind.kernels));
   }
-  return text + fmt::format("{:>11} in {} kernels, with {:.0f} launches of threads\n", format_seconds(total), kernels.size(), launches);
+  return text + fmt::format("{:>11} in {} kernels, with {:.0f} launches of threads\n",
+                            format_seconds(total), kernels.size(), launches);
 }
 
 }  // namespace insitu::cli

@@ -194,7 +194,8 @@ class SpeedJoiner {
     auto bytes = static_cast<double>(groups_.bytes_of(value));
     double price =
         std::clamp(bytes / machine::memory_unit(target_) / 16, kLowestPrice, kHighestPrice);
-    return cycles_on_any_machine({target_.costs.launch_cycles}, target_) + (sets_arena(value) ? price * bytes : 0);
+    return cycles_on_any_machine({target_.costs.launch_cycles}, target_) +
+           (sets_arena(value) ? price * bytes : 0);
   }
 
   Groups& groups_;

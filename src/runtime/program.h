@@ -125,8 +125,8 @@ struct Program {
   int64_t builtins = 0;  ///< A bit for each Builtin that the code calls.
   int64_t allocation_slots = 0;
   int64_t most_threads = INT64_MAX;  ///< With more, the arena could pass the compile's limit.
-  Bytes code;         ///< A shared object with the entries of runtime/abi.h.
-  Bytes description;  ///< Of the plan, for `explain`.
+  Bytes code;                        ///< A shared object with the entries of runtime/abi.h.
+  Bytes description;                 ///< Of the plan, for `explain`.
   std::vector<Bytes> constants;
 };
 

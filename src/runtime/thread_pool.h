@@ -28,9 +28,9 @@ class ScopedCaller {
 /// Does what abi::Context::launch promises, on at most `context->threads` threads.
 ///
 /// The caller is thread 0. Each thread takes a range of tiles in rising order, then steals the far
-/// half of another's. Workers spin briefly between launches and then sleep. Callers at the same time
-/// divide the workers, as Crew describes. A child of `fork` starts workers of its own. Workers compute in
-/// the caller's FloatMode.
+/// half of another's. Workers spin briefly between launches and then sleep. Callers at the same
+/// time divide the workers, as Crew describes. A child of `fork` starts workers of its own. Workers
+/// compute in the caller's FloatMode.
 void run_tiles(abi::Context* context, abi::Task task, const int64_t* arguments, int64_t tiles);
 
 /// OpenMP's GOMP_parallel: runs `work(data)` on up to `threads` threads, and waits for them.

@@ -11,7 +11,8 @@ namespace insitu {
 struct CompiledImport {
   ImportOptions import;
   const Program* program = nullptr;
-  bool is_root = true;  ///< It is no revision of another, made for calls that broke its assumptions.
+  bool is_root =
+      true;  ///< It is no revision of another, made for calls that broke its assumptions.
 };
 
 /// Writes an artifact whole or not at all. It holds `programs`, and the further variants that

@@ -78,7 +78,8 @@ const Session& Session::fullest() const {
 }
 
 Session& Session::ragged() {
-  if (compiler_.options().ragged || cannot_join_ || source().format() == PinnedSource::Format::Artifact)
+  if (compiler_.options().ragged || cannot_join_ ||
+      source().format() == PinnedSource::Format::Artifact)
     return *this;
   if (const ForkSafeLock lock(twins_mutex_); ragged_) return *ragged_;
   CompileOptions options = compiler_.options();

@@ -32,7 +32,7 @@ class PinnedSource {
     std::map<std::string, PinnedFile> external;  ///< By the locations that the model gives them.
     std::vector<Tensor> constants;               ///< See ModelSource.
     ModelInterface interface;
-    std::vector<Program> variants;  ///< All that is kept of an artifact.
+    std::vector<Program> variants;        ///< All that is kept of an artifact.
     std::vector<std::string> other_cpus;  ///< Those that the artifact also has code for.
   };
 

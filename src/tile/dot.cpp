@@ -28,7 +28,6 @@ bool is_fieldwise(const Scalar& x, const Indices& reduced) {
   return is_uniform && is_fieldwise(x->args[0], reduced);
 }
 
-
 bool holds(Dot dot, const ValueRange& a, const ValueRange& b) {
   if (!is_integer(dot.first)) return false;
   bool fit = (a.fits(dot.first) && b.fits(dot.second)) || (b.fits(dot.first) && a.fits(dot.second));

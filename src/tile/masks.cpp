@@ -1,5 +1,7 @@
 #include "tile/masks.h"
 
+#include "support/error.h"
+
 namespace insitu::tile {
 namespace {
 
@@ -61,8 +63,10 @@ Scalar is_masked(const Kernel& kernel, size_t powers) {
 Assignment mask_test(const Schedule& schedule, size_t piece, const ChunkLoop& loop) {
   const size_t powers = loop.skip->powers;
   const Indices& axes = schedule.kernel.locals[powers].axes;
+  const Scalar test = is_masked(schedule.kernel, powers);
+  ensure(static_cast<bool>(test), "a chunk is skipped only for a mask");
   return {Source::local(powers),
-          {axes, axes, is_masked(schedule.kernel, powers)},
+          {axes, axes, test},
           schedule.pieces[piece].buffers[powers]->window,
           bounds_of(axes)};
 }

@@ -103,7 +103,8 @@ Graph read_case(const std::filesystem::path& path) {
   return graph;
 }
 
-/// The small cases, or the programs that tests/python/common/aliasing_programs.py wrote to a folder.
+/// The small cases, or the programs that tests/python/common/aliasing_programs.py wrote to a
+/// folder.
 TEST(RelaxPrograms, PlansAgreeWithTheInterpreter) {
   constexpr int64_t kMostElements = 2'000;
   const char* folder = std::getenv("INSITU_RELAX_FOLDER");
