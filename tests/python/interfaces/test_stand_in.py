@@ -77,7 +77,7 @@ print(session.run(None, {"x": numpy.ones((2, 64), "f")})[0].max(), session.get_i
         assert said == "256.0 [2, 64] --threads\n" and os.listdir(tmp_path / "kept")
     for flag, message in (
         ("--precison=x", "did you mean '--precision'"),
-        ("--precision=x", "float32 or"),
+        ("--precision=x", "float32, bfloat16"),
         ("--carry=auto", "no flag"),
     ):
         assert message in python("-m", "insitu", flag, "-c", "pass", status=2).stderr

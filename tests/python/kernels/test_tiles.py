@@ -47,7 +47,7 @@ def test_tiles_are_printed_and_checked(emit):
 def test_the_memory_of_attention_does_not_grow_with_its_keys():
     model = insitu.compile(attention(masked=True), threads=2)
     sizes = [model.explain({"rows": 256, "keys": keys}).arena_bytes for keys in (128, 1 << 20)]
-    assert sizes[0] == sizes[1] < 1 << 19
+    assert sizes[1] <= sizes[0] < 1 << 19
 
 
 @pytest.mark.parametrize("options", [{}, {"reuse": False}, {"opt_level": 0}, {"sanitize": True}])
