@@ -62,13 +62,13 @@ class BlockFormula {
 
   Scalar code(const Indices& i) const {
     if (encoding_.bits == 8) return builder_.at(codes_, i);
-    const Scalar low = field(codes_, i, 4);
+    Scalar low = field(codes_, i, 4);
     if (encoding_.bits == 4) return low;
     return low | shifted_left(field(high_bits_, i, encoding_.bits - 4), 4);
   }
 
   Scalar scale(const Indices& i) const {
-    const Scalar of_block = as_float(for_run(scales_, i, encoding_.block));
+    Scalar of_block = as_float(for_run(scales_, i, encoding_.block));
     if (encoding_.factors == Encoding::Factors::None) return of_block;
     if (encoding_.factors == Encoding::Factors::Signed)
       return of_block * as_float(for_run(factors_, i, 16));
@@ -76,7 +76,7 @@ class BlockFormula {
   }
 
   Scalar offset(const Indices& i) const {
-    const Scalar of_block = as_float(for_run(offsets_, i, encoding_.block));
+    Scalar of_block = as_float(for_run(offsets_, i, encoding_.block));
     if (encoding_.factors == Encoding::Factors::None) return of_block;
     const Scalar word = bitcast(DType::I32, for_run(offset_factors_, i, encoding_.block));
     const Scalar high = bits_of(word, 4 * mod(floor_div(i.back(), 32), 8), 4);

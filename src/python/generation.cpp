@@ -24,7 +24,7 @@ std::optional<PinnedSource> source_or_none(nb::handle source) {
 }
 
 /// The three sources and the settings, as `construct_engine` takes them.
-nb::tuple fields_of(const Export& files) {
+nb::tuple export_fields(const Export& files) {
   return nb::make_tuple(files.step, files.first, files.encoder, files.config);
 }
 
@@ -112,7 +112,7 @@ void bind_generation(nb::module_& module) {
   nb::class_<Engine>(module, "Engine")
       .def("__init__", construct_engine)
       .def_prop_ro("export",
-                   [](const Engine& engine) { return fields_of(engine.decoder().files()); })
+                   [](const Engine& engine) { return export_fields(engine.decoder().files()); })
       .def_prop_ro("code", code_of)
       .def_prop_ro("vocabulary", [](const Engine& engine) { return engine.decoder().vocabulary(); })
       .def_prop_ro("max_length", [](const Engine& engine) { return engine.decoder().max_length(); })
@@ -121,7 +121,7 @@ void bind_generation(nb::module_& module) {
       .def("start", start_streams, arg(), arg(), arg().none(), arg().none(), arg().none(), arg());
   module.def("read_export", [](nb::handle python_path) {
     const std::string path = from_str(python_path);
-    return fields_of(without_gil([&] { return generation::read_export(path); }));
+    return export_fields(without_gil([&] { return generation::read_export(path); }));
   });
   module.def("decoder_switches", generation::switches_of);
   module.def("setting_names", generation::setting_names);

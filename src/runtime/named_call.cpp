@@ -46,8 +46,7 @@ NamedCall::NamedCall(const std::shared_ptr<const Executable>& executable,
   if (options.state == nullptr && !program.carries.empty() &&
       (!mutates_in_place(program, arguments) || options.keeps_arguments)) {
     const std::vector<Argument> ordered = in_order(inputs, arguments);
-    passing_.reset(new PassingState{State(executable), options});
-    passing_->options.state = &passing_->state;
+    passing_ = std::make_unique<PassingState>(executable, options);
     for (const Program::Carry& carry : program.carries)
       passing_->state.assign(ordered[carry.input]);
   }

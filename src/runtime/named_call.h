@@ -19,6 +19,11 @@ class NamedCall {
  private:
   /// Where the caller has no state, one that holds its carried arguments for this call.
   struct PassingState {
+    PassingState(std::shared_ptr<const Executable> executable, const CallOptions& given)
+        : state(std::move(executable)), options(given) {
+      options.state = &state;
+    }
+
     State state;
     CallOptions options;
   };

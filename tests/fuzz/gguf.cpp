@@ -6,7 +6,7 @@ using namespace insitu;
 
 /// The parts of a split model are the same bytes again.
 void fuzz(std::string_view bytes) {
-  const auto file = decoders::File::holding(Bytes::holding(std::string(bytes)));
+  auto file = decoders::File::holding(Bytes::holding(std::string(bytes)));
   const decoders::Files files{true, "fuzz", file, [&](const std::string&) { return file; }};
   decoders::declarations_of(files);
   lower_now_and_then(decoders::import_decoder(files, {}), bytes);
