@@ -29,9 +29,10 @@ class RaggedBatch {
  public:
   RaggedBatch(std::span<BatchedCall> calls, const ChooseVariant& choose)
       : calls_(calls), choose_(choose) {}
+  ~RaggedBatch() { end_round(); }
 
   void run() {
-    for (size_t first = 0; first < calls_.size(); round_.clear()) {
+    for (size_t first = 0; first < calls_.size(); end_round()) {
       prepare_round(first);
       if (run_round(first)) first += round_.size();
     }
@@ -46,6 +47,12 @@ class RaggedBatch {
       if (error.code() == ErrorCode::Terminated) throw;
       throw BatchError(position, error);
     }
+  }
+
+  /// The first call's frame has the round's arena. It goes back first, so that the next round's
+  /// first call takes it again, and no other frame comes to hold such an arena.
+  void end_round() {
+    while (!round_.empty()) round_.pop_front();
   }
 
   void prepare_round(size_t first) {

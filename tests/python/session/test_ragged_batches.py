@@ -15,6 +15,7 @@ import pytest
 from onnx import numpy_helper
 from onnx_models import from_onnx_runtime, normal, parse
 from ragged_models import RaggedModel
+from small_models import resident_bytes
 
 import insitu
 
@@ -23,7 +24,11 @@ THREADS = (1, 2, 3, 16, 64)
 
 
 def bits(results):
-    return [{name: (x.shape, x.tobytes()) for name, x in each.items()} for each in results]
+    """Of two NaNs that meet, the CPU passes on either, so all NaNs count as one."""
+    return [
+        {name: (x.shape, np.where(np.isnan(x), np.nan, x).tobytes()) for name, x in each.items()}
+        for each in results
+    ]
 
 
 def with_weights(text, **weights):
@@ -113,6 +118,20 @@ def test_more_calls_than_run_at_once(layers):
     model, calls = insitu.compile(layers), [{"x": normal(1 + n % 4, 64)} for n in range(150)]
     assert bits(model.run_many(iter(calls))) == bits(map(model.run, calls))
     assert model.run_many([]) == []
+
+
+@pytest.mark.uninstrumented
+def test_batches_keep_one_arena_between_them():
+    wide = with_weights(
+        LAYERS.replace("c, w", "c, v"), w=normal(64, 2048), v=normal(2048, 8), zero=[0]
+    )
+    model, calls = insitu.compile(wide), [{"x": normal(20, 64)}] * 40
+    for _ in range(2):
+        model.run_many(calls)
+    before = resident_bytes()
+    for _ in range(30):
+        model.run_many(calls)
+    assert resident_bytes() - before < 4 << 20
 
 
 # The sum is overwritten in place, and the index that may be bad is read late.
