@@ -258,9 +258,9 @@ Tensors Decoder::feed(const Session& session, const Read& read, int64_t position
   return inputs;
 }
 
-void Decoder::adopt_caches(Cursor& cursor, const BatchedCall& call) const {
+Cursor Decoder::with_caches(const Tensors& encoded, const BatchedCall& call) const {
   Tensors given = as_inputs(call);
-  given.insert(cursor.context->begin(), cursor.context->end());
+  given.insert(encoded.begin(), encoded.end());
   Tensors caches;
   Tensors context;
   for (const Program::Port& port : step_->signature().inputs) {
@@ -272,9 +272,9 @@ void Decoder::adopt_caches(Cursor& cursor, const BatchedCall& call) const {
     (port.carry >= 0 ? caches : context)[port.name] =
         narrows ? tensor : converted(tensor, port.dtype);
   }
-  cursor.state = std::make_shared<State>(step_->executable());
-  cursor.state->restore(as_arguments(caches));
-  cursor.context = std::make_shared<const Tensors>(std::move(context));
+  auto state = std::make_shared<State>(step_->executable());
+  state->restore(as_arguments(caches));
+  return {.state = state, .context = std::make_shared<const Tensors>(std::move(context))};
 }
 
 void Decoder::read(std::span<Read> reads) const {
@@ -297,10 +297,12 @@ void Decoder::read(std::span<Read> reads) const {
                      each.follows});
   }
   if (!starts) session.run_many(calls);
+  std::vector<Cursor> started;
   // A text makes only one first call, so joined kernels would not repay their compile.
   for (size_t i = 0; starts && i < calls.size(); ++i) {
     try {
       calls[i].variant = session.run(calls[i].arguments, calls[i].outputs, calls[i].options);
+      started.push_back(with_caches(*reads[i].cursor->context, calls[i]));
     } catch (const Error& error) {
       throw BatchError(i, error);
     }
@@ -308,7 +310,7 @@ void Decoder::read(std::span<Read> reads) const {
   for (size_t i = 0; i < reads.size(); ++i) {
     const Program& program = calls[i].variant->program();
     Cursor& cursor = *reads[i].cursor;
-    if (starts) adopt_caches(cursor, calls[i]);
+    if (starts) cursor = std::move(started[i]);
     cursor.length += std::ssize(reads[i].tokens);
     cursor.takes_drafts = !starts && reads[i].tokens.size() == 1 && program.extends_state;
     reads[i].logits = converted(

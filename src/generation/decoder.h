@@ -83,8 +83,8 @@ class Decoder {
   std::string role_of(const std::string& port) const;
   /// The arguments of a call of `session` that reads these tokens at this position.
   Tensors feed(const Session& session, const Read& read, int64_t position) const;
-  /// Moves the cursor to the caches that the first call has given.
-  void adopt_caches(Cursor& cursor, const BatchedCall& call) const;
+  /// A cursor with the caches that a text's first call has given, and no length yet.
+  Cursor with_caches(const Tensors& encoded, const BatchedCall& call) const;
 
   Export files_;
   DecoderOptions options_;

@@ -98,6 +98,10 @@ PinnedSource open_genai_part(const fs::path& folder, const Config& model, const 
 
 /// Whether the folder is a checkpoint, which holds settings and weights but no graph.
 bool is_checkpoint(const fs::path& folder) {
+  // A repository may have its weights beside an export, which is then in the subfolder.
+  for (const char* stem : {"model", "decoder_model", "decoder_model_merged"}) {
+    if (find_graph(folder, stem)) return false;
+  }
   bool has_weights = false;
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {

@@ -246,6 +246,32 @@ def test_settings_that_python_wrote_or_windows_saved(tmp_path):
         insitu.Generator(tmp_path)
 
 
+def test_an_export_in_a_subfolder_goes_before_the_weights_beside_it(tmp_path):
+    want = greedy(oracle(export("optimum", tmp_path)), [3], 4)
+    (tmp_path / "onnx").mkdir()
+    (tmp_path / "model.onnx").rename(tmp_path / "onnx/model.onnx")
+    (tmp_path / "model.safetensors").touch()
+    assert insitu.Generator(tmp_path).generate([[3]], 4) == [want]
+
+
+def test_a_first_call_whose_caches_do_not_fit_fails_only_its_own_text(tmp_path):
+    path = export("merged", tmp_path) / "decoder_model_merged.onnx"
+    model = onnx.load(path)
+    (table,) = (each for each in model.graph.initializer if each.name == "table")
+    rows = onnx.numpy_helper.to_array(table).copy()
+    rows[9] *= 1e6
+    table.CopyFrom(onnx.numpy_helper.from_array(rows, "table"))
+    onnx.save(model, path)
+    lm = insitu.Generator(tmp_path, state_dtype="float16", suppress=[9])
+    heard = {"sound": np.ones((1, 5, 64), np.float32)}
+    # Both start in one step, as the texts of two threads may.
+    good, bad = lm.stream([1, 2], 4, heard), lm.stream([9], 4, heard)
+    bad._core.read_whole()
+    assert [list(good)] == lm.generate([[1, 2]], 4, heard)
+    with pytest.raises(insitu.Error, match="past_"):
+        next(bad)
+
+
 def run_example(heading, names):
     manual = (Path(__file__).parents[3] / "docs/generation.md").read_text()
     code = re.search(rf"## {heading}.*?```python\n(.*?)```", manual, re.DOTALL)[1]
