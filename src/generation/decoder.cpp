@@ -201,16 +201,6 @@ std::vector<std::shared_ptr<const Tensors>> Decoder::encode(const std::optional<
   return contexts;
 }
 
-bool Decoder::states_rewind() const {
-  const Program& program = step_->executable()->program();
-  return std::ranges::all_of(program.carries, [&](const Program::Carry& carry) {
-    bool is_growing = false;
-    for (size_t axis = 0; axis < carry.shape_after.size(); ++axis)
-      is_growing = is_growing || grows(program, carry, axis);
-    return is_growing && carry.after.offset.postfix == carry.before.offset.postfix;
-  });
-}
-
 int64_t Decoder::last_switch(int64_t length) const {
   const auto next = switches_.lower_bound(length);
   return next == switches_.begin() ? 0 : *std::prev(next);

@@ -62,8 +62,6 @@ class Decoder {
   /// How many tokens a prompt is read by. It is zero if a prompt is read whole, by a form of the
   /// decoder that takes no caches.
   int64_t chunk() const { return first_ ? 0 : chunk_; }
-  /// Whether a state can go back to any earlier length, as a recurrent or a sliding one cannot.
-  bool states_rewind() const;
   /// Texts can share their caches only if this is equal. It is 0 before the first switch.
   int64_t last_switch(int64_t length) const;
   /// How many tokens to read next, after `read` of a text's `length`. A text is always cut at the

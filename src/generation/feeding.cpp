@@ -1,19 +1,9 @@
 #include "generation/feeding.h"
 
-#include <cstring>
+#include "runtime/elements.h"
 
 namespace insitu::generation {
 namespace {
-
-double element_at(const Tensor& dense, int64_t position) {
-  const int64_t width = size_of(dense.dtype);
-  uint64_t bits = 0;
-  std::memcpy(&bits, dense.data + position * width, width);
-  if (is_float(dense.dtype)) return decode_float(bits, dense.dtype);
-  if (!is_signed_integer(dense.dtype)) return static_cast<double>(bits);
-  const int64_t unused = 64 - 8 * width;
-  return static_cast<double>(static_cast<int64_t>(bits << unused) >> unused);
-}
 
 template <typename Element>
 Tensor tabulated(DType dtype, std::vector<int64_t> shape, const Element& element) {
@@ -34,7 +24,7 @@ Tensor tabulated(DType dtype, std::vector<int64_t> shape, const Element& element
 Tensor converted(const Tensor& tensor, DType dtype) {
   if (tensor.dtype == dtype) return tensor;
   const Tensor dense = tensor.is_dense() ? tensor : tensor.clone();
-  return tabulated(dtype, dense.shape, [&](int64_t i) { return element_at(dense, i); });
+  return tabulated(dtype, dense.shape, [&](int64_t i) { return real_at(dense, i); });
 }
 
 Tensor counting(DType dtype, std::vector<int64_t> shape, int64_t first, int64_t step) {

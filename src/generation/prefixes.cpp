@@ -54,7 +54,7 @@ void Prefixes::offer(const Cursor& cursor, std::span<const Token> prompt) {
   std::erase_if(entries_, [&](const Entry& known) {
     return known.last_switch == entry.last_switch && known.tokens == entry.tokens;
   });
-  entry.is_copy = !decoder_.states_rewind();
+  entry.is_copy = !cursor.state->always_rewinds();
   entry.state = entry.is_copy ? cursor.state->clone() : cursor.state;
   entries_.push_front(std::move(entry));
 }

@@ -4,16 +4,12 @@
 #include <cstring>
 #include <limits>
 
+#include "runtime/elements.h"
+
 namespace insitu::narrow {
 namespace {
 
 constexpr double kInfiniteError = std::numeric_limits<double>::infinity();
-
-uint64_t element_bits(const Tensor& tensor, int64_t i) {
-  uint64_t bits = 0;
-  std::memcpy(&bits, tensor.data + i * size_of(tensor.dtype), size_of(tensor.dtype));
-  return bits;
-}
 
 double element_value(const Tensor& tensor, int64_t i) {
   if (tensor.dtype == DType::F32) return reinterpret_cast<const float*>(tensor.data)[i];

@@ -97,9 +97,7 @@ std::string State::obstacle_to(int64_t length) const {
   bool any_grows = false;
   for (size_t carry = 0; carry < slots_.size(); ++carry) {
     const Slot& slot = slots_[carry];
-    bool is_growing = false;
-    for (size_t axis = 0; axis < slot.tensor.shape.size(); ++axis)
-      is_growing = is_growing || grows(program(), program().carries[carry], axis);
+    const bool is_growing = growing_axis(carry).has_value();
     any_grows = any_grows || is_growing;
     if (!is_growing) fixed = carry;
     if (slot.sliding_axis && length > 0 &&
@@ -115,6 +113,13 @@ std::string State::obstacle_to(int64_t length) const {
 }
 
 bool State::can_rewind_to(int64_t length) const { return obstacle_to(length).empty(); }
+
+bool State::always_rewinds() const {
+  for (size_t carry = 0; carry < slots_.size(); ++carry) {
+    if (!growing_axis(carry) || sliding_axis(carry)) return false;
+  }
+  return true;
+}
 
 void State::rewind(int64_t length) {
   const Claim claimed = claim();
@@ -174,7 +179,12 @@ State::Claim State::claim() {
 
 std::optional<size_t> State::sliding_axis(size_t carry) const {
   const Program::Carry& pair = program().carries[carry];
-  if (pair.after.offset.postfix == pair.before.offset.postfix) return std::nullopt;
+  return pair.after.offset.postfix == pair.before.offset.postfix ? std::nullopt
+                                                                 : growing_axis(carry);
+}
+
+std::optional<size_t> State::growing_axis(size_t carry) const {
+  const Program::Carry& pair = program().carries[carry];
   for (size_t axis = 0; axis < pair.shape_after.size(); ++axis) {
     if (grows(program(), pair, axis)) return axis;
   }

@@ -37,6 +37,8 @@ class State {
   /// recurrent layer's, cannot go back. One that slides can go back to 0, to any length within its
   /// last call, and a few positions further.
   bool can_rewind_to(int64_t length) const;
+  /// Whether that will hold for every earlier length, however far the state goes on.
+  bool always_rewinds() const;
   /// Keeps the first `length` positions along each axis that grows. Throws Error if it cannot.
   void rewind(int64_t length);
   /// What the tensors hold now.
@@ -75,6 +77,8 @@ class State {
   State(std::shared_ptr<const Executable> executable, std::vector<Slot> slots);
 
   Claim claim();
+  /// The first, if there are several.
+  std::optional<size_t> growing_axis(size_t carry) const;
   std::optional<size_t> sliding_axis(size_t carry) const;
   /// Why the state cannot go back to a length that it has passed, or else empty.
   std::string obstacle_to(int64_t length) const;
