@@ -35,7 +35,7 @@ STEPS = {
     "shared_cache_bandwidth": 2, "first_fetch_bandwidth": 2, "hidden_fetch_share": 2,
     "usable_cache_share": 1.5, "tile_cycles": 3, "wake_cycles": 3, "launch_cycles": 3,
     "trailing_share": 2, "keys_in_chunk": 2, "transform_cost": 1.5, "weight_fetch_cost": 1.5,
-    "integer_weight_transform_cost": 2, "transformed_product_factor": 1.25,
+    "weight_transform_cost": 2, "transformed_product_factor": 1.25,
     "direct_product_factor": 1.25,
 }  # fmt: skip
 # A value must gain this much on the layers that it changes, and change this many. Less is noise.

@@ -91,8 +91,11 @@ void check_register_tile(const tile::LoopNest& nest) {
   prove(nest.row_count > 0 && nest.vectors > 0 && (nest.row_count == 1 || !nest.rows.empty()) &&
             (nest.vectors == 1 || nest.lanes > 1),
         "a register tile has rows and vectors only where its loops do");
-  prove(!nest.transposes || (nest.row_count == nest.lanes && nest.peels_rows &&
-                             nest.unrolled.empty() && !nest.columns.empty()),
+  prove(nest.last_rows != tile::LastRows::Shorter || nest.row_count > 1,
+        "a shorter register tile has a row");
+  prove(!nest.transposes ||
+            (nest.row_count == nest.lanes && nest.last_rows == tile::LastRows::Single &&
+             nest.unrolled.empty() && !nest.columns.empty()),
         "a transposition has whole squares");
 }
 

@@ -9,11 +9,13 @@ const std::vector<Pass>& optimization_passes() {
   static const std::vector<Pass> list = {
       {"simplify", passes::simplify},
       {"merge", passes::merge},
+      {"skip-unread", passes::skip_unread},
       {"round-weights", passes::round_weights},
       {"narrow-products", passes::narrow_products},
       {"keep-bytes", passes::keep_bytes},
       {"skip-padding", passes::skip_padding},
       {"hoist-scales", passes::hoist_scales},
+      {"project-first", passes::project_first},
       {"fuse", passes::fuse},
       {"split-heads", passes::split_heads},
       {"fold-requantization", passes::fold_requantization},

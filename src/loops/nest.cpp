@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "loops/arithmetic.h"
+#include "loops/prefetch.h"
+#include "support/arithmetic.h"
 
 namespace insitu::loops {
 namespace {
@@ -48,7 +50,17 @@ class NestWriter {
     epilogue_loads_ = find_unconditional(ScalarOp::Load, piece.body);
   }
 
-  void outer_loops(size_t level = 0) {
+  void write_loops() {
+    Index tiles = ceil_div(rows_.count, nest_.row_count) *
+                  ceil_div(columns_.count, nest_.lanes * nest_.vectors) *
+                  flatten(nest_.outer).count;
+    for (const tile::Prefetch& each : nest_.prefetches)
+      prefetchers_.emplace_back(scope_, each, tiles);
+    outer_loops(0);
+  }
+
+ private:
+  void outer_loops(size_t level) {
     if (level < nest_.outer.size()) {
       const Span& span = spans_[nest_.outer[level]];
       frame_.loop(span.count, span.most, [&](const Index& i) {
@@ -69,7 +81,6 @@ class NestWriter {
     }
   }
 
- private:
   /// Several axes as one.
   struct Group {
     std::vector<size_t> axes;
@@ -108,7 +119,7 @@ class NestWriter {
     auto write_side = [&](size_t side, const tile::LoopNest& nest) {
       Piece piece = piece_;
       piece.body = piece_.body->args[side];
-      NestWriter(scope_, piece, source_, spans, nest).outer_loops();
+      NestWriter(scope_, piece, source_, spans, nest).write_loops();
     };
     tile::LoopNest rolled = nest_;
     rolled.outer.insert(rolled.outer.end(), nest_.unrolled.begin(), nest_.unrolled.end());
@@ -138,9 +149,20 @@ class NestWriter {
   void each_row_tile(const std::function<void(const Rows&)>& body) {
     int64_t step = nest_.row_count;
     bool even = is_multiple(rows_.count, step);
-    if (even || !nest_.peels_rows) {
+    if (even || nest_.last_rows == tile::LastRows::Repeated) {
       frame_.loop(ceil_div(rows_.count, step), ceil_div(rows_.most, step),
                   [&](const Index& i) { body({i * step, step, even}); });
+      return;
+    }
+    if (nest_.last_rows == tile::LastRows::Shorter) {
+      const Index all = ceil_div(rows_.count, step);
+      const Index shorter = min(all * step - rows_.count, all);
+      const bool are_real = provably_at_most(all * (step - 1), rows_.count);
+      frame_.loop(all - shorter, ceil_div(rows_.most, step),
+                  [&](const Index& i) { body({i * step, step}); });
+      frame_.loop(shorter, step, [&](const Index& i) {
+        body({(all - shorter) * step + i * (step - 1), step - 1, are_real});
+      });
       return;
     }
     Index whole = floor_div(rows_.count, step);
@@ -249,19 +271,37 @@ class NestWriter {
     int64_t step_bytes = exact_div(bytes, product(extents_of(trips))).value_or(0).constant_term();
     if (step_bytes == 0) return {};
     Index panel = affine->offset - share * block * affine->strides.back();
-    Register next = writer_.variable(
-        frame_.address(scope_.buffers.at(load->source).base, panel + (shares + share) * bytes));
+    Index ahead = panel + (shares + share) * bytes;
+    // After the last panel, a batch of products goes on to the first one of its next matrix.
+    if (const Index step = shares == 1 ? outer_step(load, point) : 0; step != 0) {
+      const Index done = floor_div(columns.first, block) + 1;
+      ahead = ahead + floor_div(done * block, columns_.count) * (step - done * bytes);
+    }
+    Register next = writer_.variable(frame_.address(scope_.buffers.at(load->source).base, ahead));
     // Few rows leave few trips, so each must fetch several lines.
     int64_t row_tiles = ceil_div(rows_.most, nest_.row_count).as_constant().value_or(0);
-    int64_t step_lines = shares > 1 && row_tiles > 0 ? step_bytes / row_tiles / kCacheLineBytes : 0;
-    return [this, next, step_bytes, step_lines](int64_t steps) {
+    return [this, next, step_bytes, row_tiles](int64_t steps) {
       Register stride = frame_.value(
           ceil_div(steps * step_bytes, max(ceil_div(rows_.count, nest_.row_count), 1)));
       Register address = writer_.load(kPointer, next);
-      for (int64_t line = 0; line < std::max<int64_t>(steps * step_lines, 1); ++line)
+      const int64_t lines =
+          row_tiles > 0 ? ceil_divide(steps * step_bytes, row_tiles * kCacheLineBytes) : 1;
+      for (int64_t line = 0; line < lines; ++line)
         writer_.prefetch(frame_.address(address, line * kCacheLineBytes));
       writer_.store(writer_.offset(address, stride), next);
     };
+  }
+
+  /// How far a load moves with a trip of the innermost outer loop, or 0 if that is not known.
+  Index outer_step(const Scalar& load, const Point& point) {
+    const auto last = std::find_if(nest_.outer.rbegin(), nest_.outer.rend(),
+                                   [&](size_t axis) { return spans_[axis].most != 1; });
+    if (last == nest_.outer.rend()) return 0;
+    Point later = point;
+    later.values[*last] = later.values[*last] + 1;
+    const Index step =
+        evaluator_.location(load, later).bytes - evaluator_.location(load, point).bytes;
+    return step.is_constant() ? step : 0;
   }
 
   void register_tile(const Rows& rows, const Columns& columns, const EachTrip& prefetch = {}) {
@@ -275,6 +315,7 @@ class NestWriter {
       if (!even && r > 0) row = frame_.bind(rows_.most, frame_.value(min(row, rows_.count - 1)));
       for (Point& point : points_of(row, columns)) points.push_back(std::move(point));
     }
+    for (WindowPrefetcher& each : prefetchers_) each.fetch_share();
     if (nest_.prefetch && !reductions_.empty()) prefetch_epilogue(points);
     for (const Scalar& reduction : reductions_) evaluator_.reduce(reduction, points, prefetch);
     size_t width = points.size() / row_count;
@@ -283,8 +324,7 @@ class NestWriter {
       if (store_across(points)) return;
     }
     if (nest_.roll_epilogue && row_count > 1) {
-      finish_in_loop(points, first_row, even ? row_count : min(rows_.count - first_row, row_count),
-                     columns);
+      finish_in_loop(points, rows, columns);
       return;
     }
     // A load that follows a store at a multiple of the page size from it would wait for that store.
@@ -325,9 +365,8 @@ class NestWriter {
     }
   }
 
-  void finish_in_loop(const std::vector<Point>& points, const Index& first_row, const Index& rows,
-                      const Columns& columns) {
-    auto width = static_cast<int64_t>(points.size()) / nest_.row_count;
+  void finish_in_loop(const std::vector<Point>& points, const Rows& rows, const Columns& columns) {
+    auto width = static_cast<int64_t>(points.size()) / rows.count;
     struct Parked {
       Register slot;
       Type type;
@@ -347,8 +386,9 @@ class NestWriter {
     Columns joined = columns;
     if (width == columns.vectors && width > 1 && columns.lanes.count > 1 && is_contiguous(points))
       joined = {columns.first, 1, evaluator_.make_lanes(width * columns.lanes.count)};
-    frame_.loop(rows, nest_.row_count, [&](const Index& r) {
-      std::vector<Point> row = points_of(first_row + r, joined);
+    const Index real = rows.are_real ? rows.count : min(rows_.count - rows.first, rows.count);
+    frame_.loop(real, rows.count, [&](const Index& r) {
+      std::vector<Point> row = points_of(rows.first + r, joined);
       for (size_t k = 0; k < parked.size(); ++k) {
         Type type{parked[k].type.dtype,
                   parked[k].type.lanes * joined.lanes.count / columns.lanes.count};
@@ -416,6 +456,7 @@ class NestWriter {
   Indices values_;                  ///< Of the outer loops' axes.
   std::vector<Scalar> reductions_;  ///< Those that can be computed for a whole register tile.
   std::vector<Scalar> epilogue_loads_;
+  std::vector<WindowPrefetcher> prefetchers_;
 };
 
 }  // namespace
@@ -433,7 +474,7 @@ void lower_nest(TaskScope& scope, const tile::Assignment& assignment) {
                          std::ranges::count(assignment.nest->streamed, source.number) > 0;
   }
   NestWriter(scope, assignment.piece, assignment.destination, spans, *assignment.nest)
-      .outer_loops();
+      .write_loops();
 }
 
 Register holds_everywhere(TaskScope& scope, const tile::Assignment& test, int64_t lanes) {

@@ -37,7 +37,7 @@ class Host {
   /// Takes in a buffer at the lowest offset that is free throughout its life.
   std::optional<Loan> admit(const Buffer& buffer) {
     const Index& bytes = buffer.storage.bytes;
-    if (!vacant_.contains(buffer.span) || !is_evidently_at_most(bytes, bytes_)) return std::nullopt;
+    if (!vacant_.contains(buffer.span) || !fits_for_loan(bytes, bytes_)) return std::nullopt;
     ValueIds found;
     if (!index_.find(buffer.span, kMostNeighboursInHost, found)) return std::nullopt;
     Indices offsets{0};
@@ -103,6 +103,10 @@ bool can_borrow(const Arrangement& arrangement, const Buffer& buffer) {
 }
 
 }  // namespace
+
+bool fits_for_loan(const Index& bytes, const Index& room) {
+  return is_evidently_at_most(bytes, room);
+}
 
 std::map<StorageId, Loan> find_loans(const Arrangement& arrangement) {
   const auto& buffers = arrangement.buffers();

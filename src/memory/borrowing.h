@@ -16,4 +16,7 @@ struct Loan {
 /// no longer read, largest first. A buffer without a loan goes in the arena.
 std::map<StorageId, Loan> find_loans(const Arrangement& arrangement);
 
+/// Whether a buffer fits a lender at every size, in a way that the plan's checker can follow.
+bool fits_for_loan(const Index& bytes, const Index& room);
+
 }  // namespace insitu::memory

@@ -15,10 +15,10 @@ constexpr double kLeastSavingToRecompute = 0.1;
 /// cost so much of that share of the time.
 constexpr double kLeastSaving = 0.03;
 constexpr double kTimeForMemory = 0.5;
-/// The same for smaller tiles, which are for memory alone.
-constexpr double kTimeForScratch = 0.6;
+/// The same for smaller tiles, which take longer than the cost model foresees.
+constexpr double kTimeForScratch = 0.35;
 /// The share of the estimated peak from which a step may turn out to be the real one.
-constexpr double kNearPeak = 0.75;
+constexpr double kNearPeak = 0.85;
 constexpr int kMostMemoryRounds = 48;
 /// Working memory that is not worth any time, in memory units.
 constexpr double kNegligibleUnits = 2;
@@ -168,7 +168,8 @@ class PeakLowerer {
     tighter.kernel()->scratch_budget = static_cast<int64_t>(left) / groups_.target.threads + 1;
     if (tighter.kernel()->scratch_budget == node.kernel()->scratch_budget) return false;
     Forecast& forecast = groups_.forecast_of(node) = groups_.forecaster.of(tighter);
-    if (!is_worth(old, forecast)) {
+    const bool fits = forecast.scratch_bytes <= left + static_cast<double>(groups_.target.threads);
+    if (!fits || !is_worth(old, forecast)) {
       forecast = old;
       return false;
     }

@@ -60,7 +60,47 @@ bool is_only_padded(const Kernel& reader, ValueId value) {
   return true;
 }
 
-/// `reader`, with the stages of `producer` and then its result before its own stages.
+std::vector<size_t> stages_read_by(const Scalar& body) {
+  std::set<size_t> read;
+  visit(body, [&](const Scalar& each) {
+    if (each->is_load() && each->source.kind == Source::Kind::Local)
+      read.insert(each->source.number);
+  });
+  return {read.begin(), read.end()};
+}
+
+/// Orders the stages depth first, and of those that one reads, the longest chain first. A copy then
+/// comes just before its reader, and until then its scratch is free for others.
+void order_stages(Kernel& kernel) {
+  std::vector<std::vector<size_t>> reads;
+  std::vector<size_t> heights;
+  for (const Stage& stage : kernel.locals) {
+    size_t height = 0;
+    for (size_t read : reads.emplace_back(stages_read_by(stage.body)))
+      height = std::max(height, heights[read] + 1);
+    heights.push_back(height);
+  }
+  std::vector<Stage> ordered;
+  std::map<size_t, size_t> places;
+  const std::function<void(std::vector<size_t>)> place = [&](std::vector<size_t> stages) {
+    std::ranges::stable_sort(stages, std::greater<>(),
+                             [&](size_t stage) { return heights[stage]; });
+    for (size_t stage : stages) {
+      if (places.contains(stage)) continue;
+      place(reads[stage]);
+      places[stage] = ordered.size();
+      ordered.push_back(kernel.locals[stage]);
+    }
+  };
+  place(stages_read_by(kernel.pieces[0].body));
+  kernel.locals = std::move(ordered);
+  rewrite_bodies(kernel, [&](const Scalar& each) {
+    const bool is_stage = each->is_load() && each->source.kind == Source::Kind::Local;
+    return is_stage ? with_source(each, Source::local(places.at(each->source.number))) : each;
+  });
+}
+
+/// `reader`, with the stages of `producer` and then its result as further stages.
 Kernel with_stages(Kernel reader, ValueId value, const Kernel& producer) {
   const Piece& last = producer.pieces[0];
   // Padding computes its inside directly, which saves a pass over the tile.
@@ -77,6 +117,7 @@ Kernel with_stages(Kernel reader, ValueId value, const Kernel& producer) {
   });
   if (inlined) inline_value(reader, value, last);
   reader.locals.insert(reader.locals.begin(), stages.begin(), stages.end());
+  order_stages(reader);
   reader.scratch_budget.reset();
   return reader;
 }

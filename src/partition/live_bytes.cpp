@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <numeric>
 #include <set>
+#include <span>
 
+#include "memory/borrowing.h"
 #include "transform/expressions.h"
 
 namespace insitu {
@@ -50,8 +52,9 @@ LiveBytes::LiveBytes(const Editor& editor, const Block& block,
                      const std::function<const Forecast&(const Node&)>& forecast_of)
     : bytes_(block.nodes.size() + 1) {
   const std::map<ValueId, ValueId> hosts = hosts_in(editor, block);
+  std::set<ValueId> borrowers;
   auto bytes_of = [&](ValueId value) {
-    if (hosts.contains(value)) return 0.0;
+    if (hosts.contains(value) || borrowers.contains(value)) return 0.0;
     return static_cast<double>(editor.typical(editor.type(value).byte_count()));
   };
   for (size_t step = 0; step < block.nodes.size(); ++step) {
@@ -69,6 +72,7 @@ LiveBytes::LiveBytes(const Editor& editor, const Block& block,
     whole.first = std::min(whole.first, lifetimes_[part].first);
     whole.last = std::max(whole.last, lifetimes_[part].last);
   }
+  borrowers = find_borrowers(editor, block, bytes_of);
   for (const auto& [value, lifetime] : lifetimes_) {
     bytes_[lifetime.first] += bytes_of(value);
     bytes_[lifetime.last + 1] -= bytes_of(value);
@@ -93,6 +97,35 @@ LiveBytes::LiveBytes(const Editor& editor, const Block& block,
     bytes_[step] += tiles.scratch_bytes - std::max(std::min(in_place, written), overlapped);
   }
   peak_step_ = std::max_element(bytes_.begin(), bytes_.end()) - bytes_.begin();
+}
+
+std::set<ValueId> LiveBytes::find_borrowers(const Editor& editor, const Block& block,
+                                            const std::function<double(ValueId)>& bytes_of) const {
+  const Graph& graph = editor.graph();
+  if (&block != &graph.body) return {};
+  ValueIds outputs = block.results;
+  for (const Carry& carry : graph.carried) std::erase(outputs, block.results[carry.output]);
+  if (outputs.empty()) return {};
+  const ValueId lender = std::ranges::max(outputs, {}, bytes_of);
+  const auto writer = std::ranges::find_if(
+      block.nodes, [&](const Node& node) { return std::ranges::count(node.results, lender) > 0; });
+  if (writer == block.nodes.end()) return {};
+  std::vector<double> room(writer - block.nodes.begin(), bytes_of(lender));
+  std::multimap<double, ValueId, std::greater<>> by_size;
+  for (const auto& [value, lifetime] : lifetimes_) {
+    if (lifetime.last < room.size() && bytes_of(value) <= bytes_of(lender) &&
+        memory::fits_for_loan(editor.type(value).byte_count(), editor.type(lender).byte_count()))
+      by_size.emplace(bytes_of(value), value);
+  }
+  std::set<ValueId> borrowers;
+  for (const auto& [bytes, value] : by_size) {
+    const auto [first, last] = lifetimes_.at(value);
+    const std::span during = std::span(room).subspan(first, last + 1 - first);
+    if (std::ranges::min(during) < bytes) continue;
+    for (double& each : during) each -= bytes;
+    borrowers.insert(value);
+  }
+  return borrowers;
 }
 
 ValueIds LiveBytes::at_peak() const {

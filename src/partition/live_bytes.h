@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "partition/forecast.h"
@@ -32,6 +33,10 @@ class LiveBytes {
     size_t first = 0;
     size_t last = 0;
   };
+  /// The temporaries that the planner is likely to keep in the largest output, until it is written.
+  std::set<ValueId> find_borrowers(const Editor& editor, const Block& block,
+                                   const std::function<double(ValueId)>& bytes_of) const;
+
   std::map<ValueId, Lifetime> lifetimes_;
   std::vector<double> bytes_;
   size_t peak_step_ = 0;

@@ -72,6 +72,7 @@ void adopt_orders(tile::Statements& statements, const std::map<Source, tile::Sum
     // The register tile keeps its count of sums.
     nest.row_count = std::max<int64_t>(nest.row_count * nest.vectors / wanted.vectors, 1);
     nest.row_count = nest.rows.empty() ? 1 : nest.row_count;
+    if (nest.last_rows == tile::LastRows::Shorter) nest.last_rows = tile::LastRows::Repeated;
     nest.reduced_columns = wanted.reduced_columns;
     nest.lanes = wanted.lanes;
     nest.vectors = wanted.vectors;

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "schedule/accesses.h"
 #include "schedule/windows.h"
 #include "support/arithmetic.h"
 #include "tile/masks.h"
@@ -14,10 +15,11 @@ namespace {
 
 using tile::subtracted_maximum;
 
-/// A panel may take one part in this many of the private
-/// cache, and fewer rows than this use it too briefly to care.
+/// A panel may take one part in this many of the private cache, and fewer rows than this use it too
+/// briefly to care.
 constexpr int64_t kPanelsInCache = 5;
 constexpr int64_t kFewestRowsForBlocks = 32;
+constexpr int64_t kMostRowsForShortChunks = 8;
 constexpr int64_t kChunkMultiple = 16;
 
 bool is_stage_load(const Scalar& node) {
@@ -110,35 +112,73 @@ int64_t panel_multiple(const Kernel& kernel) {
   return multiple;
 }
 
-/// How many steps of a product's depth leave its panel in the private cache beside the rows that
-/// pass by, or 0 if there is no such reuse.
-int64_t deepest_block(const Piece& piece, const Scalar& sum, const Target& target,
-                      const Estimator& estimate) {
+/// How many panels of weights come at once. A stage that unrolls some axes, as Winograd's transform
+/// does, gives those of all their points.
+int64_t panels_at_once(const Kernel& kernel, const Scalar& weights) {
+  if (!weights || !is_stage_load(weights)) return 1;
+  const Stage& stage = kernel.locals[weights->source.number];
+  int64_t panels = 1;
+  for (size_t axis : selector_axes(piece_of(stage)))
+    panels *= stage.axes[axis].extent().constant_term();
+  return panels;
+}
+
+/// The sum that may be cut, and what holds it: the piece's own, or else that of the last stage
+/// which multiplies, if its weights come many panels at once.
+std::pair<Source, Scalar> sum_to_cut(const Kernel& kernel) {
+  const Scalar& body = kernel.pieces[0].body;
+  if (!reduced_extents(usual_path(body)).empty()) return {Source::result(), only_product(body)};
+  for (size_t i = kernel.locals.size(); i-- > 0;) {
+    const Scalar& stage = kernel.locals[i].body;
+    if (contractions_in(stage).empty()) continue;
+    if (stage->encoding && panels_at_once(kernel, leading_load(shared_factor(stage))) > 1)
+      return {Source::local(i), only_product(stage)};
+    break;
+  }
+  return {};
+}
+
+/// How many steps of a product's depth leave its panels in the private cache beside the rows that
+/// pass by, or 0 if that gains nothing.
+int64_t deepest_block(const Kernel& kernel, const Indices& axes, const Scalar& sum,
+                      const Target& target, const Estimator& estimate) {
   const Scalar weights = sum->encoding ? leading_load(shared_factor(sum)) : Scalar();
-  if (!weights || sum->encoding->panel == 0 || sum->indices.size() != 1 ||
-      estimate(product(extents_of(rows_among(piece.axes, sum)))) < kFewestRowsForBlocks)
-    return 0;
-  return target.l2_bytes / kPanelsInCache / (sum->encoding->panel * size_of(weights.dtype()));
+  if (!weights || sum->encoding->panel == 0) return 0;
+  const int64_t panels = panels_at_once(kernel, weights);
+  const int64_t rows = estimate(product(extents_of(rows_among(axes, sum))));
+  const int64_t step =
+      panels * sum->encoding->panel * sum->encoding->dot.depth * size_of(weights.dtype());
+  // The chunks of many panels are short, and each row of data starts a new stream in each. So with
+  // many rows they only serve to keep a budget.
+  const bool is_over_budget =
+      kernel.scratch_budget && step * estimate(sum->indices[0].extent()) > *kernel.scratch_budget;
+  const bool gains = panels > 1 ? rows <= kMostRowsForShortChunks || is_over_budget
+                                : sum->indices.size() == 1 && rows >= kFewestRowsForBlocks;
+  return gains ? target.l2_bytes / kPanelsInCache / step : 0;
 }
 
 }  // namespace
 
 std::optional<Chunking> choose_chunking(const Kernel& kernel, const Target& target,
                                         const Estimator& estimate) {
-  Scalar sum = kernel.is_plain() ? only_product(kernel.pieces[0].body) : Scalar();
+  if (!kernel.is_plain()) return std::nullopt;
+  const auto [holder, sum] = sum_to_cut(kernel);
   if (!sum) return std::nullopt;
-  Chunking chunking{.reductions = {{Source::result(), {sum}}}, .total = sum->indices[0].extent()};
+  Chunking chunking{.reductions = {{holder, {sum}}}, .total = sum->indices[0].extent()};
   auto cut_by = [&](int64_t size) {
     chunking.size = size;
     chunking.counter = Index::axis(ceil_div(chunking.total, size));
   };
-  if (join_softmax(kernel, chunking)) {
+  const bool is_own = holder == Source::result();
+  if (is_own && join_softmax(kernel, chunking)) {
     cut_by(round_up(static_cast<int64_t>(std::ceil(target.costs.keys_in_chunk)),
                     panel_multiple(kernel)));
     bool is_long = !provably_at_most(chunking.total, 2 * chunking.size);
     return is_long && can_run_along(kernel, chunking) ? std::optional(chunking) : std::nullopt;
   }
-  int64_t size = deepest_block(kernel.pieces[0], sum, target, estimate);
+  int64_t size =
+      deepest_block(kernel, is_own ? kernel.pieces[0].axes : kernel.locals[holder.number].axes, sum,
+                    target, estimate);
   int64_t depth = estimate(chunking.total);
   if (size == 0 || 2 * depth <= 3 * size) return std::nullopt;
   cut_by(round_up(ceil_divide(depth, ceil_divide(depth, size)),

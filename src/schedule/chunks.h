@@ -7,7 +7,7 @@
 
 namespace insitu {
 
-/// A cut of a piece's sum of products into chunks, and of the reductions that must go with it.
+/// A cut of a kernel's sum of products into chunks, and of the reductions that must go with it.
 ///
 /// Stages that only the sum reads are then computed a chunk at a time. For attention, that is all
 /// but the softmax's maximum and total, which run along with the sum.

@@ -8,10 +8,14 @@
 namespace insitu {
 namespace {
 
+using tile::LastRows;
+
 /// So many sums hide the latency of a product, and more would only read more panels at once.
 constexpr int64_t kVectorsForStream = 4;
 /// The factor on a register tile whose rows do not divide evenly, and so are addressed one by one.
 constexpr double kUnevenRows = 1.01;
+/// The factor on a leaf with two register tiles, which takes twice as long to compile.
+constexpr double kPriceOfSecondTile = 1.035;
 /// The factor on the latency of a product, so that a tile with only just enough sums loses a tie.
 constexpr double kLatencyMargin = 1.15;
 /// A term of more operations than this hides its own latency, so one sum at a time will do.
@@ -63,7 +67,10 @@ std::vector<NestModel::RegisterTile> NestModel::list_tiles(int64_t rows, int64_t
       if (adds_apart()) ++spare;  // Each product passes through a register.
       int64_t sums = (round_up(count, nest.dot.rows) + (work_.has_blocks() ? count : 0)) * vectors;
       if (sums + spare > target_.vector_registers) break;
-      tiles.push_back({count, vectors});
+      tiles.push_back({count, vectors, directions_.taps ? LastRows::Single : LastRows::Repeated});
+      if (work_.product && !directions_.taps && !nest.columns.empty() && count > 2 &&
+          rows % count != 0 && nest.dot.rows == 1)
+        tiles.push_back({count, vectors, LastRows::Shorter});
     }
   }
   return tiles;
@@ -115,8 +122,10 @@ double NestModel::cover_cycles(const RegisterTile& tile, int64_t rows, int64_t c
   const int64_t rest = rows % tile.rows;
   const double cycles = each * static_cast<double>(whole);
   if (rest == 0) return cycles;
-  return directions_.taps ? cycles + across(1) * static_cast<double>(rest)
-                          : (cycles + each) * kUnevenRows;
+  if (tile.last_rows == LastRows::Single) return cycles + across(1) * static_cast<double>(rest);
+  if (tile.last_rows == LastRows::Repeated) return (cycles + each) * kUnevenRows;
+  const auto shorter = static_cast<double>(std::min(tile.rows - rest, whole + 1));
+  return (cycles + each + shorter * (across(tile.rows - 1) - each)) * kPriceOfSecondTile;
 }
 
 const NestModel::RegisterTile& NestModel::best_tile(const std::vector<int64_t>& extents) const {
@@ -147,17 +156,19 @@ tile::LoopNest NestModel::schedule(const std::vector<int64_t>& extents) const {
   const bool reduces = work_.depth > 0;
   nest.row_count = nest.transposes ? nest.lanes : tile.rows;
   nest.vectors = nest.transposes && reduces ? 1 : tile.vectors;
-  nest.peels_rows = nest.transposes || directions_.taps;
+  nest.last_rows = nest.transposes ? LastRows::Single : tile.last_rows;
   // A long formula is a chain of waits, so two vectors go through it side by side.
   if (!reduces && nest.unrolled.empty() && !nest.transposes && work_.has_function &&
       columns >= 4 * nest.lanes && !directions_.gathers())
     nest.lanes *= 2;
   // If all that the rows share stays in the nearest cache, each row can be finished in turn.
   const int64_t shared = directions_.shared_bytes;
+  const bool has_one_panel = columns <= nest.vectors * nest.lanes && nest.panel > 0;
   nest.rows_outside =
-      reduces && work_.depth * static_cast<double>(
-                                   columns * (shared > 0 ? shared : work_.accesses[0].bytes)) <=
-                     static_cast<double>(target_.l1_bytes) / 2;
+      reduces && !has_one_panel &&
+      work_.depth *
+              static_cast<double>(columns * (shared > 0 ? shared : work_.accesses[0].bytes)) <=
+          static_cast<double>(target_.l1_bytes) / 2;
   nest.roll_epilogue = tile.rows > 1 && (work_.outer_operations > kMostUnrolledOperations ||
                                          work_.depth >= kMostUnrolledDepth);
   // Several passes over a panel are no stream, and fetch the next panel instead.

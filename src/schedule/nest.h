@@ -24,6 +24,7 @@ class NestModel {
   struct RegisterTile {
     int64_t rows = 1;
     int64_t vectors = 1;
+    tile::LastRows last_rows = tile::LastRows::Repeated;
     double cycles = 0;
   };
 

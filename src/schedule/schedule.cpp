@@ -7,6 +7,7 @@
 
 #include "schedule/growth.h"
 #include "schedule/nest.h"
+#include "schedule/prefetches.h"
 #include "schedule/scratch.h"
 #include "schedule/windows.h"
 #include "tile/masks.h"
@@ -23,8 +24,10 @@ using tile::Leaf;
 /// one. A single row then wastes a little, where many rows would have wasted most of the machine.
 Estimator with_some_rows(const Piece& piece, const Estimator& estimate) {
   constexpr int64_t kRows = 48;
-  if (piece.axes.size() != 2) return estimate;
-  Index rows = piece.axes[0].extent();
+  Indices extents = extents_of(piece.axes);
+  if (extents.size() == 3 && extents[1] == 1) extents.erase(extents.begin() + 1);
+  if (extents.size() != 2) return estimate;
+  Index rows = extents[0];
   if (!rows.is_size() || estimate(rows) != 1 || provably_at_most(rows, 1)) return estimate;
   return [=](const Index& size) { return estimate(substitute(size, {rows}, {kRows})); };
 }
@@ -53,7 +56,7 @@ class ProgramWriter {
 
   tile::Program write() {
     find_needs();
-    if (chunking_) add_accumulator();
+    if (chunking_ && chunking_->reductions.contains(Source::result())) add_accumulator();
     return finish();
   }
 
@@ -126,6 +129,7 @@ class ProgramWriter {
     std::vector<Bounds> bounds = tile::bounds_of(piece_.axes);
     Leaf leaf{.bounds = bounds, .nest = choose_nest(piece_, Source::result(), tile_, bounds)};
     program_.body.push_back({Compute{Source::result(), tile_, {leaf}}});
+    if (!is_plain_) add_prefetches(program_, kernel_, target_, estimate_);
     return std::move(program_);
   }
 

@@ -14,6 +14,8 @@ using machine::kCacheLine;
 
 /// Rows that lie a multiple of this apart compete for a few sets of the nearest cache.
 constexpr int64_t kCriticalStride = 2048;
+/// The same for the dozens of rows that an unrolled stage writes at once.
+constexpr int64_t kCriticalUnrolledStride = 256;
 constexpr int64_t kMostSlack = 16;
 
 Index align(const Index& bytes) { return ceil_div(bytes, kCacheLine) * kCacheLine; }
@@ -134,8 +136,8 @@ Indices buffer_strides(const Stage& stage, const tile::Box& window, const Estima
     bool ends_row = d + 1 == window.size() || (!unrolled.empty() && d == unrolled.back() + 1);
     if (!ends_row || estimate(bytes) < 4 * kCacheLine) continue;
     bytes = align(bytes);
-    if (bytes.is_constant() && bytes.constant_term() % kCriticalStride == 0)
-      bytes = bytes + kCacheLine;
+    const int64_t critical = unrolled.empty() ? kCriticalStride : kCriticalUnrolledStride;
+    if (bytes.is_constant() && bytes.constant_term() % critical == 0) bytes = bytes + kCacheLine;
   }
   return strides;
 }

@@ -18,7 +18,7 @@ void Costs::change(std::string_view settings) {
       FIELD(shared_cache_bandwidth), FIELD(first_fetch_bandwidth), FIELD(hidden_fetch_share),
       FIELD(usable_cache_share), FIELD(tile_cycles), FIELD(wake_cycles), FIELD(launch_cycles),
       FIELD(trailing_share), FIELD(keys_in_chunk), FIELD(transform_cost), FIELD(weight_fetch_cost),
-      FIELD(integer_weight_transform_cost), FIELD(transformed_product_factor),
+      FIELD(weight_transform_cost), FIELD(transformed_product_factor),
       FIELD(direct_product_factor)};
   // clang-format on
 #undef FIELD

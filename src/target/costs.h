@@ -36,10 +36,10 @@ struct Costs {
   double trailing_share = 0.15;
   double keys_in_chunk = 128;  ///< Of attention, whose scores a tile holds for one chunk.
   /// In multiply-adds: transforming an element for Winograd's method, fetching a weight from
-  /// memory, and transforming a weight of bytes, which each call does.
+  /// memory, and transforming a weight in the call.
   double transform_cost = 14;
   double weight_fetch_cost = 14;
-  double integer_weight_transform_cost = 5;
+  double weight_transform_cost = 4;
   /// What each multiply-add of Winograd's small products costs, and each of a direct convolution.
   double transformed_product_factor = 1.15;
   double direct_product_factor = 0.85;

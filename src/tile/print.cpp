@@ -18,11 +18,13 @@ std::string spell_nest(const LoopNest& nest) {
       fmt::format("{} x {} vectors of {} along {}", nest.row_count, nest.vectors, nest.lanes,
                   nest.columns.empty() ? "the reduction" : spell_positions(nest.columns));
   if (!nest.rows.empty()) text += ", rows " + spell_positions(nest.rows);
+  if (nest.last_rows == LastRows::Shorter) text += ", the last tiles shorter";
   if (!nest.unrolled.empty()) text += ", unrolled " + spell_positions(nest.unrolled);
   if (nest.transposes) text += ", transposing";
   if (!nest.instruction.empty()) text += ", " + nest.instruction;
   if (nest.panel != 0) text += fmt::format(", panels of {}", nest.panel);
   for (size_t operand : nest.streamed) text += fmt::format(", streaming in{}", operand);
+  for (const Prefetch& each : nest.prefetches) text += fmt::format(", fetching in{}", each.operand);
   return nest.prefetch ? text + ", prefetch" : text;
 }
 

@@ -30,6 +30,19 @@ struct Bounds {
   bool operator==(const Bounds&) const = default;
 };
 
+/// A window of an operand that a later leaf reads. It changes no result, and may pass the ends.
+struct Prefetch {
+  size_t operand = 0;
+  Box window;
+};
+
+/// What becomes of rows that do not fill their register tiles.
+enum class LastRows : uint8_t {
+  Repeated,  ///< The last row is repeated to fill one.
+  Single,    ///< They run one by one.
+  Shorter,   ///< The last few register tiles have one row less.
+};
+
 /// The loops of a leaf over its axes, which are named by position. The innermost step is a
 /// register tile: `row_count` rows by `vectors` vectors, all reduced in one loop.
 struct LoopNest {
@@ -47,8 +60,8 @@ struct LoopNest {
   bool prefetch = false;       ///< Fetch the next panel of weights while this one is used.
   /// The large operands that a product reads once and in order, so it fetches ahead of its loads.
   std::vector<size_t> streamed;
-  /// Rows that do not fill a register tile run singly. Otherwise the last is repeated to fill one.
-  bool peels_rows = false;
+  std::vector<Prefetch> prefetches;  ///< Fetched a little at each register tile.
+  LastRows last_rows = LastRows::Repeated;
   /// Loads that run along the rows are made as vectors, `lanes` rows at a time, and transposed.
   bool transposes = false;
   /// Of a sum of products: the instruction that multiplies, and its encoding's dot product and

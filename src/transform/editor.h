@@ -19,6 +19,7 @@ class Editor {
   void finish();
 
   Graph& graph() { return graph_; }
+  const Graph& graph() const { return graph_; }
   const TensorType& type(ValueId value) const { return graph_.type(value); }
   bool is_constant(ValueId value) const { return graph_.values[value].constant.has_value(); }
   int64_t typical(const Index& size) const { return graph_.typical(size); }

@@ -18,6 +18,12 @@ void simplify(Graph& graph, const OptimizeOptions& options);
 ///   a = exp x;  b = exp x;  c = a + b   =>   a = exp x;  c = a + a
 void merge(Graph& graph, const OptimizeOptions& options);
 
+/// Computes only the position that is read, as where a classifier takes a transformer's first
+/// token.
+///
+///   y[i, j] = sum(x[i, k] * w[k, j]);  z[j] = y[0, j]   =>   y[0, j] = sum(x[0, k] * w[k, j])
+void skip_unread(Graph& graph, const OptimizeOptions& options);
+
 /// Rounds the weights of products and embeddings, as the options `precision` and `weight_bits` ask.
 ///
 ///   w = constant   =>   w = (codes[j, k] - 8) * scales[k / 32, j]
@@ -53,6 +59,13 @@ void fold_requantization(Graph& graph, const OptimizeOptions& options);
 ///
 ///   t = k * c;  s = sum(q[i, d] * t[j, d])   =>   s = sum(q[i, d] * k[j, d]) * c
 void hoist_scales(Graph& graph, const OptimizeOptions& options);
+
+/// Moves a product with weights ahead of the linear steps that make its data, where that leaves
+/// less to multiply: ahead of an enlargement, into each part of a concat, and into earlier weights.
+///
+///   u[i, c] = x[i / 2, c];  y = sum[c](u[i, c] * w[c, o])   =>   p = sum[c](x * w);  y = p[i / 2,
+///   o]
+void project_first(Graph& graph, const OptimizeOptions& options);
 
 /// Gives heads that share their keys and values an axis of their own, so that they are the rows of
 /// one register tile, which loads each key once.
@@ -95,8 +108,9 @@ void split_reductions(Graph& graph, const OptimizeOptions& options);
 ///   y = conv(x, w)   =>   v = B' x B;  m = sum(v * (G w G'));  y = A' m A
 ///
 /// A tile of floats that holds a NaN, an infinity or an outlier falls back on the direct sum.
-/// Transformed floats are larger. All weights together stay within 1.5 times the model's, or within
-/// 2 MiB more. Bytes are transformed by each call, exactly, where the CPU multiplies them as int16.
+/// Transformed weights are larger, so they are stored only while all stay within 1.5 times the
+/// model's, or within 2 MiB more. Each call transforms the others. Bytes are always transformed by
+/// the call, exactly, where the CPU multiplies them as int16.
 void winograd(Graph& graph, const OptimizeOptions& options);
 
 /// Cuts a sum of narrow products into the fields that one instruction takes, and gives the data the

@@ -7,11 +7,10 @@ namespace insitu::toom_cook {
 namespace {
 
 /// Points in opposite pairs share work. The last point, which is not listed, is infinity.
-Transforms at_points(int64_t size, double near, double far, int64_t factor) {
+Transforms at_points(int64_t size, double near, double far, double factor) {
   std::vector<double> points = {0, near, -near, far, -far};
   points.resize(size + 1);
   size_t count = points.size() + 1;
-  auto times = static_cast<double>(factor);
   Transforms made{Matrix(count), Matrix(count), Matrix(size, std::vector<double>(count)), factor};
   for (size_t i = 0; i < count; ++i) {
     std::vector<double> polynomial = {1};  // With a root at each other finite point.
@@ -26,15 +25,20 @@ Transforms at_points(int64_t size, double near, double far, int64_t factor) {
     polynomial.resize(count);
     made.input[i] = polynomial;
     if (i == points.size()) {
-      made.weights[i] = {0, 0, times};
+      made.weights[i] = {0, 0, factor};
       made.output.back()[i] = 1;
       continue;
     }
-    made.weights[i] = {times / scale, times * points[i] / scale,
-                       times * points[i] * points[i] / scale};
+    made.weights[i] = {factor / scale, factor * points[i] / scale,
+                       factor * points[i] * points[i] / scale};
     for (int64_t k = 0; k < size; ++k) made.output[k][i] = std::pow(points[i], k);
   }
   return made;
+}
+
+/// Points near 1 lose the fewest bits.
+Transforms at_real_points(int64_t size, double factor) {
+  return at_points(size, size == 2 ? 1 : 0.75, 1.5, factor);
 }
 
 using Terms = std::vector<std::pair<double, Scalar>>;
@@ -69,8 +73,7 @@ std::vector<Scalar> multiply(const Matrix& matrix, const std::vector<Scalar>& x)
     } else if (matrix.size() > x.size() && weights[1] != 0) {
       double point = weights[1] / weights[0];
       Scalar even = weighted_sum({{1, x[0]}, {point * point, x[2]}});
-      Scalar odd = weighted_sum({{std::abs(point), x[1]}});
-      terms = {{weights[0], point > 0 ? even + odd : even - odd}};
+      terms = {{weights[0], weighted_sum({{1, even}, {point, x[1]}})}};
     } else if (matrix.size() > x.size() || row == 0 || row == last) {
       for (size_t k = 0; k <= last; ++k) terms.emplace_back(weights[k], x[k]);
     } else {
@@ -97,9 +100,17 @@ Scalar pick(const Index& axis, const std::vector<Scalar>& choices) {
 
 }  // namespace
 
-Transforms real_transforms(int64_t size) {
-  // Points near 1 lose the fewest bits.
-  return at_points(size, size == 2 ? 1 : 0.75, 1.5, 1);
+Transforms real_transforms(int64_t size) { return at_real_points(size, 1); }
+
+Transforms unscaled_real_transforms(int64_t size) {
+  // With this factor, float32 holds each scale exactly.
+  Transforms made = at_real_points(size, size == 2 ? 1 : 243.0 / 128);
+  for (size_t i = 0; i < made.weights.size(); ++i) {
+    const double scale = i + 1 < made.weights.size() ? made.weights[i][0] : made.weights[i][2];
+    for (double& each : made.weights[i]) each /= scale;
+    for (std::vector<double>& row : made.output) row[i] *= scale;
+  }
+  return made;
 }
 
 Transforms integer_transforms(int64_t size) {

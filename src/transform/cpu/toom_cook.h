@@ -15,11 +15,14 @@ struct Transforms {
   Matrix input;
   Matrix weights;
   Matrix output;
-  int64_t factor = 1;
+  double factor = 1;
 };
 
 /// For 2 or 4 outputs.
 Transforms real_transforms(int64_t size);
+/// The same, where the weights are transformed at each call. Their matrix then takes the fewest
+/// operations, and its scales move to that of the output.
+Transforms unscaled_real_transforms(int64_t size);
 /// The same in whole numbers. Applied along two dimensions, they take bytes to int16.
 Transforms integer_transforms(int64_t size);
 

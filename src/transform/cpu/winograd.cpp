@@ -20,8 +20,10 @@ using toom_cook::transform_tile;
 using winograd_fallback::kWeightScale;
 
 constexpr int64_t kTaps = 3;
-/// A product of bytes over fewer tiles than this waits for its loads.
-constexpr double kFewestIntegerTiles = 4;
+/// A product over fewer tiles than this waits for its loads.
+constexpr double kFewestTiles = 4;
+/// A call transforms the weights again for about so many tiles, or else holds them whole.
+constexpr double kTilesInBand = 64;
 constexpr double kMostWeightGrowth = 0.5;
 /// Any model's weights may grow by this much, which is nothing beside its process.
 constexpr double kFreeWeightGrowth = 2 << 20;
@@ -49,11 +51,6 @@ bool has_room(const Contraction& found, const Target& target) {
                               target) == kDotOfShorts;
 }
 
-/// Where bfloat16 is no faster, asking for it is asking for small weights.
-DType real_weights(const OptimizeOptions& options) {
-  return machine::has_fast_bfloat16(options.target) ? options.precision : DType::F32;
-}
-
 std::optional<Convolution> find_convolution(const Editor& editor, const Node& node,
                                             const OptimizeOptions& options) {
   const Piece* piece = plain_piece(node);
@@ -63,7 +60,7 @@ std::optional<Convolution> find_convolution(const Editor& editor, const Node& no
     return std::nullopt;
   }
   bool is_real = found->data.dtype() == DType::F32 && found->sum.dtype() == DType::F32 &&
-                 found->shared.dtype() == real_weights(options);
+                 (found->shared.dtype() == DType::F32 || found->shared.dtype() == DType::BF16);
   if (!is_real && !has_room(*found, options.target)) return std::nullopt;
   const Indices& taps = found->sum->indices;
   const Indices& at = found->data->indices;
@@ -123,36 +120,41 @@ bool stays_exact(Editor& editor, const Convolution& found, int64_t size) {
   });
 }
 
-/// A tile size for one convolution, with the multiply-adds that it saves and the bytes that it
+/// A way to compute one convolution, with the multiply-adds that it saves and the bytes that it
 /// adds.
 struct Choice {
-  int64_t size = 1;
+  int64_t size = 1;  ///< Of a tile.
+  /// Whether the model holds the transformed weights. Otherwise each call transforms the taps.
+  bool is_stored = false;
   double saved = 0;
   double bytes = 0;
 };
 
-Choice weigh(const Editor& editor, const Convolution& found, int64_t size, const Costs& costs) {
+Choice weigh(const Editor& editor, const Convolution& found, Choice choice, const Target& target) {
+  const Costs& costs = target.costs;
+  const int64_t size = choice.size;
   auto height = editor.typical(found.row.extent());
   auto width = editor.typical(found.column.extent());
   auto pairs = static_cast<double>(found.inputs * found.outputs);
   auto points = static_cast<double>((size + 2) * (size + 2));
   auto tiles = static_cast<double>(ceil_divide(height, size) * ceil_divide(width, size));
-  if (found.is_integer()) {
-    double tiled =
-        pairs * (std::max(tiles, kFewestIntegerTiles) + costs.integer_weight_transform_cost) +
-        tiles * costs.transform_cost * static_cast<double>(found.inputs + found.outputs);
-    return {size, pairs * kTaps * kTaps * static_cast<double>(height * width) -
-                      costs.transformed_product_factor * points * tiled};
-  }
-  double direct = pairs * kTaps * kTaps *
-                  std::max(static_cast<double>(height * width), costs.weight_fetch_cost);
-  double tiled = costs.transformed_product_factor * points *
-                 (pairs * std::max(tiles, costs.weight_fetch_cost) +
-                  tiles * costs.transform_cost * static_cast<double>(found.inputs + found.outputs));
-  // Direct products of bfloat16 take half the time. The transformed ones need float32's digits.
+  const double bands = 1 + tiles / kTilesInBand;
+  const double rows = choice.is_stored
+                          ? std::max(tiles, costs.weight_fetch_cost)
+                          : std::max(tiles, kFewestTiles) + bands * costs.weight_transform_cost;
+  const double tiled = costs.transformed_product_factor * points *
+                       (pairs * rows + tiles * costs.transform_cost *
+                                           static_cast<double>(found.inputs + found.outputs));
+  auto pixels = static_cast<double>(height * width);
   auto width_of_weight = static_cast<double>(size_of(found.contraction.shared.dtype()));
-  return {size, costs.direct_product_factor * direct * width_of_weight / 4 - tiled,
-          pairs * (4 * points - width_of_weight * kTaps * kTaps)};
+  if (!found.is_integer())
+    pixels = std::max(pixels, costs.weight_fetch_cost) * costs.direct_product_factor;
+  // Direct products of bfloat16 may take half the time. The transformed ones need float32's digits.
+  if (found.contraction.shared.dtype() == DType::BF16 && machine::has_fast_bfloat16(target))
+    pixels /= 2;
+  choice.saved = pairs * kTaps * kTaps * pixels - tiled;
+  if (choice.is_stored) choice.bytes = pairs * (4 * points - width_of_weight * kTaps * kTaps);
+  return choice;
 }
 
 /// Spends the budget of bytes a step at a time, on whatever saves the most for each byte.
@@ -162,22 +164,26 @@ std::map<ValueId, Choice> choose_sizes(Editor& editor, const OptimizeOptions& op
     if (value.constant)
       budget += kMostWeightGrowth * static_cast<double>(value.constant->byte_count());
   }
-  // Panels are padded too. Narrow weights gain less for their bytes.
-  budget = real_weights(optimize) == DType::F32 ? std::max(budget * 0.95, kFreeWeightGrowth)
-                                                : budget / 2;
+  // Panels are padded too. Narrow weights gain less for their bytes, and where bfloat16 is no
+  // faster, asking for it is asking for small weights.
+  if (optimize.precision != DType::BF16) {
+    budget = std::max(budget * 0.95, kFreeWeightGrowth);
+  } else {
+    budget = machine::has_fast_bfloat16(optimize.target) ? budget / 2 : 0;
+  }
   std::vector<std::pair<ValueId, Choice>> options;
   std::map<ValueId, Choice> chosen;
   for_each_node(editor.graph().body, [&](const Node& node) {
     auto found = find_convolution(editor, node, optimize);
     if (!found) return;
     for (int64_t size : {4, 2}) {
-      Choice choice = weigh(editor, *found, size, optimize.target.costs);
-      if (!found->is_integer()) {
-        options.emplace_back(node.results[0], choice);
-      } else if (choice.saved > chosen[node.results[0]].saved &&
-                 stays_exact(editor, *found, size)) {
-        chosen[node.results[0]] = choice;
-      }
+      const Choice at_each_call = weigh(editor, *found, {size}, optimize.target);
+      if (at_each_call.saved > chosen[node.results[0]].saved &&
+          (!found->is_integer() || stays_exact(editor, *found, size)))
+        chosen[node.results[0]] = at_each_call;
+      // Transformed bytes would take eight times the room.
+      if (!found->is_integer())
+        options.emplace_back(node.results[0], weigh(editor, *found, {size, true}, optimize.target));
     }
   });
   while (true) {
@@ -223,19 +229,21 @@ Tensor transform_weights(const Tensor& taps, const Convolution& found, const Mat
 class WinogradWriter {
  public:
   WinogradWriter(Editor& editor, const Target& target, Node& node, const Convolution& found,
-                 int64_t size, std::vector<Node>& before)
+                 const Choice& choice, std::vector<Node>& before)
       : editor_(editor),
         target_(target),
         node_(node),
         found_(found),
-        size_(size),
-        points_(size + 2),
+        size_(choice.size),
+        points_(size_ + 2),
+        is_stored_(choice.is_stored),
         before_(before),
-        transforms_(found.is_integer() ? toom_cook::integer_transforms(size)
-                                       : toom_cook::real_transforms(size)),
+        transforms_(found.is_integer() ? toom_cook::integer_transforms(size_)
+                    : is_stored_       ? toom_cook::real_transforms(size_)
+                                       : toom_cook::unscaled_real_transforms(size_)),
         batch_(found.batch == 0 ? 1 : found.batch.extent()),
-        rows_(ceil_div(found.row.extent(), size)),
-        columns_(ceil_div(found.column.extent(), size)) {}
+        rows_(ceil_div(found.row.extent(), size_)),
+        columns_(ceil_div(found.column.extent(), size_)) {}
 
   void run() {
     std::optional<ValueId> tiles = found_.is_integer() ? integer_tiles() : real_tiles();
@@ -261,7 +269,7 @@ class WinogradWriter {
   }
 
   ValueId integer_tiles() {
-    ValueId products = integer_products(spread(whole_tiles()));
+    ValueId products = panel_products(spread(whole_tiles()), taps_in_panels());
     return add("tiles", shape_of_tiles(), [&](const Indices& i) { return gathered(products, i); });
   }
 
@@ -272,9 +280,12 @@ class WinogradWriter {
     const std::string name = editor_.graph().values[value_read(found_.contraction.shared)].name;
     ValueId importance =
         editor_.add_value(name + ".importance", {DType::F32, {found_.inputs}}, channels);
-    ValueId weights = editor_.add_value(
-        name + ".spread", {DType::F32, {points_, points_, found_.inputs, found_.outputs}},
-        transform_weights(taps, found_, transforms_.weights));
+    const ValueId weights =
+        is_stored_
+            ? editor_.add_value(name + ".spread",
+                                {DType::F32, {points_, points_, found_.inputs, found_.outputs}},
+                                transform_weights(taps, found_, transforms_.weights))
+            : taps_in_panels();
     ValueId data = whole_tiles();
     auto data_from = [&](const Index& entry, const Index& top, const Index& left) {
       return [=, this](const Index& row, const Index& column, const Index& channel) {
@@ -288,16 +299,24 @@ class WinogradWriter {
           data_from(i[0], top, left), [&](const Index& c) { return editor_.at(importance, {c}); },
           found_.inputs, size_, found_.row.extent() - top, found_.column.extent() - left);
     });
-    ValueId products = real_products(spread(data), weights);
+    ValueId products =
+        is_stored_ ? stored_products(spread(data), weights) : panel_products(spread(data), weights);
     return add("tiles", shape_of_tiles(), [&](const Indices& i) {
-      auto weight = [&](const Index& a, const Index& b, const Index& c) {
-        return editor_.at(weights, {a, b, c, i[5]});
+      auto tap = [&](int64_t r, int64_t s, const Index& c) {
+        if (!is_stored_)
+          return tap_at(weights, r, s, c, i[5]) * number(DType::F32, 1 / kWeightScale);
+        return winograd_fallback::recovered_tap(
+            [&](int64_t a, int64_t b) { return editor_.at(weights, {a, b, c, i[5]}); },
+            transforms_.weights, r, s);
       };
+      const double scale = transforms_.factor * transforms_.factor * kWeightScale;
+      const Scalar sum = gathered(products, i);
       return with_fallback(
           editor_.at(ordinary, {i[0], i[1], i[3]}),
-          gathered(products, i) * number(DType::F32, 1 / kWeightScale),
+          transforms_.factor == 1 ? sum * number(DType::F32, 1 / scale)
+                                  : sum / number(DType::F32, scale),
           winograd_fallback::direct_sum(data_from(i[0], i[1] * size_ + i[2], i[3] * size_ + i[4]),
-                                        weight, found_.inputs, transforms_.weights));
+                                        tap, found_.inputs));
     });
   }
 
@@ -338,7 +357,7 @@ class WinogradWriter {
     return {batch_, rows_, columns_, points_, points_, found_.outputs};
   }
 
-  ValueId real_products(ValueId spread, ValueId weights) {
+  ValueId stored_products(ValueId spread, ValueId weights) {
     return add("products", shape_of_products(), [&](const Indices& i) {
       return reduce(ScalarOp::Add, {found_.inputs}, [&](const Indices& c) {
         return editor_.at(spread, {i[0], i[1], i[2], i[3], i[4], c[0]}) *
@@ -347,46 +366,80 @@ class WinogradWriter {
     });
   }
 
-  /// Transformed bytes take eight times the room, so each call transforms them, in their panels.
-  ValueId integer_products(ValueId spread) {
-    int64_t width = machine::panel_for({DType::I32, found_.outputs}, target_).width();
-    Index panels = ceil_divide(found_.outputs, width);
-    Index pairs = found_.inputs / 2;
-    ValueId taps = taps_in_panels(panels, width);
+  /// The products with weights that each call transforms, a panel at a time.
+  ValueId panel_products(ValueId spread, ValueId taps) {
+    const int64_t width = panel_width();
+    const Index panels = ceil_divide(found_.outputs, width);
+    const Index words = found_.inputs / fields();
+    const DType dtype = found_.contraction.sum.dtype();
     ValueId weights =
-        add("weights", {points_, points_, panels, pairs, width, 2}, [&](const Indices& i) {
-          return transform_tile(transforms_.weights, i[0], i[1], [&](int64_t r, int64_t s) {
-            return cast(DType::I16, editor_.at(taps, {i[2], i[3], r, s, i[4], i[5]}));
-          });
-        });
+        add("weights", with_field({points_, points_, panels, words, width}, fields()),
+            [&](const Indices& i) {
+              const Index input = i[3] * fields() + (found_.is_integer() ? i[5] : 0);
+              return transform_tile(transforms_.weights, i[0], i[1], [&](int64_t r, int64_t s) {
+                return tap_at(taps, r, s, input, i[2] * width + i[4]);
+              });
+            });
     return add("products", shape_of_products(), [&](const Indices& i) {
-      Scalar sum = reduce(ScalarOp::Add, {pairs, 2}, [&](const Indices& c) {
-        return cast(DType::I32,
-                    editor_.at(spread, {i[0], i[1], i[2], i[3], i[4], 2 * c[0] + c[1]})) *
-               cast(DType::I32, editor_.at(weights, {i[3], i[4], floor_div(i[5], width), c[0],
-                                                     mod(i[5], width), c[1]}));
+      Scalar sum = reduce(ScalarOp::Add, with_field({words}, fields()), [&](const Indices& c) {
+        const Index input = linearize(c, extents_of(c));
+        const Indices place = {i[3], i[4], floor_div(i[5], width), c[0], mod(i[5], width)};
+        return cast(dtype, editor_.at(spread, {i[0], i[1], i[2], i[3], i[4], input})) *
+               cast(dtype, editor_.at(weights, with_field(place, c.back())));
       });
-      return with_encoding(sum,
-                           {.column = i[5], .panel = panels == 1 ? 0 : width, .dot = kDotOfShorts});
+      return with_encoding(sum, {.column = i[5],
+                                 .panel = panels == 1 ? 0 : width,
+                                 .dot = found_.is_integer() ? kDotOfShorts : Dot()});
     });
   }
 
-  /// [panel, pair of inputs, row, column, output, input].
-  ValueId taps_in_panels(const Index& panels, int64_t width) {
-    Indices i = make_axes({panels, found_.inputs / 2, kTaps, kTaps, width, 2});
+  /// A panel is transformed for all points at once, so it is as narrow as a register tile allows.
+  int64_t panel_width() const {
+    const DType dtype = found_.contraction.sum.dtype();
+    const machine::Panel panel = machine::panel_for({dtype, found_.outputs}, target_);
+    const bool halves = panel.vectors == 4 && panel.width() * size_of(dtype) > machine::kCacheLine;
+    return halves ? panel.width() / 2 : panel.width();
+  }
+
+  /// The inputs in a word. Integers are multiplied in pairs, and so have a last dimension for that.
+  int64_t fields() const { return found_.is_integer() ? 2 : 1; }
+  Indices with_field(Indices indices, const Index& field) const {
+    if (found_.is_integer()) indices.push_back(field);
+    return indices;
+  }
+
+  /// [panel, word of inputs, row, column, output, field].
+  ValueId taps_in_panels() {
+    const int64_t width = panel_width();
+    Indices i = make_axes(with_field(
+        {ceil_divide(found_.outputs, width), found_.inputs / fields(), kTaps, kTaps, width},
+        fields()));
     Index output = i[0] * width + i[4];
-    Scalar tap = substitute(found_.contraction.shared,
-                            concatenated(found_.contraction.sum->indices, {found_.output}),
-                            {i[2], i[3], 2 * i[1] + i[5], output});
+    Scalar tap = substitute(
+        found_.contraction.shared, concatenated(found_.contraction.sum->indices, {found_.output}),
+        {i[2], i[3], i[1] * fields() + (found_.is_integer() ? i[5] : 0), output});
+    const DType dtype = tap.dtype();
+    if (!found_.is_integer())
+      tap = cast(dtype, cast(DType::F32, tap) * number(DType::F32, kWeightScale));
     DerivedValues derived(editor_);
     derived.start(node_, before_);
-    Scalar padded = guard(in_range(output, 0, found_.outputs), tap, integer(DType::I8, 0));
+    Scalar padded = guard(in_range(output, 0, found_.outputs), tap, integer(dtype, 0));
     return value_read(derived.copy(i, padded, "taps", Node::Purpose::None));
+  }
+
+  /// An element of `taps_in_panels`, in the type that is transformed.
+  Scalar tap_at(ValueId taps, int64_t row, int64_t column, const Index& input,
+                const Index& output) const {
+    const int64_t width = panel_width();
+    const Indices place = {floor_div(output, width), floor_div(input, fields()), row, column,
+                           mod(output, width)};
+    return cast(found_.is_integer() ? DType::I16 : DType::F32,
+                editor_.at(taps, with_field(place, mod(input, fields()))));
   }
 
   Scalar unscaled(const Scalar& sum) const {
     int bits = lost_bits(transforms_);
-    auto odd = static_cast<uint32_t>(transforms_.factor * transforms_.factor >> bits);
+    auto odd = static_cast<uint32_t>(transforms_.factor * transforms_.factor) >> bits;
     // Each of Newton's steps doubles the bits of the inverse that are right.
     uint32_t inverse = 1;
     while (odd * inverse != 1) inverse *= 2 - odd * inverse;
@@ -400,6 +453,7 @@ class WinogradWriter {
   const Convolution& found_;
   int64_t size_;
   int64_t points_;
+  bool is_stored_;
   std::vector<Node>& before_;
   toom_cook::Transforms transforms_;
   Index batch_;
@@ -417,7 +471,7 @@ void winograd(Graph& graph, const OptimizeOptions& options) {
     auto choice = chosen.find(node.results[0]);
     if (choice == chosen.end() || choice->second.size == 1) return;
     Convolution found = *find_convolution(editor, node, options);
-    WinogradWriter(editor, options.target, node, found, choice->second.size, before).run();
+    WinogradWriter(editor, options.target, node, found, choice->second, before).run();
   });
   editor.finish();
 }

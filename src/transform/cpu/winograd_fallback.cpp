@@ -90,32 +90,31 @@ Scalar is_ordinary(const Data& data, const std::function<Scalar(const Index&)>& 
 
 // The first and the last transformed weight are each one tap, and the second and third differ only
 // in the sign of the middle tap.
-Scalar direct_sum(const Data& data, const Data& weights, const Index& channels,
-                  const toom_cook::Matrix& weight_transform) {
+Scalar recovered_tap(const std::function<Scalar(int64_t, int64_t)>& weight,
+                     const toom_cook::Matrix& weight_transform, int64_t row, int64_t column) {
   const int64_t last = std::ssize(weight_transform) - 1;
   const std::array factors = {1 / weight_transform[0][0], 1 / (2 * weight_transform[1][1]),
                               1 / weight_transform[last][2]};
   const auto tap_of = [&](int64_t tap, const std::function<Scalar(int64_t)>& line) {
     return tap == 1 ? line(1) - line(2) : line(tap == 0 ? 0 : last);
   };
+  Scalar tap = tap_of(
+      row, [&](int64_t a) { return tap_of(column, [&](int64_t b) { return weight(a, b); }); });
+  if (row == 1 && column == 1) {
+    // Any other tap that was zero comes back as exactly zero.
+    const auto size = [&](int64_t a, int64_t b) { return unary(ScalarOp::Abs, weight(a, b)); };
+    const Scalar noise = (size(1, 1) + size(1, 2) + size(2, 1) + size(2, 2)) * real(kRoundingShare);
+    tap = select(less_equal(unary(ScalarOp::Abs, tap), noise), real(0), tap);
+  }
+  return tap * real(factors.at(row) * factors.at(column) / kWeightScale);
+}
+
+Scalar direct_sum(const Data& data, const Taps& taps, const Index& channels) {
   const Scalar sum = reduce(ScalarOp::Add, {channels}, [&](const Indices& c) {
-    const auto size = [&](int64_t a, int64_t b) {
-      return unary(ScalarOp::Abs, weights(a, b, c[0]));
-    };
     Scalar terms;
     for (int64_t r = 0; r < kTaps; ++r) {
       for (int64_t s = 0; s < kTaps; ++s) {
-        Scalar tap = tap_of(r, [&](int64_t a) {
-          return tap_of(s, [&](int64_t b) { return weights(a, b, c[0]); });
-        });
-        if (r == 1 && s == 1) {
-          // Any other tap that was zero comes back as exactly zero.
-          const Scalar noise =
-              (size(1, 1) + size(1, 2) + size(2, 1) + size(2, 2)) * real(kRoundingShare);
-          tap = select(less_equal(unary(ScalarOp::Abs, tap), noise), real(0), tap);
-        }
-        const Scalar term =
-            data(r, s, c[0]) * (tap * real(factors.at(r) * factors.at(s) / kWeightScale));
+        const Scalar term = data(r, s, c[0]) * taps(r, s, c[0]);
         terms = terms ? terms + term : term;
       }
     }

@@ -27,9 +27,12 @@ std::optional<Tensor> channel_importance(const Tensor& taps);
 Scalar is_ordinary(const Data& data, const std::function<Scalar(const Index&)>& importance,
                    const Index& channels, int64_t size, const Index& rows, const Index& columns);
 
-/// One output as a direct sum, whose window starts at row and column 0 of `data`. The taps are
-/// recovered from the transformed `weights`, so that the model holds them only once.
-Scalar direct_sum(const Data& data, const Data& weights, const Index& channels,
-                  const toom_cook::Matrix& weight_transform);
+/// A tap of a filter whose transformed weights are stored, so that the model holds it only once.
+Scalar recovered_tap(const std::function<Scalar(int64_t, int64_t)>& weight,
+                     const toom_cook::Matrix& weight_transform, int64_t row, int64_t column);
+
+using Taps = std::function<Scalar(int64_t row, int64_t column, const Index& channel)>;
+/// One output as a direct sum, whose window starts at row and column 0 of `data`.
+Scalar direct_sum(const Data& data, const Taps& taps, const Index& channels);
 
 }  // namespace insitu::winograd_fallback

@@ -30,13 +30,19 @@ def convolve(x, weight):
         return [np.tensordot(np.float64(b), a[0], ([1, 2, 3], [0, 3, 4]))[None] for a, b in terms]
 
 
-def tiled(weight, shape, **options):
+def tiled(weight, shape, is_stored=True, **options):
     nodes = [("Conv", ["x", "weight"], ["y"], {"pads": [1] * 4})]
     source = onnx_model(
         nodes, {"x": ("float32", [1, len(weight), *shape])}, ["y"], {"weight": weight}
     )
     model = insitu.compile(source, poison=True, **options)
-    assert model.explain().weight_bytes > 1.5 * weight.nbytes, "it takes Winograd's form"
+    plan = model.explain()
+    if is_stored:
+        assert plan.weight_bytes > 1.5 * weight.nbytes, "it holds Winograd's form of the weights"
+    else:
+        assert plan.weight_bytes < 1.1 * weight.nbytes
+        direct = insitu.explain(source, winograd=False)
+        assert plan.arena_bytes > direct.arena_bytes, "it transforms the weights at each call"
     return model
 
 
@@ -50,12 +56,14 @@ def assert_as_direct(model, x, weight, floor=1e-44):
 
 @functools.cache
 def models():
-    """Whole tiles; weights too large for any but tiles of 2 x 2; and any size."""
-    small, large = filters(), filters(channels=144)
+    """Whole tiles; tiles of 2 x 2; any size; and weights too large to be stored transformed."""
+    small, large, huge = filters(), filters(channels=144), filters(channels=296)
     return [
         (tiled(small, (24, 24)), small, (24, 24)),
         (tiled(large, (9, 10)), large, (9, 10)),
         (tiled(small, ("h", "w")), small, (13, 23)),
+        (tiled(huge, (7, 8), is_stored=False), huge, (7, 8)),
+        (tiled(huge, ("h", "w"), is_stored=False), huge, (11, 15)),
     ]
 
 
@@ -79,8 +87,8 @@ def test_a_region_of_marks(mark):
 
 @pytest.mark.parametrize("scale", [1e-30, 1e-10, 1e10, 1e30])
 def test_data_of_any_scale(scale):
-    model, weight, shape = models()[0]
-    assert_as_direct(model, normal(1, CHANNELS, *shape) * np.float32(scale), weight)
+    for model, weight, shape in models():
+        assert_as_direct(model, normal(1, len(weight), *shape) * np.float32(scale), weight)
 
 
 def test_a_mark_does_not_pass_through_a_tap_of_zero():

@@ -120,7 +120,7 @@ def test_the_kernel_at_the_peak_of_memory_takes_smaller_tiles():
         e = GlobalAveragePool(d)  f = Flatten(e)  y = MatMul(f, head)"""
     weights = {"u": normal(256, 8, 1, 1), "v": normal(128, 256, 3, 3), "w": normal(256, 128, 1, 1)}
     model = model_of(nodes, (1, 8, 48, 48), head=normal(256, 8192), **weights)
-    for cpu in ("haswell", "znver4"):
+    for cpu in ("icelake-server", "znver4"):
         # The fastest tiles would need over 3.5 MiB.
         plan = insitu.explain(model, threads=2, cpu=cpu)
         assert plan.arena_bytes < 3 << 20

@@ -193,3 +193,24 @@ def test_a_square_mask_does_not_cut_attention_into_points(emit, flags):
     tiles = emit(model, "tiles", *flags).stdout
     assert re.search(r"compute out\[.*0:n\]", tiles)
     assert bool(flags) == bool(re.search(r"t\d < n,", tiles))
+
+
+@pytest.mark.parametrize("options", [{}, {"reuse": False}, {"sanitize": True}])
+def test_shorter_register_tiles_cover_any_count_of_rows(emit, options):
+    weight = normal(200, 64)
+    source = onnx_model(
+        [("MatMul", ["x", "w"], ["y"])], {"x": ("float32", ["rows", 200])}, ["y"], {"w": weight}
+    )
+    flags = ["--cpu=znver3", "--typical-dim=rows=16"]
+    assert "the last tiles shorter" in emit(source, "tiles", *flags).stdout
+    model = insitu.compile(source, typical_dims={"rows": 16}, poison=True, **options)
+    x = normal(60, 200)
+    whole = model.run({"x": x})["y"]
+    np.testing.assert_allclose(whole, x @ weight, atol=1e-4)
+    for rows in range(60):
+        np.testing.assert_array_equal(model.run({"x": x[:rows]})["y"], whole[:rows])
+
+
+def test_a_product_fetches_what_the_next_chunk_packs(emit):
+    flags = ["--cpu=znver3", "--dim=rows=600", "--dim=keys=4000"]
+    assert "fetching in" in emit(attention(), "tiles", *flags).stdout

@@ -31,9 +31,11 @@ namespace insitu::testing {
 namespace {
 
 /// Which passes fire depends on the machine, so it is not the one that runs the test.
-const OptimizeOptions& machine() {
-  static const OptimizeOptions options{
-      target_of({.threads = 2, .triple = "x86_64-linux-gnu", .cpu = "haswell"})};
+OptimizeOptions machine(std::string_view costs = "") {
+  static const Target haswell =
+      target_of({.threads = 2, .triple = "x86_64-linux-gnu", .cpu = "haswell"});
+  OptimizeOptions options{haswell};
+  options.target.costs.change(costs);
   return options;
 }
 
@@ -80,21 +82,44 @@ class Network {
   std::vector<Tensor> inputs_;
 };
 
-/// The channels decide how far the weights may grow, and so the size of the tiles.
-Sample convolution_with(int64_t inputs, int64_t outputs, int64_t size) {
+Sample convolution_with(int64_t inputs, int64_t outputs, bool is_low) {
   Network net;
-  const ValueId x = net.input({1, inputs, net.b.input_size("height"), net.b.input_size("width")},
-                              {1, inputs, size - 1, size});
+  // A result of two rows is worth only tiles of that size.
+  const Index height = is_low ? 4 : net.b.input_size("height");
+  const ValueId x =
+      net.input({1, inputs, height, net.b.input_size("width")}, {1, inputs, is_low ? 4 : 5, 6});
   // Winograd's matrix for the weights divides by up to 243 on each side. These weights stay whole,
   // and being odd they never cancel to a zero that rounding could miss.
-  const ValueId sum = net.convolve(x, net.weights({outputs, inputs, 3, 3}, int64_t{243} * 243), 1);
+  const ValueId sum =
+      net.convolve(ops::unary(net.b, ScalarOp::Neg, x),
+                   net.weights({outputs, inputs, 3, 3}, int64_t{243} * 243), is_low ? 0 : 1);
   const ValueId y =
       ops::elementwise(net.b, ops::add_bias(net.b, sum, net.weights({outputs})), ops::relu);
   return net.finish({y});
 }
 
-Sample small_tiles() { return convolution_with(160, 128, 2); }
-Sample large_tiles() { return convolution_with(24, 20, 6); }
+Sample small_tiles() { return convolution_with(80, 72, true); }
+Sample large_tiles() { return convolution_with(24, 20, false); }
+
+/// A classifier reads one token of what a layer gives.
+Sample first_token() {
+  Network net;
+  const ValueId x = net.input({net.b.input_size("batch"), 7, 12}, {2, 7, 12});
+  const ValueId y = ops::unary(net.b, ScalarOp::Tanh, ops::matmul(net.b, x, net.weights({12, 9})));
+  return net.finish({ops::split(net.b, y, 1, {2, 1, 4})[1]});
+}
+
+/// A pointwise convolution of an enlarged map, joined with one that is itself a convolution's.
+Sample enlarged_parts() {
+  Network net;
+  const ValueId coarse = net.input({1, 40, 4, 5}, {1, 40, 4, 5});
+  const ValueId fine = net.input({1, 6, 8, 10}, {1, 6, 8, 10});
+  const ValueId enlarged = ops::repeat(net.b, ops::repeat(net.b, coarse, 2, 2), 2, 3);
+  const ValueId widened =
+      ops::add_bias(net.b, net.convolve(fine, net.weights({48, 6, 1, 1}), 0), net.weights({48}));
+  const ValueId both = ops::concat(net.b, {enlarged, widened}, 1);
+  return net.finish({net.convolve(both, net.weights({19, 88, 1, 1}), 0)});
+}
 
 Sample dilated_convolution() {
   Network net;
@@ -226,13 +251,18 @@ Sample bytes_with_two_readers() {
 struct Case {
   const char* name;
   Sample (*make)();
-  const char* pass;  ///< One that must change the graph.
-  const char* mark;  ///< What the graph's text then holds.
+  const char* pass;        ///< One that must change the graph.
+  const char* mark;        ///< What the graph's text then holds.
+  const char* costs = "";  ///< Those of the machine that differ.
 };
 
 constexpr std::array kCases = {
-    Case{"SmallTiles", small_tiles, "winograd", ", 4, 4, 160]"},
+    Case{"SmallTiles", small_tiles, "winograd", ", 4, 4, 80]",
+         "weight_fetch_cost=1,transform_cost=1"},
     Case{"LargeTiles", large_tiles, "winograd", ", 6, 6, 24]"},
+    Case{"WeightsTransformedAtEachCall", large_tiles, "winograd", ".taps", "weight_fetch_cost=1e6"},
+    Case{"OneToken", first_token, "skip-unread", "float32[batch, 1, 9] = "},
+    Case{"EnlargedParts", enlarged_parts, "project-first", ".projected"},
     Case{"DilatedConvolution", dilated_convolution, "skip-padding", ".tap"},
     Case{"Products", products, "pack", ".packed"},
     Case{"PooledConvolution", pooled_convolution, "pool-first", ".pooled"},
@@ -250,12 +280,13 @@ constexpr std::array kCases = {
 };
 
 /// Runs the passes in turn. Gives the name of the first that changes the results, or "".
-std::string first_inexact_pass(Sample sample, const std::vector<Pass>& passes) {
+std::string first_inexact_pass(Sample sample, const std::vector<Pass>& passes,
+                               std::string_view costs = "") {
   const std::vector<ModularTensor> expected = interpret_modulo_prime(sample.graph, sample.inputs);
   for (const ModularTensor& result : expected)
     EXPECT_EQ(std::count(result.elements.begin(), result.elements.end(), kModularNaN), 0);
   for (const Pass& pass : passes) {
-    pass.run(sample.graph, machine());
+    pass.run(sample.graph, machine(costs));
     verify(sample.graph);
     if (interpret_modulo_prime(sample.graph, sample.inputs) != expected)
       return std::string(pass.name);
@@ -264,11 +295,11 @@ std::string first_inexact_pass(Sample sample, const std::vector<Pass>& passes) {
 }
 
 /// The graph's text after each pass that changes it.
-std::map<std::string_view, std::string> changes_to(Graph graph) {
+std::map<std::string_view, std::string> changes_to(Graph graph, std::string_view costs) {
   std::map<std::string_view, std::string> changes;
   for (const Pass& pass : optimization_passes()) {
     const std::string before = to_string(graph);
-    pass.run(graph, machine());
+    pass.run(graph, machine(costs));
     if (to_string(graph) != before) changes[pass.name] = to_string(graph);
   }
   return changes;
@@ -278,9 +309,9 @@ class ExactPasses : public ::testing::TestWithParam<Case> {};
 
 TEST_P(ExactPasses, KeepEveryResidue) {
   const Sample sample = GetParam().make();
-  const std::string changed = changes_to(sample.graph)[GetParam().pass];
+  const std::string changed = changes_to(sample.graph, GetParam().costs)[GetParam().pass];
   EXPECT_NE(changed.find(GetParam().mark), std::string::npos) << changed;
-  EXPECT_EQ(first_inexact_pass(sample, optimization_passes()), "");
+  EXPECT_EQ(first_inexact_pass(sample, optimization_passes(), GetParam().costs), "");
 }
 
 INSTANTIATE_TEST_SUITE_P(, ExactPasses, ::testing::ValuesIn(kCases),
@@ -290,7 +321,7 @@ TEST(Passes, EachFireOnSomeGraph) {
   std::set<std::string_view> idle;
   for (const Pass& pass : optimization_passes()) idle.insert(pass.name);
   for (const Case& each : kCases) {
-    for (const auto& [name, text] : changes_to(each.make().graph)) idle.erase(name);
+    for (const auto& [name, text] : changes_to(each.make().graph, each.costs)) idle.erase(name);
   }
   // These change numbers, or how they round, and have tests of their own.
   const std::set<std::string_view> inexact{"fold-requantization", "integer-products",
