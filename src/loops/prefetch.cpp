@@ -18,7 +18,13 @@ struct Runs {
   Index stride;
 };
 
-std::optional<Runs> as_runs(const Buffer& buffer, const tile::Box& window) {
+std::optional<Runs> as_runs(const Buffer& buffer, tile::Box window) {
+  // A short tensor ends early in the window. Inner dimensions stay whole, to keep the runs even.
+  const auto slowest =
+      std::ranges::find_if(window, [](const tile::Range& each) { return each.extent != 1; });
+  if (slowest != window.end())
+    slowest->extent =
+        min(slowest->extent, buffer.type.shape[slowest - window.begin()] - slowest->origin);
   Index bytes = size_of(buffer.type.dtype);
   Index count = 1;
   Index stride;

@@ -174,6 +174,28 @@ class TileSearch {
     return follows ? Stages::Follow : Stages::Repeat;
   }
 
+  /// Whether a stage lists an image's pixels in one dimension, and a tile reads several rows of it.
+  /// However narrow the tile, its window then holds all the pixels between those rows.
+  bool straddles_rows(size_t axis, const Counts& chosen) const {
+    Box tile;
+    for (size_t each = 0; each < chosen.size(); ++each) {
+      const int64_t size = chosen[each] * granules_[each];
+      tile.push_back({Index::axis(Index::own_size("#tiles")) * size, size});
+    }
+    Indices counter;
+    collect_axes(tile[axis].origin, counter);
+    Indices sizes;
+    collect_sizes(piece_.axes[axis].extent(), sizes);
+    return std::ranges::any_of(infer_needs(kernel_, piece_, tile, {}), [&](const auto& need) {
+      return need.first.kind == Source::Kind::Local &&
+             std::ranges::any_of(need.second.window, [&](const tile::Range& range) {
+               return range.origin.uses(counter[0]) &&
+                      std::ranges::any_of(
+                          sizes, [&](const Index& size) { return range.extent.uses(size); });
+             });
+    });
+  }
+
   /// Turns tiles for the typical sizes into tiles for any.
   std::vector<std::optional<Index>> generalize(const Counts& chosen) const {
     std::vector<std::optional<Index>> tile(chosen.size());
@@ -187,7 +209,7 @@ class TileSearch {
       if (extent.is_constant() || cuts_.is_spanned(axis)) continue;
       if (covers && !kernel_.locals.empty()) {
         const Stages stages = stages_along(axis);
-        if (stages == Stages::ReduceWhole) continue;
+        if (stages == Stages::ReduceWhole || straddles_rows(axis, chosen)) continue;
         // A last axis that is typically 1 has no lanes, and would be cut into single points.
         const bool is_last = axis + 1 == chosen.size();
         if (stages == Stages::Repeat && !chunking_ &&

@@ -147,10 +147,11 @@ void find_sliding(Need& need, const Index& counter,
   if (!affine) return;
   const Index& step = affine->strides[0];
   auto overlap = (range->extent - step).as_constant();
-  if (!overlap || *overlap <= 0 || step.uses_axes() || !provably_nonnegative(step)) return;
-  int64_t lead = need.lead + ceil_divide(*overlap, std::max<int64_t>(step.constant_term(), 1));
-  if (lead > kMostLead) return;
-  need.lead = lead;
+  if (!overlap || *overlap <= 0 || step.uses_axes()) return;
+  const int64_t steps = ceil_divide(*overlap, std::max<int64_t>(step.constant_term(), 1));
+  // A symbolic step may be zero, and would then never fill the overlap.
+  if (need.lead + steps > kMostLead || !provably_at_most(*overlap, step * steps)) return;
+  need.lead += steps;
   need.slides = range - window.begin();
   need.fresh[*need.slides] = {range->origin + *overlap, step};
 }

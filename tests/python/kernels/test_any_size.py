@@ -155,3 +155,22 @@ def test_a_sum_that_is_typically_short_is_not_left_to_one_thread(command, tmp_pa
     compiled, x = insitu.compile(model, threads=2), normal(50, 128)
     longer = np.concatenate([x, np.zeros((5000, 128), np.float32)])
     np.testing.assert_array_equal(compiled.run({"x": longer})["y"], compiled.run({"x": x})["y"])
+
+
+def test_pixels_in_a_list_are_not_computed_again_for_each_part_of_a_row(command, tmp_path):
+    """A window of such a stage holds whole rows, so the tiles must not cut the width."""
+    model = with_weights(
+        """g (float[1, 32, h, w] x) => (y) <int64[3] flat = {1, 32, -1}, int64[2] lead = {1, 128}> {
+          size = Shape<start = 2>(x)  shape = Concat<axis = 0>(lead, size)
+          listed = Reshape(x, flat)  pixels = Transpose<perm = [0, 2, 1]>(listed)
+          wide = MatMul(pixels, up)  turned = Transpose<perm = [0, 2, 1]>(wide)
+          image = Reshape(turned, shape)  c = Conv<group = 128, pads = [1, 1, 1, 1]>(image, taps)
+          y = ReduceMax<keepdims = 0>(c, channels) }""",
+        up=normal(32, 128), taps=normal(128, 1, 3, 3), channels=[1],
+    )  # fmt: skip
+    onnx.save(model, tmp_path / "model.onnx")
+    done = command("opt", tmp_path / "model.onnx", "--emit=tiles", "--cpu=znver3", "-v")
+    assert "unproved" not in done.stderr
+    (loops,) = re.findall(r"for (.*), on any thread", done.stdout)
+    assert "h" in loops and "w" not in loops
+    assert_as_onnx_runtime(model, {"x": normal(1, 32, 5, 700)}, {"x": normal(1, 32, 40, 3)}, atol=1e-3)
