@@ -20,16 +20,29 @@ using tile::Box;
 using tile::Compute;
 using tile::Leaf;
 
-/// Where a batch that is typically 1 gives a piece its only rows, tiles are chosen for a larger
-/// one. A single row then wastes a little, where many rows would have wasted most of the machine.
-Estimator with_some_rows(const Piece& piece, const Estimator& estimate) {
+/// Where a batch that is typically 1 gives a piece its only rows, the sizes with a larger one.
+/// Tiles are chosen for those, since many rows would waste most of the machine in tiles for one.
+std::optional<Estimator> with_some_rows(const Piece& piece, const Estimator& estimate) {
   constexpr int64_t kRows = 48;
   Indices extents = extents_of(piece.axes);
   if (extents.size() == 3 && extents[1] == 1) extents.erase(extents.begin() + 1);
-  if (extents.size() != 2) return estimate;
+  if (extents.size() != 2) return std::nullopt;
   Index rows = extents[0];
-  if (!rows.is_size() || estimate(rows) != 1 || provably_at_most(rows, 1)) return estimate;
+  if (!rows.is_size() || estimate(rows) != 1 || provably_at_most(rows, 1)) return std::nullopt;
   return [=](const Index& size) { return estimate(substitute(size, {rows}, {kRows})); };
+}
+
+/// Lets rows that do not fill a register tile run one by one, so that a single row is not repeated.
+void run_last_rows_singly(tile::Statements& statements) {
+  for (tile::Statement& statement : statements) {
+    if (auto* compute = std::get_if<Compute>(&statement.op)) {
+      compute->leaves.back().nest.last_rows = tile::LastRows::Single;
+    } else if (auto* accumulate = std::get_if<tile::Accumulate>(&statement.op)) {
+      accumulate->nest.last_rows = tile::LastRows::Single;
+    } else if (auto* chunks = std::get_if<tile::ChunkLoop>(&statement.op)) {
+      run_last_rows_singly(chunks->body);
+    }
+  }
 }
 
 /// Turns a tiling of one piece into its program.
@@ -315,10 +328,12 @@ tile::Schedule choose_schedule(const Kernel& kernel, const Target& target,
                                const Estimator& estimate) {
   tile::Schedule schedule{kernel};
   for (size_t piece = 0; piece < kernel.pieces.size(); ++piece) {
-    Estimator cautious = with_some_rows(kernel.pieces[piece], estimate);
+    const std::optional<Estimator> larger = with_some_rows(kernel.pieces[piece], estimate);
+    const Estimator& cautious = larger ? *larger : estimate;
     Tiling tiling = choose_tiling_for_any_size(kernel, kernel.pieces[piece], target, cautious);
-    add_program(schedule, ProgramWriter(schedule.kernel, piece, tiling, target, cautious).write(),
-                true, cautious);
+    tile::Program program = ProgramWriter(schedule.kernel, piece, tiling, target, cautious).write();
+    if (larger) run_last_rows_singly(program.body);
+    add_program(schedule, std::move(program), true, cautious);
   }
   return schedule;
 }
