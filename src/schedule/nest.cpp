@@ -51,6 +51,12 @@ std::vector<NestModel::RegisterTile> NestModel::list_tiles(int64_t rows, int64_t
   bool in_threes = ceil_divide(columns, nest.lanes) == 3 || nest.panel == 3 * nest.lanes;
   for (int64_t vectors : {1, 2, 3, 4, 6, 8}) {
     if (vectors == 6 && rows > 1) continue;
+    // A stencil keeps its weights in registers from one row to the next, unless they crowd out the
+    // sums.
+    if (directions_.taps && vectors > 1 &&
+        work_.depth * static_cast<double>(vectors) + kMostRows >
+            static_cast<double>(target_.vector_registers))
+      break;
     int64_t block = vectors * nest.lanes;
     bool fits = nest.columns.empty() ? work_.depth >= static_cast<double>(block) : columns >= block;
     bool straddles = (vectors % 3 == 0) != in_threes;
