@@ -4,7 +4,6 @@
 
 #include "loops/arithmetic.h"
 #include "loops/prefetch.h"
-#include "support/arithmetic.h"
 
 namespace insitu::loops {
 namespace {
@@ -238,70 +237,18 @@ class NestWriter {
     return true;
   }
 
-  /// Spreads the fetching of the next panel of weights evenly over the work on this one.
   EachTrip start_prefetching(const Columns& columns) {
     if (!nest_.prefetch || reductions_.size() != 1 || columns.vectors != nest_.vectors) return {};
-    Scalar sum = reductions_[0];
-    Indices trips = sum->indices;
-    Indices axes = trips;
-    if (auto blocks = find_unconditional(ScalarOp::Reduce, sum->args[0]); blocks.size() == 1) {
-      sum = blocks[0];
-      axes.insert(axes.end(), sum->indices.begin(), sum->indices.end());
-    } else if (nest_.dot && trips.size() > 1) {
-      trips.pop_back();
+    PanelWalk walk{.sum = reductions_[0],
+                   .point = points_of(0, columns)[0],
+                   .first_column = columns.first,
+                   .columns = columns_.count,
+                   .row_tiles = ceil_div(rows_.count, nest_.row_count),
+                   .most_row_tiles = ceil_div(rows_.most, nest_.row_count)};
+    for (size_t axis : nest_.outer) {
+      if (spans_[axis].most != 1) walk.outer_axis = axis;
     }
-    const Scalar load = sum->encoding ? leading_load(shared_factor(sum)) : Scalar();
-    if (!load || load->source.kind != Source::Kind::Operand) return {};
-    int64_t block = columns.vectors * columns.lanes.count;
-    // Where several register tiles lie side by side in a panel, each fetches its share of the next.
-    int64_t shares = nest_.columns.size() == 1 ? std::max<int64_t>(nest_.panel / block, 1) : 1;
-    int64_t width = shares * block * nest_.dot.depth;
-    Point point = points_of(0, columns)[0];
-    Index column = substitute(point.values[nest_.columns.back()], {columns.lanes.lane}, {0});
-    Index share = mod(floor_div(column, block), shares);
-    axes.push_back(columns.lanes.lane);
-    // What lies next in memory is what is used next only if each step reads one row of a panel.
-    auto affine = as_affine(evaluator_.location(load, point).bytes, axes);
-    if (load->indices.size() <= 2 || !affine || affine->strides.back() == 0 ||
-        std::ranges::count(affine->strides, Index(width * size_of(load.dtype()))) == 0)
-      return {};
-    Index bytes = block * size_of(load.dtype());
-    for (size_t i = 0; i + 1 < axes.size(); ++i)
-      bytes = bytes * (affine->strides[i] == 0 ? 1 : axes[i].extent());
-    int64_t step_bytes = exact_div(bytes, product(extents_of(trips))).value_or(0).constant_term();
-    if (step_bytes == 0) return {};
-    Index panel = affine->offset - share * block * affine->strides.back();
-    Index ahead = panel + (shares + share) * bytes;
-    // After the last panel, a batch of products goes on to the first one of its next matrix.
-    if (const Index step = shares == 1 ? outer_step(load, point) : 0; step != 0) {
-      const Index done = floor_div(columns.first, block) + 1;
-      ahead = ahead + floor_div(done * block, columns_.count) * (step - done * bytes);
-    }
-    Register next = writer_.variable(frame_.address(scope_.buffers.at(load->source).base, ahead));
-    // Few rows leave few trips, so each must fetch several lines.
-    int64_t row_tiles = ceil_div(rows_.most, nest_.row_count).as_constant().value_or(0);
-    return [this, next, step_bytes, row_tiles](int64_t steps) {
-      Register stride = frame_.value(
-          ceil_div(steps * step_bytes, max(ceil_div(rows_.count, nest_.row_count), 1)));
-      Register address = writer_.load(kPointer, next);
-      const int64_t lines =
-          row_tiles > 0 ? ceil_divide(steps * step_bytes, row_tiles * kCacheLineBytes) : 1;
-      for (int64_t line = 0; line < lines; ++line)
-        writer_.prefetch(frame_.address(address, line * kCacheLineBytes));
-      writer_.store(writer_.offset(address, stride), next);
-    };
-  }
-
-  /// How far a load moves with a trip of the innermost outer loop, or 0 if that is not known.
-  Index outer_step(const Scalar& load, const Point& point) {
-    const auto last = std::find_if(nest_.outer.rbegin(), nest_.outer.rend(),
-                                   [&](size_t axis) { return spans_[axis].most != 1; });
-    if (last == nest_.outer.rend()) return 0;
-    Point later = point;
-    later.values[*last] = later.values[*last] + 1;
-    const Index step =
-        evaluator_.location(load, later).bytes - evaluator_.location(load, point).bytes;
-    return step.is_constant() ? step : 0;
+    return prefetch_next_panel(scope_, evaluator_, nest_, walk);
   }
 
   void register_tile(const Rows& rows, const Columns& columns, const EachTrip& prefetch = {}) {

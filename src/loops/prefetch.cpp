@@ -44,7 +44,72 @@ std::optional<Runs> as_runs(const Buffer& buffer, tile::Box window) {
   return Runs{bytes.constant_term(), count, stride};
 }
 
+/// How far a load moves with a trip of the innermost outer loop, or 0 if that is not known.
+Index outer_step(Evaluator& evaluator, const Scalar& load, const PanelWalk& walk) {
+  if (!walk.outer_axis) return 0;
+  Point later = walk.point;
+  later.values[*walk.outer_axis] = later.values[*walk.outer_axis] + 1;
+  const Index step =
+      evaluator.location(load, later).bytes - evaluator.location(load, walk.point).bytes;
+  return step.is_constant() ? step : 0;
+}
+
 }  // namespace
+
+EachTrip prefetch_next_panel(TaskScope& scope, Evaluator& evaluator, const tile::LoopNest& nest,
+                             const PanelWalk& walk) {
+  Frame& frame = scope.frame;
+  const Point& point = walk.point;
+  Scalar sum = walk.sum;
+  Indices trips = sum->indices;
+  Indices axes = trips;
+  if (auto blocks = find_unconditional(ScalarOp::Reduce, sum->args[0]); blocks.size() == 1) {
+    sum = blocks[0];
+    axes.insert(axes.end(), sum->indices.begin(), sum->indices.end());
+  } else if (nest.dot && trips.size() > 1) {
+    trips.pop_back();
+  }
+  const Scalar load = sum->encoding ? leading_load(shared_factor(sum)) : Scalar();
+  if (!load || load->source.kind != Source::Kind::Operand) return {};
+  int64_t block = nest.vectors * point.lanes.count;
+  // Where several register tiles lie side by side in a panel, each fetches its share of the next.
+  int64_t shares = nest.columns.size() == 1 ? std::max<int64_t>(nest.panel / block, 1) : 1;
+  int64_t width = shares * block * nest.dot.depth;
+  Index column = substitute(point.values[nest.columns.back()], {point.lanes.lane}, {0});
+  Index share = mod(floor_div(column, block), shares);
+  axes.push_back(point.lanes.lane);
+  // What lies next in memory is what is used next only if each step reads one row of a panel.
+  auto affine = as_affine(evaluator.location(load, point).bytes, axes);
+  if (load->indices.size() <= 2 || !affine || affine->strides.back() == 0 ||
+      std::ranges::count(affine->strides, Index(width * size_of(load.dtype()))) == 0)
+    return {};
+  Index bytes = block * size_of(load.dtype());
+  for (size_t i = 0; i + 1 < axes.size(); ++i)
+    bytes = bytes * (affine->strides[i] == 0 ? 1 : axes[i].extent());
+  int64_t step_bytes = exact_div(bytes, product(extents_of(trips))).value_or(0).constant_term();
+  if (step_bytes == 0) return {};
+  Index panel = affine->offset - share * block * affine->strides.back();
+  Index ahead = panel + (shares + share) * bytes;
+  // After the last panel, a batch of products goes on to the first one of its next matrix.
+  if (const Index step = shares == 1 ? outer_step(evaluator, load, walk) : 0; step != 0) {
+    const Index done = floor_div(walk.first_column, block) + 1;
+    ahead = ahead + floor_div(done * block, walk.columns) * (step - done * bytes);
+  }
+  Register next =
+      frame.writer().variable(frame.address(scope.buffers.at(load->source).base, ahead));
+  // Few rows leave few trips, so each must fetch several lines.
+  int64_t row_tiles = walk.most_row_tiles.as_constant().value_or(0);
+  return [&frame, count = walk.row_tiles, next, step_bytes, row_tiles](int64_t steps) {
+    Writer& w = frame.writer();
+    Register stride = frame.value(ceil_div(steps * step_bytes, max(count, 1)));
+    Register address = w.load(kPointer, next);
+    const int64_t lines =
+        row_tiles > 0 ? ceil_divide(steps * step_bytes, row_tiles * kCacheLineBytes) : 1;
+    for (int64_t line = 0; line < lines; ++line)
+      w.prefetch(frame.address(address, line * kCacheLineBytes));
+    w.store(w.offset(address, stride), next);
+  };
+}
 
 WindowPrefetcher::WindowPrefetcher(TaskScope& scope, const tile::Prefetch& wanted,
                                    const Index& shares)

@@ -173,4 +173,6 @@ def test_pixels_in_a_list_are_not_computed_again_for_each_part_of_a_row(command,
     assert "unproved" not in done.stderr
     (loops,) = re.findall(r"for (.*), on any thread", done.stdout)
     assert "h" in loops and "w" not in loops
-    assert_as_onnx_runtime(model, {"x": normal(1, 32, 5, 700)}, {"x": normal(1, 32, 40, 3)}, atol=1e-3)
+    assert_as_onnx_runtime(
+        model, {"x": normal(1, 32, 5, 700)}, {"x": normal(1, 32, 40, 3)}, atol=1e-3
+    )

@@ -27,7 +27,9 @@ class Network:
         return name
 
     def normal(self, *shape):
-        return self.constant(np.float32(self.noise.standard_normal(shape) / np.prod(shape[1:]) ** 0.5))
+        return self.constant(
+            np.float32(self.noise.standard_normal(shape) / np.prod(shape[1:]) ** 0.5)
+        )
 
     def add(self, operator, inputs, **attributes):
         self.nodes.append((operator, inputs, [f"v{len(self.nodes)}"], attributes))
