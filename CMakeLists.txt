@@ -52,7 +52,8 @@ set_property(SOURCE src/transform/integer_weights.cpp src/transform/weight_produ
 
 # A compile spends much of its time in these.
 set_source_files_properties(src/index/index.cpp src/index/bounds.cpp src/index/counterexample.cpp
-                            src/index/divide.cpp src/schedule/nest.cpp src/schedule/tiling.cpp
+                            src/index/divide.cpp src/schedule/cuts.cpp src/schedule/nest.cpp
+                            src/schedule/tiling.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
 insitu_layer(support USES insitu_fmt Threads::Threads)

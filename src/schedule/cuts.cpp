@@ -125,7 +125,8 @@ Needs CutModel::needs_along(const Index& counter) const {
   }
   Counts smallest(extents_.size(), 1);
   auto is_single = [&](const Index& extent) { return value_of(extent, smallest) == 1; };
-  auto needs = infer_needs(kernel_, piece_, tile, {chunking_ ? 0 : counter, is_single, chunking_});
+  auto needs = infer_needs(kernel_, piece_, tile,
+                           {chunking_ ? 0 : counter, is_single, chunking_, unknowns_});
   if (piece_.write == piece_.axes) needs.emplace(Source::result(), Need{tile});
   return needs;
 }
@@ -310,7 +311,10 @@ CutCost CutModel::cost(const Counts& tile, const std::vector<size_t>& order) {
       work += usage.cycles;
       overhead += usage.visits * target_.costs.tile_cycles / 2;
     } else {
-      changed += usage.visits * usage.bytes;
+      // A small operand is still in the private cache when its windows come round again.
+      const bool stays = footprint.total_bytes < target_.costs.usable_cache_share * cache;
+      changed +=
+          stays ? std::min(usage.fetched, usage.visits * usage.bytes) : usage.visits * usage.bytes;
       refetched += std::max(tiles * footprint.chunks * usage.bytes - usage.fetched, 0.0);
       overhead += usage.fetched / target_.costs.first_fetch_bandwidth;
     }

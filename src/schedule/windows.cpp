@@ -134,12 +134,12 @@ void add_reads(const Kernel& kernel, const Scalar& body, const RangeFinder& find
   }
 }
 
-void find_sliding(Need& need, const Index& counter,
-                  const std::function<bool(const Index&)>& is_single) {
+void find_sliding(Need& need, const NeedOptions& options) {
+  const Index& counter = options.counter;
   auto moves = [&](const Range& range) { return range.origin.uses(counter); };
   const Box& window = need.window;
   auto range = std::find_if(window.begin(), window.end(), [&](const Range& each) {
-    return moves(each) || !is_single(each.extent);
+    return moves(each) || !options.is_single(each.extent);
   });
   if (range == window.end() || !moves(*range) || std::any_of(range + 1, window.end(), moves))
     return;
@@ -148,9 +148,10 @@ void find_sliding(Need& need, const Index& counter,
   const Index& step = affine->strides[0];
   auto overlap = (range->extent - step).as_constant();
   if (!overlap || *overlap <= 0 || step.uses_axes()) return;
-  const int64_t steps = ceil_divide(*overlap, std::max<int64_t>(step.constant_term(), 1));
+  const Index least = substitute(step, options.unknowns, Indices(options.unknowns.size(), 1));
+  const int64_t steps = ceil_divide(*overlap, std::max<int64_t>(least.constant_term(), 1));
   // A symbolic step may be zero, and would then never fill the overlap.
-  if (need.lead + steps > kMostLead || !provably_at_most(*overlap, step * steps)) return;
+  if (need.lead + steps > kMostLead || !provably_at_most(*overlap, least * steps)) return;
   need.lead += steps;
   need.slides = range - window.begin();
   need.fresh[*need.slides] = {range->origin + *overlap, step};
@@ -194,7 +195,7 @@ Needs infer_needs(const Kernel& kernel, const Piece& piece, const Box& tile,
     if (needed == needs.end()) continue;
     Need& need = needed->second;
     need.fresh = need.window;
-    if (options.counter != 0) find_sliding(need, options.counter, options.is_single);
+    if (options.counter != 0) find_sliding(need, options);
     add_reads(
         kernel, kernel.locals[i].body,
         RangeFinder(kernel.locals[i].axes, need.fresh).in_chunk(options.chunking, needed->first),

@@ -28,6 +28,9 @@ struct NeedOptions {
   Index counter;
   std::function<bool(const Index&)> is_single = [](const Index& extent) { return extent == 1; };
   const Chunking* chunking = nullptr;
+  /// Symbols that stand for the extents of tiles which are yet to be chosen. Each is at least 1,
+  /// and a lead is given for that least.
+  Indices unknowns;
 };
 
 /// What tiles read of each operand and local stage.
