@@ -276,6 +276,21 @@ void Evaluator::in_long_trips(const Index& extent, const EachTrip& each_trip,
   if (rest != 0) frame_.loop(rest, rest, [&](const Index& step) { body(trips * kSteps + step); });
 }
 
+int64_t Evaluator::steps_in_run(const Scalar& reduction, const Index& axis, const Point& point) {
+  constexpr int64_t kShortestRun = 16;
+  for (const Scalar& load : find_unconditional(ScalarOp::Load, reduction->args[0])) {
+    const Index bytes = location(load, point).bytes;
+    for (const Term& term : bytes.terms()) {
+      for (const Atom& atom : term.atoms) {
+        if (atom->kind != AtomKind::FloorDiv || atom->left != axis) continue;
+        const int64_t run = atom->right.as_constant().value_or(0);
+        if (run >= kShortestRun && exact_div(axis.extent(), run)) return run;
+      }
+    }
+  }
+  return 0;
+}
+
 void Evaluator::accumulate(const Scalar& node, std::vector<Point>& points,
                            const std::vector<Register>& sums, int32_t lanes) {
   Type type{register_dtype(node.dtype()), lanes};
@@ -321,10 +336,17 @@ void Evaluator::reduce(const Scalar& node, std::vector<Point>& points, const Eac
   if (!axes.empty() && unrolled_from == axes.size() && is_tight(node, points.size())) {
     sweep({axes.begin(), axes.end() - 1}, axes.size(), {}, [&](Indices values) {
       values.emplace_back();
-      in_long_trips(axes.back().extent(), each_trip, [&](const Index& last) {
-        values.back() = last;
-        step(values);
-      });
+      auto run_from = [&](const Index& first, const Index& count) {
+        in_long_trips(count, each_trip, [&](const Index& last) {
+          values.back() = first + last;
+          step(values);
+        });
+      };
+      const Index& extent = axes.back().extent();
+      const int64_t run = steps_in_run(node, axes.back(), points[0]);
+      if (run == 0) return run_from(0, extent);
+      const Index runs = floor_div(extent, run);
+      frame_.loop(runs, runs, [&](const Index& i) { run_from(i * run, run); });
     });
   } else {
     sweep(axes, unrolled_from, {}, [&](const Indices& values) {

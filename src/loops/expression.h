@@ -66,6 +66,9 @@ class Evaluator {
   /// A loop over [0, extent) whose trips each take several steps.
   void in_long_trips(const Index& extent, const EachTrip& each_trip,
                      const std::function<void(const Index&)>& body);
+  /// How many steps of the axis a load takes before it jumps, as in a view that joins the heads of
+  /// attention, or 0. A loop for each such run keeps the division out of the innermost one.
+  int64_t steps_in_run(const Scalar& reduction, const Index& axis, const Point& point);
   void accumulate(const Scalar& node, std::vector<Point>& points, const std::vector<Register>& sums,
                   int32_t lanes);
   void reduce_along_lanes(const Scalar& node, std::vector<Point>& points);

@@ -22,7 +22,12 @@ class TaskWriter {
         scope_{frame_} {}
 
   Function write() {
-    for (const Index& size : *request_.sizes) frame_.keep_size(size);
+    // The strides of a view may hold sizes that the kernel does not mention.
+    Indices sizes = *request_.sizes;
+    for (const Indices& strides : request_.strides) {
+      for (const Index& stride : strides) collect_sizes(stride, sizes);
+    }
+    for (const Index& size : sizes) frame_.keep_size(size);
     read_arguments();
     Indices counters = count_tiles(tile_);
     for (size_t i = 0; i < counters.size(); ++i)
