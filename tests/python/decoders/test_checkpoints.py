@@ -39,7 +39,8 @@ def test_shards_keep_their_own_type(tmp_path, dtype):
     weights = {name: w.astype(dtype) for name, w in llama_weights().items()}
     folder = write_checkpoint(tmp_path, LLAMA, weights, shards=3)
     assert_logits(interpreted(folder), LLAMA, weights)
-    assert insitu.explain(folder).weight_bytes < 1.1 * sum(w.nbytes for w in weights.values())
+    # The widest vectors pad the last panel of so small a model by a tenth of its weights.
+    assert insitu.explain(folder).weight_bytes < 1.2 * sum(w.nbytes for w in weights.values())
 
 
 def test_the_weights_can_be_rounded(tmp_path):
