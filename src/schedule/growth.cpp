@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "schedule/directions.h"
 #include "schedule/windows.h"
 #include "support/arithmetic.h"
 
@@ -13,6 +14,8 @@ constexpr int64_t kNear = 2;
 constexpr int64_t kFarBits = 6;
 /// A size that is typically less, as a batch is, counts as this.
 constexpr int64_t kLeastLength = 128;
+/// An even tile takes at least so many times as long as waking a thread does.
+constexpr double kWakesInTile = 4;
 
 /// The symbolic extent that the tiles may turn out too large for, or 1. A tile holds its stages
 /// along an axis that it spans. A reduction only takes longer, which matters if threads are idle.
@@ -53,13 +56,10 @@ bool keeps_to_own_range(const Kernel& kernel, const Piece& piece, size_t axis) {
   });
 }
 
-}  // namespace
-
-Tiling choose_tiling_for_any_size(const Kernel& kernel, const Piece& piece, const Target& target,
-                                  const Estimator& estimate) {
-  Tiling tiling = choose_tiling(kernel, piece, target, estimate);
+void shrink_with_growth(Tiling& tiling, const Kernel& kernel, const Piece& piece,
+                        const Target& target, const Estimator& estimate) {
   const Index growing = growing_extent(kernel, piece, tiling, target, estimate);
-  if (growing == 1) return tiling;
+  if (growing == 1) return;
   Indices sizes;
   collect_sizes(growing, sizes);
   // Sizes that meet in a product, such as a height and a width, share the factor.
@@ -68,7 +68,7 @@ Tiling choose_tiling_for_any_size(const Kernel& kernel, const Piece& piece, cons
     degree +=
         std::ranges::count_if(sizes, [&](const Index& size) { return axis.extent().uses(size); });
   const int64_t factor = int64_t{1} << 2 * kFarBits / std::max<int64_t>(degree, 2);
-  if (factor == 1) return tiling;
+  if (factor == 1) return;
   Indices larger;
   for (const Index& size : sizes)
     larger.push_back(factor * (degree <= 2 ? max(size, kLeastLength) : size));
@@ -90,6 +90,45 @@ Tiling choose_tiling_for_any_size(const Kernel& kernel, const Piece& piece, cons
     tiling.tile[axis] =
         granule * min(most, max(least, floor_div(most * threshold, max(growing, 1))));
   }
+}
+
+/// Divides a product's last symbolic axis evenly. Tiles of a fixed extent would leave a short one
+/// at the end, or an odd one, and a thread would wait for the others.
+void even_out(Tiling& tiling, const Kernel& kernel, const Piece& piece, const Target& target,
+              const Estimator& estimate) {
+  bool multiplies = false;
+  for_each_body(kernel, [&](const Scalar& body) { multiplies |= sums_products(body); });
+  size_t axis = piece.axes.size();
+  while (axis > 0 && piece.axes[axis - 1].extent().is_constant()) --axis;
+  // Lanes run along the last axis, and need tiles that start at a known place.
+  if (!multiplies || axis == 0 || axis-- == piece.axes.size() || !tiling.tile[axis]) return;
+  const int64_t most = tiling.tile[axis]->as_constant().value_or(0);
+  if (most < 2 * kMostRows || !keeps_to_own_range(kernel, piece, axis)) return;
+  Index others = 1;
+  for (size_t each = 0; each < piece.axes.size(); ++each) {
+    if (each != axis && tiling.tile[each])
+      others = others * ceil_div(piece.axes[each].extent(), *tiling.tile[each]);
+  }
+  const Index turn = exact_div(others, target.threads) ? 1 : max(target.threads + 1 - others, 1);
+  const Index& extent = piece.axes[axis].extent();
+  const Index parts = turn * max(ceil_div(extent, turn * most), 1);
+  // The search made the tile a multiple of its register tiles' rows.
+  int64_t granule = kMostRows;
+  while (most % granule != 0) --granule;
+  const auto granules = static_cast<double>(ceil_divide(estimate(others * extent), granule));
+  const auto least =
+      static_cast<int64_t>(std::ceil(kWakesInTile * target.costs.wake_cycles *
+                                     std::max(granules, 1.0) / std::max(tiling.cycles, 1.0)));
+  tiling.tile[axis] = granule * min(most / granule, max(least, ceil_div(extent, parts * granule)));
+}
+
+}  // namespace
+
+Tiling choose_tiling_for_any_size(const Kernel& kernel, const Piece& piece, const Target& target,
+                                  const Estimator& estimate) {
+  Tiling tiling = choose_tiling(kernel, piece, target, estimate);
+  shrink_with_growth(tiling, kernel, piece, target, estimate);
+  even_out(tiling, kernel, piece, target, estimate);
   return tiling;
 }
 

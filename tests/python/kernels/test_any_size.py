@@ -5,7 +5,7 @@ import re
 import numpy as np
 import onnx
 import pytest
-from onnx_models import assert_as_onnx_runtime, normal, parse
+from onnx_models import assert_as_onnx_runtime, from_onnx_runtime, normal, parse
 
 import insitu
 
@@ -147,18 +147,18 @@ def test_tiles_shrink_as_the_axis_that_they_take_whole_grows():
 
 
 def test_a_sum_that_is_typically_short_is_not_left_to_one_thread(command, tmp_path):
-    model = parse("g (float[n, 128] x) => (y) <int64[1] a = {0}> { y = ReduceSum(x, a) }")
+    model = parse("g (float[n, 256] x) => (y) <int64[1] a = {0}> { y = ReduceSum(x, a) }")
     onnx.save(model, tmp_path / "m.onnx")
     text = command("opt", tmp_path / "m.onnx", "--emit=tiles", "--threads=2").stdout
     assert re.search(r"for t0 < .*\bn\b.*on any thread", text)
     # Each column is summed in one order, however the call is cut.
-    compiled, x = insitu.compile(model, threads=2), normal(50, 128)
-    longer = np.concatenate([x, np.zeros((5000, 128), np.float32)])
+    compiled, x = insitu.compile(model, threads=2), normal(50, 256)
+    longer = np.concatenate([x, np.zeros((5000, 256), np.float32)])
     np.testing.assert_array_equal(compiled.run({"x": longer})["y"], compiled.run({"x": x})["y"])
 
 
 def test_pixels_in_a_list_are_not_computed_again_for_each_part_of_a_row(command, tmp_path):
-    """A window of such a stage holds whole rows, so the tiles must not cut the width."""
+    """A window of several rows holds all the pixels between, so its tile must span the width."""
     model = with_weights(
         """g (float[1, 32, h, w] x) => (y) <int64[3] flat = {1, 32, -1}, int64[2] lead = {1, 128}> {
           size = Shape<start = 2>(x)  shape = Concat<axis = 0>(lead, size)
@@ -172,7 +172,57 @@ def test_pixels_in_a_list_are_not_computed_again_for_each_part_of_a_row(command,
     done = command("opt", tmp_path / "model.onnx", "--emit=tiles", "--cpu=znver3", "-v")
     assert "unproved" not in done.stderr
     (loops,) = re.findall(r"for (.*), on any thread", done.stdout)
-    assert "h" in loops and "w" not in loops
+    window = re.search(r"compute local0\[.*:\+(.*), 0:128\]", done.stdout)[1]
+    assert "h" in loops and ("w" in loops) != ("w" in window)
     assert_as_onnx_runtime(
         model, {"x": normal(1, 32, 5, 700)}, {"x": normal(1, 32, 40, 3)}, atol=1e-3
     )
+
+
+def test_overlapping_windows_slide(command, tmp_path):
+    """Otherwise each band would compute two rows of the costly first layer again."""
+    model = with_weights(
+        """g (float[1, 64, 112, 112] x) => (y) {
+          a = Conv(x, up)  b = Relu(a)  c = Conv<group = 384, pads = [1, 1, 1, 1]>(b, taps)
+          d = Relu(c)  y = Conv(d, down) }""",
+        up=normal(384, 64, 1, 1), taps=normal(384, 1, 3, 3), down=normal(16, 384, 1, 1),
+    )  # fmt: skip
+    onnx.save(model, tmp_path / "model.onnx")
+    for cpu in ("znver3", "znver4", "icelake-server", "neoverse-v1"):
+        assert (
+            "slide"
+            in command("opt", tmp_path / "model.onnx", "--emit=tiles", f"--cpu={cpu}").stdout
+        )
+
+
+def test_any_count_of_rows_is_divided_evenly():
+    """The scratch of a perceptron shows how many rows its tiles have."""
+    model = with_weights(
+        "g (float[n, m, 96] x) => (y) { h = MatMul(x, up)  a = Relu(h)  y = MatMul(a, down) }",
+        up=normal(96, 1024) / 10, down=normal(1024, 96) / 32,
+    )  # fmt: skip
+    options = {"typical_dims": {"m": 2000}, "threads": 2}
+
+    def scratch(rows):
+        return insitu.explain(model, {"n": 1, "m": rows}, **options).arena_bytes
+
+    for_a_row = (scratch(32) - scratch(16)) / 16
+    most = round(2 * scratch(10**6) / for_a_row) // 4
+    assert most >= 16
+    # One more row than two whole tiles hold makes four tiles of about half the size.
+    assert scratch(2 * most + 1) < 0.8 * scratch(2 * most)
+
+    compiled, x = insitu.compile(model, poison=True, **options), normal(3, 2 * most + 9, 96)
+    whole = compiled.run({"x": x})["y"]
+    np.testing.assert_allclose(whole, from_onnx_runtime(model, {"x": x})[0], atol=1e-4)
+    for batch, rows in [
+        (1, 0),
+        (0, 5),
+        (1, 1),
+        (2, 7),
+        (1, most + 1),
+        (3, most),
+        (1, 2 * most + 1),
+    ]:
+        part = compiled.run({"x": x[:batch, :rows]})["y"]
+        np.testing.assert_array_equal(part, whole[:batch, :rows])

@@ -28,4 +28,4 @@ def test_a_temporary_whose_bytes_overflow_is_refused():
 def test_a_symbolic_count_of_rows_is_cut_into_tiles():
     classifier = Path(__file__).parents[3] / "examples" / "classifier.relax"
     few, many = (insitu.explain(classifier, {"rows": rows}) for rows in (100, 1_000_000))
-    assert many.arena_bytes == few.arena_bytes
+    assert many.arena_bytes <= 1.5 * few.arena_bytes
