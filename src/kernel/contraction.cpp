@@ -51,6 +51,17 @@ const Scalar& data_factor(const Scalar& sum) {
   return sum->args[0]->args[1 - sum->encoding->shared];
 }
 
+std::vector<Scalar> shared_loads(const Scalar& sum) {
+  const Scalar& factor = shared_factor(sum);
+  if (const Scalar load = leading_load(factor)) return {load};
+  const Scalar first = factor->op == ScalarOp::Select ? leading_load(factor->args[1]) : Scalar();
+  std::vector<Scalar> loads;
+  visit(factor, [&](const Scalar& node) {
+    if (first && node->op == ScalarOp::Load && node->source == first->source) loads.push_back(node);
+  });
+  return loads;
+}
+
 bool uses_axis(const Scalar& body, const Index& axis) {
   auto uses = [&](const Scalar& node) {
     return std::ranges::any_of(node->indices, [&](const Index& index) { return index.uses(axis); });

@@ -65,6 +65,9 @@ Scalar leading_load(const Scalar& factor);
 const Scalar& shared_factor(const Scalar& sum);
 const Scalar& data_factor(const Scalar& sum);
 
+/// The loads of the shared factor's numbers: one, or several that a formula mixes as it goes.
+std::vector<Scalar> shared_loads(const Scalar& sum);
+
 /// Whether any index in the expression holds the axis.
 bool uses_axis(const Scalar& body, const Index& axis);
 /// Those of `axes` that the shared factor does not vary along: the contraction's rows. An axis that

@@ -1,6 +1,7 @@
 #include "loops/nest.h"
 
 #include <algorithm>
+#include <span>
 
 #include "loops/arithmetic.h"
 #include "loops/prefetch.h"
@@ -55,18 +56,26 @@ class NestWriter {
                   flatten(nest_.outer).count;
     for (const tile::Prefetch& each : nest_.prefetches)
       prefetchers_.emplace_back(scope_, each, tiles);
-    outer_loops(0);
+    each_point(outermost(), [&] { inner_loops(); });
   }
 
  private:
-  void outer_loops(size_t level) {
-    if (level < nest_.outer.size()) {
-      const Span& span = spans_[nest_.outer[level]];
-      frame_.loop(span.count, span.most, [&](const Index& i) {
-        values_[nest_.outer[level]] = span.first + i;
-        outer_loops(level + 1);
-      });
-    } else if (falls_back_as_one()) {
+  void each_point(std::span<const size_t> axes, const std::function<void()>& body) {
+    if (axes.empty()) return body();
+    const Span& span = spans_[axes[0]];
+    frame_.loop(span.count, span.most, [&](const Index& i) {
+      values_[axes[0]] = span.first + i;
+      each_point(axes.subspan(1), body);
+    });
+  }
+
+  std::span<const size_t> outermost() const {
+    return std::span(nest_.outer).first(nest_.outer.size() - nest_.passes);
+  }
+  std::span<const size_t> passes() const { return std::span(nest_.outer).last(nest_.passes); }
+
+  void inner_loops() {
+    if (falls_back_as_one()) {
       branch_to_fallback();
     } else if (nest_.rows_outside) {
       each_row_tile([&](const Rows& rows) {
@@ -75,7 +84,9 @@ class NestWriter {
     } else {
       each_column_tile([&](const Columns& columns) {
         auto prefetch = start_prefetching(columns);
-        each_row_tile([&](const Rows& rows) { register_tile(rows, columns, prefetch); });
+        each_point(passes(), [&] {
+          each_row_tile([&](const Rows& rows) { register_tile(rows, columns, prefetch); });
+        });
       });
     }
   }
@@ -239,13 +250,15 @@ class NestWriter {
 
   EachTrip start_prefetching(const Columns& columns) {
     if (!nest_.prefetch || reductions_.size() != 1 || columns.vectors != nest_.vectors) return {};
+    for (size_t axis : passes()) values_[axis] = spans_[axis].first;
+    const Group passing = flatten({passes().begin(), passes().end()});
     PanelWalk walk{.sum = reductions_[0],
                    .point = points_of(0, columns)[0],
                    .first_column = columns.first,
                    .columns = columns_.count,
-                   .row_tiles = ceil_div(rows_.count, nest_.row_count),
-                   .most_row_tiles = ceil_div(rows_.most, nest_.row_count)};
-    for (size_t axis : nest_.outer) {
+                   .row_tiles = passing.count * ceil_div(rows_.count, nest_.row_count),
+                   .most_row_tiles = passing.most * ceil_div(rows_.most, nest_.row_count)};
+    for (size_t axis : outermost()) {
       if (spans_[axis].most != 1) walk.outer_axis = axis;
     }
     return prefetch_next_panel(scope_, evaluator_, nest_, walk);

@@ -8,13 +8,15 @@
 namespace insitu::loops {
 namespace {
 
-/// A window that is all in one piece is cut into runs of this length.
+/// A row of a window is fetched as one run, or if it is longer than the most, as several.
 constexpr int64_t kRunBytes = 4 * kCacheLineBytes;
 constexpr int64_t kLongestRunBytes = 16 * kCacheLineBytes;
 
+/// A window as rows that lie an even distance apart.
 struct Runs {
   int64_t bytes = 0;
-  Index count;
+  Index in_row;
+  Index rows;
   Index stride;
 };
 
@@ -39,9 +41,9 @@ std::optional<Runs> as_runs(const Buffer& buffer, tile::Box window) {
       return std::nullopt;
     }
   }
-  if (count == 1) return Runs{kRunBytes, ceil_div(bytes, kRunBytes), kRunBytes};
-  if (!bytes.is_constant() || bytes.constant_term() > kLongestRunBytes) return std::nullopt;
-  return Runs{bytes.constant_term(), count, stride};
+  if (bytes.is_constant() && bytes.constant_term() <= kLongestRunBytes)
+    return Runs{bytes.constant_term(), 1, count, stride};
+  return Runs{kRunBytes, max(ceil_div(bytes, kRunBytes), 1), count, stride};
 }
 
 /// How far a load moves with a trip of the innermost outer loop, or 0 if that is not known.
@@ -69,12 +71,13 @@ EachTrip prefetch_next_panel(TaskScope& scope, Evaluator& evaluator, const tile:
   } else if (nest.dot && trips.size() > 1) {
     trips.pop_back();
   }
-  const Scalar load = sum->encoding ? leading_load(shared_factor(sum)) : Scalar();
-  if (!load || load->source.kind != Source::Kind::Operand) return {};
+  const std::vector<Scalar> loads = sum->encoding ? shared_loads(sum) : std::vector<Scalar>();
+  if (loads.empty() || loads[0]->source.kind != Source::Kind::Operand) return {};
+  const Scalar& load = loads[0];
   int64_t block = nest.vectors * point.lanes.count;
   // Where several register tiles lie side by side in a panel, each fetches its share of the next.
   int64_t shares = nest.columns.size() == 1 ? std::max<int64_t>(nest.panel / block, 1) : 1;
-  int64_t width = shares * block * nest.dot.depth;
+  int64_t width = shares * block * nest.dot.depth * std::ssize(loads);
   Index column = substitute(point.values[nest.columns.back()], {point.lanes.lane}, {0});
   Index share = mod(floor_div(column, block), shares);
   axes.push_back(point.lanes.lane);
@@ -83,7 +86,7 @@ EachTrip prefetch_next_panel(TaskScope& scope, Evaluator& evaluator, const tile:
   if (load->indices.size() <= 2 || !affine || affine->strides.back() == 0 ||
       std::ranges::count(affine->strides, Index(width * size_of(load.dtype()))) == 0)
     return {};
-  Index bytes = block * size_of(load.dtype());
+  Index bytes = block * size_of(load.dtype()) * std::ssize(loads);
   for (size_t i = 0; i + 1 < axes.size(); ++i)
     bytes = bytes * (affine->strides[i] == 0 ? 1 : axes[i].extent());
   int64_t step_bytes = exact_div(bytes, product(extents_of(trips))).value_or(0).constant_term();
@@ -121,9 +124,11 @@ WindowPrefetcher::WindowPrefetcher(TaskScope& scope, const tile::Prefetch& wante
   for (const tile::Range& range : wanted.window) origin.push_back(range.origin);
   base_ = frame_.address(buffer.base, locate(buffer, origin).bytes);
   next_ = frame_.writer().variable(frame_.value(0));
-  last_ = frame_.value((runs->count - 1) * runs->stride);
-  stride_ = frame_.value(runs->stride);
-  runs_in_share_ = frame_.value(ceil_div(runs->count, max(shares, 1)));
+  left_in_row_ = frame_.writer().variable(frame_.value(runs->in_row));
+  runs_in_row_ = frame_.value(runs->in_row);
+  last_ = frame_.value((runs->rows - 1) * runs->stride + (runs->in_row - 1) * kRunBytes);
+  to_next_row_ = frame_.value(runs->stride - (runs->in_row - 1) * kRunBytes);
+  runs_in_share_ = frame_.value(ceil_div(runs->rows * runs->in_row, max(shares, 1)));
   lines_in_run_ = ceil_divide(runs->bytes, kCacheLineBytes);
 }
 
@@ -134,7 +139,14 @@ void WindowPrefetcher::fetch_share() {
     const Register offset = w.load(kInteger, next_);
     for (int64_t line = 0; line < lines_in_run_; ++line)
       w.prefetch(frame_.address(w.offset(base_, offset), line * kCacheLineBytes));
-    w.store(w.apply(Op::Min, {offset + stride_, last_}), next_);
+    Register step = to_next_row_;
+    if (w.known(runs_in_row_) != 1) {
+      const Register left = w.load(kInteger, left_in_row_) - w.integer(1);
+      const Register goes_on = less(w.integer(0), left);
+      w.store(select(goes_on, left, runs_in_row_), left_in_row_);
+      step = select(goes_on, w.integer(kRunBytes), step);
+    }
+    w.store(w.apply(Op::Min, {offset + step, last_}), next_);
   });
 }
 

@@ -23,8 +23,7 @@ EachTrip prefetch_next_panel(TaskScope& scope, Evaluator& evaluator, const tile:
                              const PanelWalk& walk);
 
 /// Fetches a window of an operand into the private cache, in equal shares that a leaf's register
-/// tiles take in turn. It fetches nothing unless the window is one run of bytes, or short runs that
-/// are evenly spaced.
+/// tiles take in turn. It fetches nothing unless the window is made of rows that are evenly spaced.
 class WindowPrefetcher {
  public:
   WindowPrefetcher(TaskScope& scope, const tile::Prefetch& wanted, const Index& shares);
@@ -36,7 +35,9 @@ class WindowPrefetcher {
   Register base_;
   Register next_;  ///< A variable: the offset of the next run.
   Register last_;
-  Register stride_;
+  Register left_in_row_;
+  Register runs_in_row_;
+  Register to_next_row_;  ///< In bytes, from the last run of a row.
   Register runs_in_share_;
   int64_t lines_in_run_ = 0;
 };

@@ -60,6 +60,10 @@ struct LeafMeter {
       Scalar node = pending.back();
       pending.pop_back();
       if (!seen.insert(node.get()).second) continue;
+      if (share > 0 && work.mixes_weights() && node->op == ScalarOp::Select) {
+        pending.insert(pending.end(), node->args.begin() + 1, node->args.end());
+        continue;
+      }
       double slots = operation_slots(*node);
       (share > 0 ? work.inner_operations : work.outer_operations) +=
           share > 0 ? share * slots : slots;

@@ -38,6 +38,10 @@ struct LeafWork {
   bool has_function = false;  ///< Such as exp.
 
   bool has_blocks() const { return product && product.get() != reduction.get(); }
+  /// Whether the product's shared factor is a choice of formulas, which unrolled points share.
+  bool mixes_weights() const {
+    return product && product->encoding && shared_factor(product)->op == ScalarOp::Select;
+  }
   /// The bytes of its tensor that the leaf reads or writes through an access.
   static int64_t reach(const LeafAccess& access, const Estimator& estimate);
 };

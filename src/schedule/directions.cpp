@@ -87,6 +87,7 @@ class DirectionChooser {
       if (!has(nest_.rows, axis) && !has(nest_.columns, axis) && !has(nest_.unrolled, axis))
         nest_.outer.push_back(axis);
     }
+    if (work_.mixes_weights()) count_passes();
     if (!nest_.columns.empty()) nest_.dot = work_.encoding.dot;
     if (work_.product)
       nest_.instruction = machine::instruction_for(nest_.dot, work_.product.dtype(), target_).name;
@@ -219,8 +220,9 @@ class DirectionChooser {
   /// Whether it is of a large operand, in order, and few points of the piece share each element.
   bool is_streamed(size_t i) const {
     const LeafAccess& access = accesses_[i];
-    if (!access.operand || !access.reduced || !patterns_[i].follows_lanes ||
-        patterns_[i].slots > 1 || !work_.product || !is_sum_of_products(work_.product))
+    if (work_.mixes_weights() || !access.operand || !access.reduced ||
+        !patterns_[i].follows_lanes || patterns_[i].slots > 1 || !work_.product ||
+        !is_sum_of_products(work_.product))
       return false;
     int64_t sharers = 1;
     for (const Index& axis : piece_.axes) {
@@ -233,8 +235,9 @@ class DirectionChooser {
   }
 
   void choose_rows() {
-    if (!nest_.unrolled.empty()) return;
-    if (!piece_.sequential.empty()) {
+    if (!nest_.unrolled.empty()) {
+      if (work_.mixes_weights()) share_formulas();
+    } else if (!piece_.sequential.empty()) {
       // Each step waits for the one before, unless other sequences take turns with it.
       for (size_t axis = 0; nest_.lanes == 1 && axis < piece_.axes.size(); ++axis) {
         if (!has(piece_.sequential, axis) && piece_.axes[axis].extent() != 1) nest_.rows = {axis};
@@ -288,6 +291,25 @@ class DirectionChooser {
     }
     for (size_t i = 0; i < accesses_.size(); ++i)
       patterns_[i].follows_rows = uses_any(accesses_[i].position, axes_at(nest_.rows));
+  }
+
+  /// The rows are the axes that no part of the weights' formula varies along.
+  void share_formulas() {
+    const Indices rows = rows_among(piece_.axes, work_.product);
+    for (size_t axis = 0; axis < piece_.axes.size(); ++axis) {
+      if (std::ranges::count(rows, piece_.axes[axis]) > 0 && !has(nest_.columns, axis))
+        nest_.rows.push_back(axis);
+    }
+    for (size_t i = 0; i < accesses_.size(); ++i)
+      patterns_[i].follows_rows = !accesses_[i].reduced || !patterns_[i].follows_lanes;
+  }
+
+  /// Loops that change the formula but not the weights that it mixes can share a panel.
+  void count_passes() {
+    const std::vector<Scalar> weights = shared_loads(work_.product);
+    auto moves_weights = [&](size_t axis) { return uses_axis(weights[0], piece_.axes[axis]); };
+    if (weights.empty() || std::ranges::any_of(nest_.outer, moves_weights)) return;
+    nest_.passes = nest_.outer.size();
   }
 
   void find_stencil() {

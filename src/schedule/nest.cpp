@@ -44,10 +44,21 @@ NestModel::NestModel(LeafWork work, const std::vector<bool>& spanned, const Targ
   }
 }
 
+int64_t NestModel::unrolled_points() const {
+  int64_t count = 1;
+  for (size_t axis : shape().unrolled) count *= work_.piece.axes[axis].extent().constant_term();
+  return count;
+}
+
 std::vector<NestModel::RegisterTile> NestModel::list_tiles(int64_t rows, int64_t columns) const {
   const tile::LoopNest& nest = shape();
   if (nest.reduced_columns > 0 && work_.inner_operations > kMostOperationsToInterleave) return {{}};
   std::vector<RegisterTile> tiles;
+  if (work_.mixes_weights()) {
+    const int64_t most = std::min(rows, machine::rows_beside_formula(unrolled_points(), target_));
+    for (int64_t count = 1; count <= most; ++count) tiles.push_back({count});
+    return tiles;
+  }
   bool in_threes = ceil_divide(columns, nest.lanes) == 3 || nest.panel == 3 * nest.lanes;
   for (int64_t vectors : {1, 2, 3, 4, 6, 8}) {
     if (vectors == 6 && rows > 1) continue;
@@ -86,6 +97,12 @@ double NestModel::tile_cycles(int64_t rows, int64_t vectors) const {
   const tile::LoopNest& nest = shape();
   const Costs& costs = target_.costs;
   auto points = static_cast<double>(rows * vectors);
+  if (work_.mixes_weights()) {
+    // The unrolled points share the formula, and each has its own multiply-add.
+    const double sums = points * static_cast<double>(unrolled_points());
+    return work_.depth * (sums + work_.inner_operations) / costs.vector_ports + sums +
+           costs.loop_exit_cycles;
+  }
   double inner_loads = 0;
   double outer_loads = 0;
   double operations =
@@ -152,7 +169,7 @@ const NestModel::RegisterTile& NestModel::best_tile(const std::vector<int64_t>& 
 double NestModel::cycles(const std::vector<int64_t>& extents) const {
   // Unrolled points share most of their formulas.
   return best_tile(extents).cycles * static_cast<double>(product_at(extents, shape().outer)) *
-         (shape().unrolled.empty() ? 1 : 3);
+         (shape().unrolled.empty() || work_.mixes_weights() ? 1 : 3);
 }
 
 tile::LoopNest NestModel::schedule(const std::vector<int64_t>& extents) const {
@@ -171,12 +188,13 @@ tile::LoopNest NestModel::schedule(const std::vector<int64_t>& extents) const {
   const int64_t shared = directions_.shared_bytes;
   const bool has_one_panel = columns <= nest.vectors * nest.lanes && nest.panel > 0;
   nest.rows_outside =
-      reduces && !has_one_panel &&
+      reduces && !has_one_panel && nest.passes == 0 &&
       work_.depth *
               static_cast<double>(columns * (shared > 0 ? shared : work_.accesses[0].bytes)) <=
           static_cast<double>(target_.l1_bytes) / 2;
-  nest.roll_epilogue = tile.rows > 1 && (work_.outer_operations > kMostUnrolledOperations ||
-                                         work_.depth >= kMostUnrolledDepth);
+  nest.roll_epilogue =
+      tile.rows > 1 && nest.unrolled.empty() &&
+      (work_.outer_operations > kMostUnrolledOperations || work_.depth >= kMostUnrolledDepth);
   // Several passes over a panel are no stream, and fetch the next panel instead.
   if (!nest.rows.empty() && !nest.rows_outside && nest.vectors * nest.lanes < nest.panel)
     nest.streamed.clear();

@@ -30,6 +30,7 @@ class NestModel {
 
   /// Whether a dot product and its addition are two instructions.
   bool adds_apart() const { return shape().dot && work_.inner_operations >= 2; }
+  int64_t unrolled_points() const;
   /// The register tiles that fit the registers and so many rows and columns.
   std::vector<RegisterTile> list_tiles(int64_t rows, int64_t columns) const;
   /// The cycles of one register tile, and those of covering so many rows and columns with it.

@@ -44,6 +44,11 @@ Panel panel_for(const ProductShape& product, const Target& target) {
   return {lanes, vectors <= 3 ? vectors : target.vector_registers >= 32 ? 4 : 2};
 }
 
+int64_t rows_beside_formula(int64_t sums_in_row, const Target& target) {
+  constexpr int64_t kRegistersForFormula = 8;
+  return std::max<int64_t>((target.vector_registers - kRegistersForFormula) / sums_in_row, 1);
+}
+
 double memory_unit(const Target& target) {
   return static_cast<double>(std::min<int64_t>(target.l2_bytes, 512 << 10));
 }

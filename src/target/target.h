@@ -56,6 +56,9 @@ struct ProductShape {
 };
 Panel panel_for(const ProductShape& product, const Target& target);
 
+/// The most rows of a register tile that has so many sums in each, and computes its shared factor.
+int64_t rows_beside_formula(int64_t sums_in_row, const Target& target);
+
 /// The bytes by which memory is priced: the private cache, up to a size past which a larger cache
 /// would only buy a larger arena.
 double memory_unit(const Target& target);

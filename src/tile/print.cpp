@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <map>
+#include <set>
 
 #include "tile/assignments.h"
 #include "tile/program.h"
@@ -20,6 +21,9 @@ std::string spell_nest(const LoopNest& nest) {
   if (!nest.rows.empty()) text += ", rows " + spell_positions(nest.rows);
   if (nest.last_rows == LastRows::Shorter) text += ", the last tiles shorter";
   if (!nest.unrolled.empty()) text += ", unrolled " + spell_positions(nest.unrolled);
+  if (nest.passes > 0)
+    text += ", passes " +
+            spell_positions({nest.outer.end() - static_cast<int>(nest.passes), nest.outer.end()});
   if (nest.transposes) text += ", transposing";
   if (!nest.instruction.empty()) text += ", " + nest.instruction;
   if (nest.panel != 0) text += fmt::format(", panels of {}", nest.panel);
@@ -152,15 +156,38 @@ class ProgramPrinter {
   std::string text_;
 };
 
+/// Gives a name to each long formula for a tile's extent, which every window would repeat.
+std::string with_named_extents(std::string text, const Schedule& schedule) {
+  constexpr size_t kLongestUnnamed = 48;
+  std::set<std::string> formulas;
+  for (const Program& program : schedule.pieces) {
+    for (const auto& [origin, extent] : program.tile()) {
+      if (origin != 0 && extent.terms().size() == 1)
+        formulas.insert(to_string(Index(extent.terms()[0].atoms.back())));
+    }
+  }
+  std::string names;
+  int number = 0;
+  for (const std::string& formula : formulas) {
+    if (formula.size() <= kLongestUnnamed) continue;
+    const std::string name = fmt::format("e{}", number++);
+    for (const std::string& each : {"(" + formula + ")", formula}) {
+      for (size_t at = text.find(each); at != std::string::npos; at = text.find(each, at))
+        text.replace(at, each.size(), name);
+    }
+    names += fmt::format("  where {} = {}\n", name, formula);
+  }
+  return text + names;
+}
+
 }  // namespace
 
 std::string to_string(const Schedule& schedule) {
-  std::string text = to_string(schedule.kernel);
-  text += fmt::format("tiles, with {} bytes of scratch for each thread\n",
-                      to_string(schedule.scratch_bytes));
+  std::string text = fmt::format("tiles, with {} bytes of scratch for each thread\n",
+                                 to_string(schedule.scratch_bytes));
   for (size_t piece = 0; piece < schedule.pieces.size(); ++piece)
     text += ProgramPrinter(schedule, piece).print();
-  return text;
+  return to_string(schedule.kernel) + with_named_extents(text, schedule);
 }
 
 }  // namespace insitu::tile

@@ -122,15 +122,18 @@ Transforms integer_transforms(int64_t size) {
   return made;
 }
 
+Scalar transform_line(const Matrix& matrix, const Index& row,
+                      const std::function<Scalar(int64_t)>& x) {
+  std::vector<Scalar> line;
+  for (int64_t i = 0; i < std::ssize(matrix[0]); ++i) line.push_back(x(i));
+  return pick(row, multiply(matrix, line));
+}
+
 Scalar transform_tile(const Matrix& matrix, const Index& row, const Index& column,
                       const std::function<Scalar(int64_t, int64_t)>& x) {
-  std::vector<Scalar> half;
-  for (int64_t j = 0; j < std::ssize(matrix[0]); ++j) {
-    std::vector<Scalar> line;
-    for (int64_t i = 0; i < std::ssize(matrix[0]); ++i) line.push_back(x(i, j));
-    half.push_back(pick(row, multiply(matrix, line)));
-  }
-  return pick(column, multiply(matrix, half));
+  return transform_line(matrix, column, [&](int64_t j) {
+    return transform_line(matrix, row, [&](int64_t i) { return x(i, j); });
+  });
 }
 
 }  // namespace insitu::toom_cook

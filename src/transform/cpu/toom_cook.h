@@ -26,6 +26,9 @@ Transforms unscaled_real_transforms(int64_t size);
 /// The same in whole numbers. Applied along two dimensions, they take bytes to int16.
 Transforms integer_transforms(int64_t size);
 
+/// Element `row` of matrix * x. Each row has its own formula, so a leaf writes that axis out.
+Scalar transform_line(const Matrix& matrix, const Index& row,
+                      const std::function<Scalar(int64_t)>& x);
 /// Element (row, column) of matrix * x * transpose(matrix), for one of these matrices.
 Scalar transform_tile(const Matrix& matrix, const Index& row, const Index& column,
                       const std::function<Scalar(int64_t, int64_t)>& x);

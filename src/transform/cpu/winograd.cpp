@@ -19,6 +19,7 @@ using toom_cook::transform_tile;
 using winograd_choice::Choice;
 using winograd_choice::Convolution;
 using winograd_choice::kTaps;
+using winograd_choice::Weights;
 using winograd_fallback::kWeightScale;
 
 /// [a, b, input, output].
@@ -54,7 +55,8 @@ class WinogradWriter {
         found_(found),
         size_(choice.size),
         points_(size_ + 2),
-        is_stored_(choice.is_stored),
+        weights_(choice.weights),
+        is_stored_(weights_ == Weights::Stored),
         before_(before),
         transforms_(found.is_integer() ? toom_cook::integer_transforms(size_)
                     : is_stored_       ? toom_cook::real_transforms(size_)
@@ -117,8 +119,10 @@ class WinogradWriter {
           data_from(i[0], top, left), [&](const Index& c) { return editor_.at(importance, {c}); },
           found_.inputs, size_, found_.row.extent() - top, found_.column.extent() - left);
     });
-    ValueId products =
-        is_stored_ ? stored_products(spread(data), weights) : panel_products(spread(data), weights);
+    const ValueId products = is_stored_ ? stored_products(spread(data), weights)
+                             : weights_ == Weights::InScratch
+                                 ? panel_products(spread(data), weights)
+                                 : register_products(data, weights);
     return add("tiles", shape_of_tiles(), [&](const Indices& i) {
       auto tap = [&](int64_t r, int64_t s, const Index& c) {
         if (!is_stored_)
@@ -161,14 +165,18 @@ class WinogradWriter {
     return data;
   }
 
+  /// Element (a, b) of the transform of a tile's data, where `tile` starts with the tile's place.
+  Scalar transformed(ValueId data, const Indices& tile, const Index& a, const Index& b,
+                     const Index& input) const {
+    return transform_tile(transforms_.input, a, b, [&](int64_t r, int64_t s) {
+      Scalar x = editor_.at(data, {tile[0], tile[1] * size_ + r, tile[2] * size_ + s, input});
+      return found_.is_integer() ? cast(DType::I16, x) : x;
+    });
+  }
+
   ValueId spread(ValueId data) {
     return add("spread", {batch_, rows_, columns_, points_, points_, found_.inputs},
-               [&](const Indices& i) {
-                 return transform_tile(transforms_.input, i[3], i[4], [&](int64_t r, int64_t s) {
-                   Scalar x = editor_.at(data, {i[0], i[1] * size_ + r, i[2] * size_ + s, i[5]});
-                   return found_.is_integer() ? cast(DType::I16, x) : x;
-                 });
-               });
+               [&](const Indices& i) { return transformed(data, i, i[3], i[4], i[5]); });
   }
 
   Indices shape_of_products() const {
@@ -211,9 +219,40 @@ class WinogradWriter {
     });
   }
 
+  /// The products with weights that exist only in registers. The points of a row share the work of
+  /// their transform, and the rows are a loop, which reads its coefficients from a table.
+  ValueId register_products(ValueId data, ValueId taps) {
+    // A step reads all the points of a row, which would otherwise lie in one set of the cache.
+    const int64_t block = found_.inputs % panel_width() == 0 ? panel_width() : found_.inputs;
+    const int64_t blocks = found_.inputs / block;
+    const ValueId spread = add(
+        "spread", {batch_, rows_, columns_, points_, blocks, points_, block},
+        [&](const Indices& i) { return transformed(data, i, i[3], i[5], i[4] * block + i[6]); });
+    Tensor table = Tensor::allocate(DType::F32, {points_, kTaps});
+    auto* entry = reinterpret_cast<float*>(table.data);
+    for (const std::vector<double>& row : transforms_.weights) {
+      for (double each : row) *entry++ = static_cast<float>(each);
+    }
+    const ValueId matrix = editor_.add_value("transform", {DType::F32, {points_, kTaps}}, table);
+    return add("products", shape_of_products(), [&](const Indices& i) {
+      const Scalar sum = reduce(ScalarOp::Add, {blocks, block}, [&](const Indices& c) {
+        auto half = [&](int64_t s) {
+          auto term = [&](int64_t r) {
+            return tap_at(taps, r, s, c[0] * block + c[1], i[5]) * editor_.at(matrix, {i[3], r});
+          };
+          return term(0) + term(1) + term(2);
+        };
+        return editor_.at(spread, {i[0], i[1], i[2], i[3], c[0], i[4], c[1]}) *
+               toom_cook::transform_line(transforms_.weights, i[4], half);
+      });
+      return with_encoding(sum, {.column = i[5], .panel = panel_width()});
+    });
+  }
+
   /// A panel is transformed for all points at once, so it is as narrow as a register tile allows.
   int64_t panel_width() const {
     const DType dtype = found_.contraction.sum.dtype();
+    if (weights_ == Weights::InRegisters) return machine::lanes_for(dtype, target_);
     const machine::Panel panel = machine::panel_for({dtype, found_.outputs}, target_);
     const bool halves = panel.vectors == 4 && panel.width() * size_of(dtype) > machine::kCacheLine;
     return halves ? panel.width() / 2 : panel.width();
@@ -271,6 +310,7 @@ class WinogradWriter {
   const Convolution& found_;
   int64_t size_;
   int64_t points_;
+  Weights weights_;
   bool is_stored_;
   std::vector<Node>& before_;
   toom_cook::Transforms transforms_;
@@ -288,7 +328,7 @@ void winograd(Graph& graph, const OptimizeOptions& options) {
   editor.expand_kernels([&](Node& node, std::vector<Node>& before) {
     auto choice = chosen.find(node.results[0]);
     if (choice == chosen.end() || choice->second.size == 1) return;
-    Convolution found = *winograd_choice::find_convolution(editor, node, options);
+    Convolution found = *winograd_choice::find_convolution(editor, node);
     WinogradWriter(editor, options.target, node, found, choice->second, before).run();
   });
   editor.finish();

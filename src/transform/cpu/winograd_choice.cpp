@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "kernel/interpreter.h"
 #include "support/arithmetic.h"
@@ -14,21 +15,34 @@ namespace {
 constexpr double kFewestTiles = 4;
 /// A call transforms the weights again for about so many tiles, or else holds them whole.
 constexpr double kTilesInBand = 64;
+/// The transforms make about so many more launches.
+constexpr double kAddedLaunches = 2;
+/// Transformed panels take up to a few MiB, so a way without them may cost this share more.
+constexpr double kPriceOfScratch = 0.25;
 constexpr double kMostWeightGrowth = 0.5;
 /// Any model's weights may grow by this much, which is nothing beside its process.
 constexpr double kFreeWeightGrowth = 2 << 20;
 
-/// Whether it sums bytes that the CPU would widen to int16 anyway, which leaves room to transform.
-bool has_room(const Contraction& found, const Target& target) {
+/// Whether it sums bytes, whose transforms fit int16.
+bool has_room(const Contraction& found) {
   auto is_byte = [](const Scalar& factor) {
     return factor->op == ScalarOp::Cast && factor->args[0]->op == ScalarOp::Load &&
            size_of(factor->args[0].dtype()) == 1;
   };
   return found.sum.dtype() == DType::I32 && found.shared.dtype() == DType::I8 &&
          std::ranges::all_of(found.sum->args[0]->args, is_byte) &&
-         exact_div(found.sum->indices.back().extent(), 2) &&
-         machine::integer_dot(ValueRange::of(found.data.dtype()), ValueRange::of(DType::I8),
-                              target) == kDotOfShorts;
+         exact_div(found.sum->indices.back().extent(), 2);
+}
+
+/// How many times as fast the CPU multiplies the bytes as it does their transforms.
+double speed_of_bytes(const Contraction& found, const Target& target) {
+  auto speed = [&](const Dot& dot) {
+    return dot.depth * dot.rows /
+           static_cast<double>(machine::instruction_for(dot, DType::I32, target).slots);
+  };
+  return speed(machine::integer_dot(ValueRange::of(found.data.dtype()), ValueRange::of(DType::I8),
+                                    target, 2)) /
+         speed(kDotOfShorts);
 }
 
 /// Whether the weights prove that no data gives a sum which needs the bits that are lost.
@@ -52,6 +66,19 @@ bool stays_exact(Editor& editor, const Convolution& found, int64_t size) {
   });
 }
 
+/// In multiply-adds, for one transformed weight over all tiles.
+double cost_of_weight(const Choice& choice, double tiles, const Target& target) {
+  const Costs& costs = target.costs;
+  if (choice.weights == Weights::Stored) return std::max(tiles, costs.weight_fetch_cost);
+  if (choice.weights == Weights::InScratch)
+    return std::max(tiles, kFewestTiles) + (1 + tiles / kTilesInBand) * costs.weight_transform_cost;
+  // Each register tile mixes all the taps for a row of points, and then takes one step for each.
+  const auto points = static_cast<double>(choice.size + 2);
+  const auto rows = static_cast<double>(machine::rows_beside_formula(choice.size + 2, target));
+  return std::max(tiles + std::ceil(tiles / rows) * (kTaps * kTaps / points + 1),
+                  costs.weight_fetch_cost * kTaps * kTaps / (points * points));
+}
+
 Choice weigh(const Editor& editor, const Convolution& found, Choice choice, const Target& target) {
   const Costs& costs = target.costs;
   const int64_t size = choice.size;
@@ -60,29 +87,30 @@ Choice weigh(const Editor& editor, const Convolution& found, Choice choice, cons
   auto pairs = static_cast<double>(found.inputs * found.outputs);
   auto points = static_cast<double>((size + 2) * (size + 2));
   auto tiles = static_cast<double>(ceil_divide(height, size) * ceil_divide(width, size));
-  const double bands = 1 + tiles / kTilesInBand;
-  const double rows = choice.is_stored
-                          ? std::max(tiles, costs.weight_fetch_cost)
-                          : std::max(tiles, kFewestTiles) + bands * costs.weight_transform_cost;
+  const double rows = cost_of_weight(choice, tiles, target);
   const double tiled = costs.transformed_product_factor * points *
                        (pairs * rows + tiles * costs.transform_cost *
                                            static_cast<double>(found.inputs + found.outputs));
   auto pixels = static_cast<double>(height * width);
   auto width_of_weight = static_cast<double>(size_of(found.contraction.shared.dtype()));
-  if (!found.is_integer())
-    pixels = std::max(pixels, costs.weight_fetch_cost) * costs.direct_product_factor;
+  pixels = found.is_integer()
+               ? pixels / speed_of_bytes(found.contraction, target)
+               : std::max(pixels, costs.weight_fetch_cost) * costs.direct_product_factor;
   // Direct products of bfloat16 may take half the time. The transformed ones need float32's digits.
   if (found.contraction.shared.dtype() == DType::BF16 && machine::has_fast_bfloat16(target))
     pixels /= 2;
-  choice.saved = pairs * kTaps * kTaps * pixels - tiled;
-  if (choice.is_stored) choice.bytes = pairs * (4 * points - width_of_weight * kTaps * kTaps);
+  const auto lanes = static_cast<double>(target.threads * machine::lanes_for(DType::F32, target));
+  const double launches = kAddedLaunches * costs.launch_cycles * costs.vector_ports * lanes;
+  choice.cost = tiled + launches;
+  choice.saved = pairs * kTaps * kTaps * pixels - choice.cost;
+  if (choice.weights == Weights::Stored)
+    choice.bytes = pairs * (4 * points - width_of_weight * kTaps * kTaps);
   return choice;
 }
 
 }  // namespace
 
-std::optional<Convolution> find_convolution(const Editor& editor, const Node& node,
-                                            const OptimizeOptions& options) {
+std::optional<Convolution> find_convolution(const Editor& editor, const Node& node) {
   const Piece* piece = plain_piece(node);
   auto found = piece != nullptr ? find_contraction(editor, *piece) : std::nullopt;
   if (!found || found->sum->indices.size() != 3 || found->data->indices.size() != 4 ||
@@ -91,7 +119,7 @@ std::optional<Convolution> find_convolution(const Editor& editor, const Node& no
   }
   bool is_real = found->data.dtype() == DType::F32 && found->sum.dtype() == DType::F32 &&
                  (found->shared.dtype() == DType::F32 || found->shared.dtype() == DType::BF16);
-  if (!is_real && !has_room(*found, options.target)) return std::nullopt;
+  if (!is_real && !has_room(*found)) return std::nullopt;
   const Indices& taps = found->sum->indices;
   const Indices& at = found->data->indices;
   Convolution match{*found, at[0], at[1] - taps[0], at[2] - taps[1], piece->axes[found->lane_axis]};
@@ -142,16 +170,22 @@ std::map<ValueId, Choice> choose_sizes(Editor& editor, const OptimizeOptions& op
   std::vector<std::pair<ValueId, Choice>> options;
   std::map<ValueId, Choice> chosen;
   for_each_node(editor.graph().body, [&](const Node& node) {
-    auto found = find_convolution(editor, node, optimize);
+    auto found = find_convolution(editor, node);
     if (!found) return;
     for (int64_t size : {4, 2}) {
-      const Choice at_each_call = weigh(editor, *found, {size}, optimize.target);
-      if (at_each_call.saved > chosen[node.results[0]].saved &&
-          (!found->is_integer() || stays_exact(editor, *found, size)))
-        chosen[node.results[0]] = at_each_call;
+      auto with = [&](Weights weights) {
+        return weigh(editor, *found, {size, weights}, optimize.target);
+      };
+      Choice& best = chosen[node.results[0]];
+      if (const Choice staged = with(Weights::InScratch);
+          staged.saved > best.saved && (!found->is_integer() || stays_exact(editor, *found, size)))
+        best = staged;
       // Transformed bytes would take eight times the room.
-      if (!found->is_integer())
-        options.emplace_back(node.results[0], weigh(editor, *found, {size, true}, optimize.target));
+      if (found->is_integer()) continue;
+      options.emplace_back(node.results[0], with(Weights::Stored));
+      const Choice fused = with(Weights::InRegisters);
+      const double price = best.weights == Weights::InScratch ? kPriceOfScratch * best.cost : 0;
+      if (fused.saved > std::max(best.saved - price, 0.0)) best = fused;
     }
   });
   while (true) {

@@ -22,8 +22,7 @@ struct Convolution {
   bool is_integer() const { return contraction.sum.dtype() == DType::I32; }
 };
 
-std::optional<Convolution> find_convolution(const Editor& editor, const Node& node,
-                                            const OptimizeOptions& options);
+std::optional<Convolution> find_convolution(const Editor& editor, const Node& node);
 
 /// [row, column, input, output].
 Tensor gather_taps(Editor& editor, const Convolution& found, DType dtype);
@@ -32,12 +31,19 @@ Tensor gather_taps(Editor& editor, const Convolution& found, DType dtype);
 /// each factor of 2 costs a bit.
 int lost_bits(const toom_cook::Transforms& transforms);
 
-/// A way to compute one convolution, with the multiply-adds that it saves and the bytes that it
-/// adds.
+/// Where the transformed weights are.
+enum class Weights : uint8_t {
+  Stored,      ///< In the model.
+  InScratch,   ///< Each call transforms the taps a panel at a time, for many tiles to share.
+  InRegisters  ///< Each register tile transforms the taps as it loads them, and stores nothing.
+};
+
+/// A way to compute one convolution, with the multiply-adds that it takes and saves, and the bytes
+/// that it adds.
 struct Choice {
   int64_t size = 1;  ///< Of a tile.
-  /// Whether the model holds the transformed weights. Otherwise each call transforms the taps.
-  bool is_stored = false;
+  Weights weights = Weights::InScratch;
+  double cost = 0;
   double saved = 0;
   double bytes = 0;
 };

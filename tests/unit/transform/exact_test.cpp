@@ -261,6 +261,8 @@ constexpr std::array kCases = {
          "weight_fetch_cost=1,transform_cost=1"},
     Case{"LargeTiles", large_tiles, "winograd", ", 6, 6, 24]"},
     Case{"WeightsTransformedAtEachCall", large_tiles, "winograd", ".taps", "weight_fetch_cost=1e6"},
+    Case{"WeightsTransformedInRegisters", large_tiles, "winograd", "float32[6, 3]",
+         "weight_fetch_cost=5e4,weight_transform_cost=1e6,direct_product_factor=100"},
     Case{"OneToken", first_token, "skip-unread", "float32[batch, 1, 9] = "},
     Case{"EnlargedParts", enlarged_parts, "project-first", ".projected"},
     Case{"DilatedConvolution", dilated_convolution, "skip-padding", ".tap"},
