@@ -36,7 +36,8 @@ struct Cpu {
 constexpr std::array kCpus = {
     Cpu{"znver3", 32 * kKiB, 512 * kKiB, 32 * kMiB, "shared_cache_limit=23,memory_limit=5"},
     Cpu{"znver4", 32 * kKiB, kMiB, 32 * kMiB, ""},
-    Cpu{"znver5", 48 * kKiB, kMiB, 32 * kMiB, ""},
+    Cpu{"znver5", 48 * kKiB, kMiB, 32 * kMiB,
+        "loop_exit_cycles=23,shared_cache_limit=28,memory_limit=9"},
     Cpu{"icelake-server", 48 * kKiB, 1280 * kKiB, 12 * kMiB, ""},
     Cpu{"sapphirerapids", 48 * kKiB, 2 * kMiB, 22 * kMiB, ""},
     Cpu{"neoverse-n1", 64 * kKiB, kMiB, 32 * kMiB, ""},

@@ -15,8 +15,6 @@ namespace {
 constexpr double kFewestTiles = 4;
 /// A call transforms the weights again for about so many tiles, or else holds them whole.
 constexpr double kTilesInBand = 64;
-/// The transforms make about so many more launches.
-constexpr double kAddedLaunches = 2;
 /// Transformed panels take up to a few MiB, so a way without them may cost this share more.
 constexpr double kPriceOfScratch = 0.25;
 constexpr double kMostWeightGrowth = 0.5;
@@ -100,8 +98,9 @@ Choice weigh(const Editor& editor, const Convolution& found, Choice choice, cons
   if (found.contraction.shared.dtype() == DType::BF16 && machine::has_fast_bfloat16(target))
     pixels /= 2;
   const auto lanes = static_cast<double>(target.threads * machine::lanes_for(DType::F32, target));
-  const double launches = kAddedLaunches * costs.launch_cycles * costs.vector_ports * lanes;
-  choice.cost = tiled + launches;
+  // The transforms make at least one more launch.
+  const double launch = costs.launch_cycles * costs.vector_ports * lanes;
+  choice.cost = tiled + launch;
   choice.saved = pairs * kTaps * kTaps * pixels - choice.cost;
   if (choice.weights == Weights::Stored)
     choice.bytes = pairs * (4 * points - width_of_weight * kTaps * kTaps);
