@@ -108,10 +108,20 @@ class LayoutChooser {
   void seed(ValueId result, const Piece& piece, const Contraction& contraction) {
     const Index& lane_axis = piece.axes[contraction.lane_axis];
     mark(result, contraction.lane_axis);
-    if (piece.axes.size() == contraction.lane_axis + 1) return;
+    if (piece.axes.size() == contraction.lane_axis + 1) return seed_epilogue(piece, lane_axis);
     auto channel = dimension_along(contraction.data->indices, lane_axis);
     if (!channel) channel = dimension_along(contraction.data->indices, contraction.sum->indices[0]);
     if (channel) wanted_.emplace_back(value_read(contraction.data), *channel);
+  }
+
+  /// Its epilogue would gather from what has the lanes elsewhere, as from a bias for each head.
+  void seed_epilogue(const Piece& piece, const Index& lane_axis) {
+    for (const Read& read : reads_in(piece.body)) {
+      if (read.load->op != ScalarOp::Load || !read.reduced.empty()) continue;
+      const auto lanes = dimension_along(read.load->indices, lane_axis);
+      if (lanes && *lanes + 1 < read.load->indices.size())
+        wanted_.emplace_back(value_read(read.load), *lanes);
+    }
   }
 
   void mark(ValueId value, size_t dimension) {

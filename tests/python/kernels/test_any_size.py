@@ -226,3 +226,20 @@ def test_any_count_of_rows_is_divided_evenly():
     ]:
         part = compiled.run({"x": x[:batch, :rows]})["y"]
         np.testing.assert_array_equal(part, whole[:batch, :rows])
+
+
+def test_a_bias_for_each_head_is_laid_out_along_the_keys(command, tmp_path):
+    """A table of relative positions gives the heads last, where the scores would gather them."""
+    model = with_weights(
+        """g (float[12, n, 32] q, float[12, 32, n] k, int64[n, n] places) => (y, z) {
+          rows = Gather(table, places)  bias = Transpose<perm = [2, 0, 1]>(rows)
+          s = MatMul(q, k)  y = Add(s, bias)  r = Relu(q)  t = MatMul(r, k)  z = Add(t, bias) }""",
+        table=normal(32, 12),
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    assert (
+        "-> float32[n, 12, n]" in command("opt", tmp_path / "model.onnx", "--emit=kernels").stdout
+    )
+    places = np.random.default_rng(0).integers(-32, 32, (37, 37))
+    inputs = {"q": normal(12, 37, 32), "k": normal(12, 32, 37), "places": places}
+    assert_as_onnx_runtime(model, inputs, atol=1e-4)

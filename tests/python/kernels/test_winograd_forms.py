@@ -16,7 +16,10 @@ SEEDS = range(int(os.environ.get("INSITU_WINOGRAD_SEEDS", "6")))
 # The costs that leave one form, and what shows it in the tile programs.
 FORMS = {
     "stored": ("weight_fetch_cost=1", r"in\d+: \w+\[(6, 6|4, 4), "),
-    "in scratch": ("weight_fetch_cost=1000,weight_transform_cost=0.01", "for %0 < [46], %1 < [46],"),
+    "in scratch": (
+        "weight_fetch_cost=1000,weight_transform_cost=0.01",
+        "for %0 < [46], %1 < [46],",
+    ),
     "in registers": ("weight_fetch_cost=1,weight_transform_cost=1e5", "passes"),
 }
 
