@@ -56,7 +56,7 @@ std::vector<NestModel::RegisterTile> NestModel::list_tiles(int64_t rows, int64_t
   std::vector<RegisterTile> tiles;
   if (work_.mixes_weights()) {
     const int64_t most = std::min(rows, machine::rows_beside_formula(unrolled_points(), target_));
-    for (int64_t count = 1; count <= most; ++count) tiles.push_back({count});
+    for (int64_t count = 1; count <= most; ++count) tiles.push_back({count, 1, LastRows::Single});
     return tiles;
   }
   bool in_threes = ceil_divide(columns, nest.lanes) == 3 || nest.panel == 3 * nest.lanes;
