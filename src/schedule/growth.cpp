@@ -98,10 +98,12 @@ void even_out(Tiling& tiling, const Kernel& kernel, const Piece& piece, const Ta
               const Estimator& estimate) {
   bool multiplies = false;
   for_each_body(kernel, [&](const Scalar& body) { multiplies |= sums_products(body); });
-  size_t axis = piece.axes.size();
-  while (axis > 0 && piece.axes[axis - 1].extent().is_constant()) --axis;
-  // Lanes run along the last axis, and need tiles that start at a known place.
-  if (!multiplies || axis == 0 || axis-- == piece.axes.size() || !tiling.tile[axis]) return;
+  if (!multiplies || tiling.granules.empty() || piece.axes.empty()) return;
+  size_t axis = piece.axes.size() - 1;
+  while (axis > 0 && piece.axes[axis].extent().is_constant()) --axis;
+  // Lanes need tiles that start at a whole vector, and often run along the last axis of a stage.
+  const bool is_row = axis + 1 < piece.axes.size() && tiling.granules[axis] == 1;
+  if (!is_row || piece.axes[axis].extent().is_constant() || !tiling.tile[axis]) return;
   const int64_t most = tiling.tile[axis]->as_constant().value_or(0);
   if (most < 2 * kMostRows || !keeps_to_own_range(kernel, piece, axis)) return;
   Index others = 1;
@@ -109,6 +111,7 @@ void even_out(Tiling& tiling, const Kernel& kernel, const Piece& piece, const Ta
     if (each != axis && tiling.tile[each])
       others = others * ceil_div(piece.axes[each].extent(), *tiling.tile[each]);
   }
+  // The count of parts is a multiple of this, where the other axes leave a thread without tiles.
   const Index turn = exact_div(others, target.threads) ? 1 : max(target.threads + 1 - others, 1);
   const Index& extent = piece.axes[axis].extent();
   const Index parts = turn * max(ceil_div(extent, turn * most), 1);

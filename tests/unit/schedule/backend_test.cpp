@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <cstdlib>
+
 #include "driver/pipeline.h"
 #include "emit/codegen.h"
 #include "emit/link.h"
@@ -16,7 +18,7 @@ class Module:
         return y
 )";
 
-TEST(Backend, FaultsOfLlvmAndLldAreErrorsThatLeaveThemUsable) {
+void fail_and_go_on() {
   const Target target = target_of({.triple = "x86_64-linux-gnu", .cpu = "x86-64"});
   const Graph graph = read_graph({.name = "doubling", .bytes = Bytes::holding(kDoubling)}, {});
   const Lowered lowered = lower_plan(plan_graph(graph, target, {}), {});
@@ -30,6 +32,18 @@ TEST(Backend, FaultsOfLlvmAndLldAreErrorsThatLeaveThemUsable) {
   EXPECT_THROW(link_objects({objects[0].substr(0, 40)}, LinkOutput::SharedObject), InternalError);
 
   EXPECT_EQ(link_objects(emit_objects(*lowered.module, target), LinkOutput::SharedObject), linked);
+}
+
+/// LLVM and lld leak what they held when they failed, so a process of its own takes the faults.
+TEST(Backend, FaultsOfLlvmAndLldAreErrorsThatLeaveThemUsable) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  constexpr int kPassed = 42;
+  EXPECT_EXIT(
+      {
+        fail_and_go_on();
+        std::_Exit(HasFailure() ? 1 : kPassed);
+      },
+      ::testing::ExitedWithCode(kPassed), "");
 }
 
 }  // namespace
