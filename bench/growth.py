@@ -53,7 +53,7 @@ def write_encoder(path: Path, layers: int, width: int) -> None:
 def compile_cost(path: Path) -> tuple[float, float]:
     """Seconds, and the peak of resident memory in MiB."""
     start = time.perf_counter()
-    process = subprocess.Popen([COMMAND, "compile", path, "-o", os.devnull])
+    process = subprocess.Popen([COMMAND, "compile", path, "--no-cache", "-o", os.devnull])
     _, status, usage = os.wait4(process.pid, 0)
     if status != 0:
         raise RuntimeError(f"{path} did not compile")
