@@ -156,10 +156,8 @@ void check_nest(const tile::LoopNest& nest, const Piece& piece, const tile::Box&
   std::erase_if(ordered, [&](size_t d) { return std::ranges::count(piece.sequential, d) == 0; });
   prove(ordered.size() == piece.sequential.size() && std::ranges::is_sorted(ordered),
         "sequential axes run in order");
-  prove(
-      nest.passes <= nest.outer.size() &&
-          (nest.passes == 0 || (!nest.rows_outside && !piece.body->is_fallback && ordered.empty())),
-      "passes are outer loops, around the rows of a plain product");
+  prove(!nest.has_passes || (!nest.rows_outside && !piece.body->is_fallback && ordered.empty()),
+        "passes are loops around the rows of a plain product");
   for (size_t d : nest.unrolled)
     prove(box[d].origin == 0 && box[d].extent.is_constant(), "an unrolled axis has fixed points");
   check_register_tile(nest);

@@ -69,10 +69,12 @@ class NestWriter {
     });
   }
 
-  std::span<const size_t> outermost() const {
-    return std::span(nest_.outer).first(nest_.outer.size() - nest_.passes);
+  std::vector<size_t> outermost() const {
+    return nest_.has_passes ? std::vector<size_t>() : nest_.outer;
   }
-  std::span<const size_t> passes() const { return std::span(nest_.outer).last(nest_.passes); }
+  std::vector<size_t> passes() const {
+    return nest_.has_passes ? nest_.outer : std::vector<size_t>();
+  }
 
   void inner_loops() {
     if (falls_back_as_one()) {
@@ -251,7 +253,7 @@ class NestWriter {
   EachTrip start_prefetching(const Columns& columns) {
     if (!nest_.prefetch || reductions_.size() != 1 || columns.vectors != nest_.vectors) return {};
     for (size_t axis : passes()) values_[axis] = spans_[axis].first;
-    const Group passing = flatten({passes().begin(), passes().end()});
+    const Group passing = flatten(passes());
     PanelWalk walk{.sum = reductions_[0],
                    .point = points_of(0, columns)[0],
                    .first_column = columns.first,

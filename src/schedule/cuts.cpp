@@ -80,7 +80,7 @@ void CutModel::find_granules() {
                          piece_.axes[axis].extent().is_constant();
     spanned_.push_back(provably_at_most(piece_.axes[axis].extent(), 1) || shares_stream ||
                        among(piece_.sequential, axis) || among(nest.unrolled, axis) ||
-                       (nest.passes > 0 && among(nest.outer, axis)) ||
+                       (nest.has_passes && among(nest.outer, axis)) ||
                        (among(nest.columns, axis) && !leads_columns));
     granules_.push_back(
         leads_columns ? nest.lanes * std::max<int64_t>(model_.schedule(extents_).vectors, 2) : 1);

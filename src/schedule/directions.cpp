@@ -87,7 +87,7 @@ class DirectionChooser {
       if (!has(nest_.rows, axis) && !has(nest_.columns, axis) && !has(nest_.unrolled, axis))
         nest_.outer.push_back(axis);
     }
-    if (work_.mixes_weights()) count_passes();
+    nest_.has_passes = work_.mixes_weights() && outer_loops_share_panel();
     if (!nest_.columns.empty()) nest_.dot = work_.encoding.dot;
     if (work_.product)
       nest_.instruction = machine::instruction_for(nest_.dot, work_.product.dtype(), target_).name;
@@ -305,11 +305,11 @@ class DirectionChooser {
   }
 
   /// Loops that change the formula but not the weights that it mixes can share a panel.
-  void count_passes() {
+  bool outer_loops_share_panel() const {
     const std::vector<Scalar> weights = shared_loads(work_.product);
     auto moves_weights = [&](size_t axis) { return uses_axis(weights[0], piece_.axes[axis]); };
-    if (weights.empty() || std::ranges::any_of(nest_.outer, moves_weights)) return;
-    nest_.passes = nest_.outer.size();
+    return !weights.empty() && !nest_.outer.empty() &&
+           std::ranges::none_of(nest_.outer, moves_weights);
   }
 
   void find_stencil() {

@@ -188,7 +188,7 @@ tile::LoopNest NestModel::schedule(const std::vector<int64_t>& extents) const {
   const int64_t shared = directions_.shared_bytes;
   const bool has_one_panel = columns <= nest.vectors * nest.lanes && nest.panel > 0;
   nest.rows_outside =
-      reduces && !has_one_panel && nest.passes == 0 &&
+      reduces && !has_one_panel && !nest.has_passes &&
       work_.depth *
               static_cast<double>(columns * (shared > 0 ? shared : work_.accesses[0].bytes)) <=
           static_cast<double>(target_.l1_bytes) / 2;

@@ -21,9 +21,7 @@ std::string spell_nest(const LoopNest& nest) {
   if (!nest.rows.empty()) text += ", rows " + spell_positions(nest.rows);
   if (nest.last_rows == LastRows::Shorter) text += ", the last tiles shorter";
   if (!nest.unrolled.empty()) text += ", unrolled " + spell_positions(nest.unrolled);
-  if (nest.passes > 0)
-    text += ", passes " +
-            spell_positions({nest.outer.end() - static_cast<int>(nest.passes), nest.outer.end()});
+  if (nest.has_passes) text += ", passes " + spell_positions(nest.outer);
   if (nest.transposes) text += ", transposing";
   if (!nest.instruction.empty()) text += ", " + nest.instruction;
   if (nest.panel != 0) text += fmt::format(", panels of {}", nest.panel);

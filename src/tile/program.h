@@ -55,8 +55,8 @@ struct LoopNest {
   int64_t lanes = 1;
   /// With no columns, the lanes run along this many of a reduction's last axes, flattened.
   size_t reduced_columns = 0;
-  /// So many of the last `outer` loops run within the loop over columns, as passes over one panel.
-  size_t passes = 0;
+  /// Whether the `outer` loops run within the loop over columns, as passes over one panel.
+  bool has_passes = false;
   bool rows_outside = false;   ///< Whether the loop over rows encloses the loop over columns.
   bool roll_epilogue = false;  ///< What follows the reduction is a loop over the tile's rows.
   bool prefetch = false;       ///< Fetch the next panel of weights while this one is used.

@@ -56,10 +56,9 @@ class WinogradWriter {
         size_(choice.size),
         points_(size_ + 2),
         weights_(choice.weights),
-        is_stored_(weights_ == Weights::Stored),
         before_(before),
         transforms_(found.is_integer() ? toom_cook::integer_transforms(size_)
-                    : is_stored_       ? toom_cook::real_transforms(size_)
+                    : is_stored()      ? toom_cook::real_transforms(size_)
                                        : toom_cook::unscaled_real_transforms(size_)),
         batch_(found.batch == 0 ? 1 : found.batch.extent()),
         rows_(ceil_div(found.row.extent(), size_)),
@@ -77,6 +76,8 @@ class WinogradWriter {
   }
 
  private:
+  bool is_stored() const { return weights_ == Weights::Stored; }
+
   ValueId add(const char* suffix, const Indices& shape,
               const std::function<Scalar(const Indices&)>& body) {
     Indices axes = make_axes(shape);
@@ -101,7 +102,7 @@ class WinogradWriter {
     ValueId importance =
         editor_.add_value(name + ".importance", {DType::F32, {found_.inputs}}, channels);
     const ValueId weights =
-        is_stored_
+        is_stored()
             ? editor_.add_value(name + ".spread",
                                 {DType::F32, {points_, points_, found_.inputs, found_.outputs}},
                                 transform_weights(taps, found_, transforms_.weights))
@@ -119,13 +120,13 @@ class WinogradWriter {
           data_from(i[0], top, left), [&](const Index& c) { return editor_.at(importance, {c}); },
           found_.inputs, size_, found_.row.extent() - top, found_.column.extent() - left);
     });
-    const ValueId products = is_stored_ ? stored_products(spread(data), weights)
+    const ValueId products = is_stored() ? stored_products(spread(data), weights)
                              : weights_ == Weights::InScratch
                                  ? panel_products(spread(data), weights)
                                  : register_products(data, weights);
     return add("tiles", shape_of_tiles(), [&](const Indices& i) {
       auto tap = [&](int64_t r, int64_t s, const Index& c) {
-        if (!is_stored_)
+        if (!is_stored())
           return tap_at(weights, r, s, c, i[5]) * number(DType::F32, 1 / kWeightScale);
         return winograd_fallback::recovered_tap(
             [&](int64_t a, int64_t b) { return editor_.at(weights, {a, b, c, i[5]}); },
@@ -311,7 +312,6 @@ class WinogradWriter {
   int64_t size_;
   int64_t points_;
   Weights weights_;
-  bool is_stored_;
   std::vector<Node>& before_;
   toom_cook::Transforms transforms_;
   Index batch_;
