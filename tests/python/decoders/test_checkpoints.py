@@ -39,8 +39,9 @@ def test_shards_keep_their_own_type(tmp_path, dtype):
     weights = {name: w.astype(dtype) for name, w in llama_weights().items()}
     folder = write_checkpoint(tmp_path, LLAMA, weights, shards=3)
     assert_logits(interpreted(folder), LLAMA, weights)
-    # The widest vectors pad the last panel of so small a model by a tenth of its weights.
-    assert insitu.explain(folder).weight_bytes < 1.2 * sum(w.nbytes for w in weights.values())
+    # Wider vectors would pad the last panel of so small a model by a tenth of its weights.
+    plan = insitu.explain(folder, cpu="znver3")
+    assert plan.weight_bytes < 1.1 * sum(w.nbytes for w in weights.values())
 
 
 def test_the_weights_can_be_rounded(tmp_path):

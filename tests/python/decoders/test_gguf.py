@@ -114,7 +114,9 @@ def test_experts_in_blocks_stay_narrow_and_near_their_floats(tmp_path):
     logits, expected = model.run(first_call(narrow, TOKENS))["logits"][0], interpreted(wide)
     # The data are rounded to bytes, twice in a row.
     assert np.linalg.norm(logits - expected) < 0.03 * np.linalg.norm(expected)
-    assert model.explain().weight_bytes <= 1.05 * narrow.stat().st_size
+    # Wider vectors would pad so small a vocabulary past the file's size.
+    plan = insitu.explain(narrow, dims={"batch_size": 1}, cpu="znver3")
+    assert plan.weight_bytes <= narrow.stat().st_size
 
 
 def test_a_split_file_is_read_whole(tmp_path):

@@ -82,10 +82,12 @@ def test_blocks_of_keys_and_their_rest(reuse):
         np.testing.assert_allclose(compiled.run(inputs)["y"], want, atol=2e-6)
 
 
-def test_a_compile_for_one_thread_has_tiles_for_many(command, tmp_path):
+def test_a_compile_for_one_thread_has_tiles_for_sixteen(command, tmp_path):
     model = parse("g (float[128,1536] x) => (y) { y = MatMul(x, w) }")
     model.graph.initializer.append(numpy_helper.from_array(normal(1536, 384), "w"))
     onnx.save(model, tmp_path / "m.onnx")
-    tiles = command("opt", tmp_path / "m.onnx", "--threads=1", "--emit=tiles").stdout
+    tiles = command(
+        "opt", tmp_path / "m.onnx", "--threads=1", "--cpu=znver3", "--emit=tiles"
+    ).stdout
     loops = re.search(r"for (.*), on any thread", tiles)[1]
-    assert np.prod([int(count) for count in re.findall(r"< (\d+)", loops)]) >= 12
+    assert np.prod([int(count) for count in re.findall(r"< (\d+)", loops)]) >= 16

@@ -27,5 +27,7 @@ def test_a_temporary_whose_bytes_overflow_is_refused():
 
 def test_a_symbolic_count_of_rows_is_cut_into_tiles():
     classifier = Path(__file__).parents[3] / "examples" / "classifier.relax"
-    few, many = (insitu.explain(classifier, {"rows": rows}) for rows in (100, 1_000_000))
+    few, many, most = (insitu.explain(classifier, {"rows": n}) for n in (100, 10**6, 10**9))
+    assert most.arena_bytes == many.arena_bytes
+    # Few rows may be divided into smaller tiles.
     assert many.arena_bytes <= 1.5 * few.arena_bytes
